@@ -1,0 +1,8 @@
+"""Clients for a Sufficio server. They need grpcio and protobuf, and nothing else."""
+
+from sufficio_client._async_client import AsyncClient
+from sufficio_client._client import Client
+from sufficio_client._masks import decode_mask
+from sufficio_client._requests import audit_request
+
+__all__ = ["AsyncClient", "Client", "audit_request", "decode_mask"]
