@@ -1,0 +1,55 @@
+"""How logits become a class, a probability and a margin."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sufficio.audit.probes import Floats
+from sufficio.errors import ModelError
+
+
+@dataclass(frozen=True)
+class DecisionRule:
+    """Picks the largest logit. With a threshold, picks class 1 when its probability is above it."""
+
+    threshold: float | None = None
+
+    def offsets(self, classes: int) -> NDArray[np.float64]:
+        """What is added to each class's logit, so that the predicted class is the largest."""
+        offsets = np.zeros(classes)
+        if self.threshold is not None:
+            offsets[1] = -math.log(self.threshold / (1 - self.threshold))
+        return offsets
+
+    def scores(self, logits: Floats) -> NDArray[np.float64]:
+        per_class = _per_class(logits)
+        return per_class + self.offsets(len(per_class))
+
+    def ranking(self, logits: Floats) -> NDArray[np.intp]:
+        """The classes from best to worst, the lower index first in a tie."""
+        return np.argsort(-self.scores(logits), kind="stable")
+
+    def margin(self, logits: Floats, target: int) -> float:
+        """The target's lead over the best other class: negative if it is not predicted."""
+        scores = self.scores(logits)
+        return float(scores[target] - np.delete(scores, target).max())
+
+
+def probabilities(logits: Floats) -> NDArray[np.float64]:
+    per_class = _per_class(logits)
+    weights: NDArray[np.float64] = np.exp(per_class - per_class.max())
+    return weights / float(weights.sum())
+
+
+def noise_floor(logits: Floats) -> float:
+    """A lead above this is too large for another batch size or runtime to overturn by rounding."""
+    return max(1e-3, 1e-4 * abs(float(logits.max())))
+
+
+def _per_class(logits: Floats) -> NDArray[np.float64]:
+    if not np.isfinite(logits).all():
+        raise ModelError("the model gave NaN or infinite logits; check its precision and preprocessing")
+    # A single logit is class 1's lead over class 0.
+    return np.array([0.0, logits[0]]) if len(logits) == 1 else logits.astype(np.float64)

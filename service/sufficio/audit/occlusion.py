@@ -1,0 +1,40 @@
+"""An attribution map for a model that gives only logits."""
+
+import math
+from itertools import pairwise, product
+
+import numpy as np
+
+from sufficio.audit.examiner import Examiner
+from sufficio.audit.probes import Floats, Mask, Steps
+
+_FULL_SIDE = 6
+FULL_PASSES = _FULL_SIDE**2
+# Hiding one cell alone rarely moves a robust model, so each window takes in this much of its neighbours.
+_OVERLAP = 0.5
+
+
+def grid_side(budget: int) -> int:
+    """The map may take half of a search's budget. With no search, it has its full size."""
+    return min(_FULL_SIDE, math.isqrt(budget // 2)) if budget else _FULL_SIDE
+
+
+def occlusion_map(examiner: Examiner, side: int) -> Steps[Floats]:
+    """The fall in the predicted class's margin when a window around each cell of a grid is hidden."""
+    if side < 2:
+        return np.zeros((1, 1), np.float32)
+    rows, columns = (_windows(size, side) for size in examiner.shape)
+    masks: list[Mask] = []
+    for window in product(rows, columns):
+        masks.append(np.ones(examiner.shape, bool))
+        masks[-1][window] = False
+    trials = yield from examiner.examine(masks)
+    falls = [examiner.whole_image.margin - trial.margin for trial in trials]
+    # Rounding must not be stretched into a map.
+    return np.array(falls, np.float32).round(4).reshape(side, side)
+
+
+def _windows(size: int, side: int) -> list[slice]:
+    reach = _OVERLAP * size / side if side > 2 else 0
+    edges = np.linspace(0, size, side + 1)
+    return [slice(max(0, round(low - reach)), round(high + reach)) for low, high in pairwise(edges)]

@@ -1,0 +1,99 @@
+"""One audit from start to end: prediction, band, attribution, MPS and regions."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sufficio.audit import occlusion
+from sufficio.audit.adaptive_search import adaptive_search
+from sufficio.audit.attribution import make_attribution
+from sufficio.audit.baselines import seed_of
+from sufficio.audit.decision import DecisionRule, probabilities
+from sufficio.audit.examiner import Examiner, Trial
+from sufficio.audit.probes import Floats, MapRequest, Probe, Steps
+from sufficio.audit.reference_search import reference_search
+from sufficio.audit.regions import RegionMap, profile
+from sufficio.audit.results import AttributionMethod, Band, Evidence, Mps, MpsStatus, Prediction
+from sufficio.audit.settings import Baseline, SearchMethod, SearchSettings
+
+
+@dataclass(frozen=True)
+class Classifier:
+    """What an audit must know of a model."""
+
+    labels: tuple[str, ...]
+    rule: DecisionRule
+    band_width: float
+    # The zero baseline is the same for every image, so its logits cost no audit a pass.
+    zero_logits: Floats
+
+
+def rank_classes(classifier: Classifier, logits: Floats, count: int) -> tuple[Prediction, ...]:
+    chances = probabilities(logits)
+    return tuple(
+        Prediction(int(index), classifier.labels[index], float(chances[index]))
+        for index in classifier.rule.ranking(logits)[:count]
+    )
+
+
+def audit_steps(
+    classifier: Classifier, image: Floats, regions: RegionMap, search: SearchSettings, top_k: int
+) -> Steps[Evidence]:
+    (plain,) = yield [Probe(map=MapRequest(), embedding=True)]
+    ranked = rank_classes(classifier, plain.logits, max(top_k, 1))
+    margin = classifier.rule.margin(plain.logits, ranked[0].index)
+    whole_image = Trial(np.ones(image.shape[1:], bool), margin, passed=True, map=plain.map)
+    examiner = Examiner(classifier.rule, ranked[0].index, whole_image, search.budget)
+
+    if plain.map is None:
+        method = AttributionMethod.OCCLUSION
+        signed_map = yield from occlusion.occlusion_map(examiner, occlusion.grid_side(search.budget))
+    else:
+        method, signed_map = AttributionMethod.GRAD_CAM, plain.map
+    attribution = make_attribution(signed_map, examiner.shape, method, examiner.passes)
+
+    mps = Mps(MpsStatus.NOT_REQUESTED, search.baseline)
+    if search.budget:
+        mps = yield from _find_mps(classifier, examiner, signed_map, search, seed_of(image))
+    return Evidence(
+        prediction=ranked[0],
+        top_classes=ranked[:top_k],
+        mps=mps,
+        attribution=attribution,
+        regions=profile(regions, attribution.heat_map, mps.mask),
+        region_source=regions.source,
+        band=Band(margin, margin < classifier.band_width, classifier.band_width),
+        logits=plain.logits,
+        embedding=plain.embedding,
+    )
+
+
+def _find_mps(
+    classifier: Classifier, examiner: Examiner, guide: Floats, search: SearchSettings, seed: int
+) -> Steps[Mps]:
+    nothing = np.zeros(examiner.shape, bool)
+    if search.baseline is Baseline.ZERO:
+        examiner.judge(nothing, classifier.zero_logits)
+    else:
+        yield from examiner.examine([nothing])
+
+    rng = np.random.default_rng(seed)
+    if examiner.smallest.pixels == 0:
+        coarse_area = 0.0
+    elif search.method is SearchMethod.REFERENCE:
+        coarse_area = yield from reference_search(examiner, rng)
+    else:
+        coarse_area = yield from adaptive_search(examiner, guide, rng)
+
+    best = examiner.smallest
+    statuses = {0: MpsStatus.BASELINE_SUFFICES, best.keep.size: MpsStatus.WHOLE_IMAGE_NEEDED}
+    return Mps(
+        status=statuses.get(best.pixels, MpsStatus.FOUND),
+        baseline=search.baseline,
+        passes=examiner.passes,
+        budget=search.budget,
+        area=best.area,
+        coarse_area=coarse_area,
+        margin=best.margin,
+        mask=best.keep,
+    )

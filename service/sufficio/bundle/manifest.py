@@ -1,0 +1,126 @@
+"""The schema of `manifest.json`. `docs/bundles.md` describes each field."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from sufficio.audit.regions import MAX_REGIONS
+from sufficio.audit.settings import MAX_BUDGET, Baseline, SearchMethod
+
+FORMAT_VERSION = 1
+
+Side = Annotated[int, Field(ge=1, le=4096)]
+Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
+
+
+class _Section(BaseModel):
+    # A misspelt key must not silently leave a default in force.
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Resize(_Section):
+    """A resize that a centre crop follows.
+
+    `short_side` keeps the proportions and rounds the long side down, as torchvision and transformers do.
+    `cover` keeps them and just covers `size`. `stretch` gives exactly `size`.
+    """
+
+    mode: Literal["short_side", "cover", "stretch"]
+    size: tuple[Side, Side]
+    # Where the margin is odd, torchvision rounds the crop's offset and transformers rounds it down.
+    crop_rounding: Literal["nearest", "down"] = "nearest"
+
+
+class Preprocessing(_Section):
+    """Pixels become (pixel × scale − mean) / std. `mean` and `std` are in RGB order, even with `bgr`."""
+
+    size: tuple[Side, Side]
+    resize: Resize | None = None
+    interpolation: Interpolation = "bilinear"
+    scale: Annotated[float, Field(gt=0)] = 1 / 255
+    mean: tuple[float, ...]
+    std: tuple[Annotated[float, Field(gt=0)], ...]
+    bgr: bool = False
+
+    @property
+    def channels(self) -> int:
+        return len(self.mean)
+
+    @model_validator(mode="after")
+    def _check_channels(self) -> Self:
+        if len(self.mean) != len(self.std) or self.channels not in (1, 3):
+            raise ValueError("mean and std need one value each for a grey model, or three for a colour one")
+        return self
+
+
+class Head(_Section):
+    """The initializers of the last linear layer, whose input is the embedding."""
+
+    weight: str
+    bias: str | None
+    layout: Literal["classes_first", "classes_last"]
+
+
+class GradCam(_Section):
+    """The map's output, the two optional inputs that steer it, and the tensor that it explains."""
+
+    output: str
+    offsets_input: str
+    contrast_input: str
+    layer: str
+
+
+class Graph(_Section):
+    """Names in `model.onnx`. Its input is float32, batch × channels × height × width."""
+
+    input: str
+    logits: str
+    fixed_batch: Annotated[int, Field(ge=1)] | None = None
+    embedding: str | None = None
+    head: Head | None = None
+    grad_cam: GradCam | None = None
+
+
+class Regions(_Section):
+    """Names for a label map's values, and the preprocessing of `parser.onnx` if there is one."""
+
+    names: Annotated[tuple[str, ...], Field(max_length=MAX_REGIONS)] = ()
+    parser: Preprocessing | None = None
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        if len(set(self.names)) < len(self.names):
+            raise ValueError("two regions have the same name")
+        return self
+
+
+class AuditDefaults(_Section):
+    search: SearchMethod = SearchMethod.ADAPTIVE
+    budget: Annotated[int, Field(ge=0, le=MAX_BUDGET)] | None = None
+    baseline: Baseline = Baseline.ZERO
+    band_width: Annotated[float, Field(ge=0)] = 0.5
+
+
+class Manifest(_Section):
+    format_version: Literal[1]
+    source: str
+    preprocessing: Preprocessing
+    threshold: Annotated[float, Field(gt=0, lt=1)] | None = None
+    audit: AuditDefaults = AuditDefaults()
+    graph: Graph
+    regions: Regions = Regions()
+    labels: Annotated[tuple[str, ...], Field(min_length=2)]
+
+    @model_validator(mode="after")
+    def _check_threshold(self) -> Self:
+        if self.threshold is not None and len(self.labels) != 2:
+            raise ValueError(f"a threshold needs a binary model, and this one has {len(self.labels)} classes")
+        return self
+
+
+def describe_errors(error: ValidationError) -> str:
+    problems = [
+        ": ".join(filter(None, (".".join(map(str, item["loc"])), item["msg"].removeprefix("Value error, "))))
+        for item in error.errors()[:3]
+    ]
+    return "; ".join(problems)

@@ -1,0 +1,65 @@
+"""Opens a bundle."""
+
+import hashlib
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from sufficio.bundle.manifest import FORMAT_VERSION, Manifest, describe_errors
+from sufficio.errors import BundleError
+
+MANIFEST_FILE = "manifest.json"
+MODEL_FILE = "model.onnx"
+PARSER_FILE = "parser.onnx"
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Path
+    manifest: Manifest
+    version: str
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+
+def open_bundle(path: str | os.PathLike[str]) -> Bundle:
+    # Not resolved: a symbolic link's own name is the model's.
+    folder = Path(os.path.abspath(path))  # noqa: PTH100
+    if not (folder / MANIFEST_FILE).is_file():
+        problem = f"it has no {MANIFEST_FILE}" if folder.is_dir() else "there is no such folder"
+        raise BundleError(f"{path} is not a bundle: {problem}. Make one with `sufficio export`")
+    manifest = _read_manifest(folder / MANIFEST_FILE)
+    for name in (MODEL_FILE, PARSER_FILE) if manifest.regions.parser else (MODEL_FILE,):
+        if not (folder / name).is_file():
+            raise BundleError(f"{path} has no {name}; copy the whole bundle, or export it again")
+    return Bundle(folder, manifest, _version(folder / MODEL_FILE, manifest))
+
+
+def _read_manifest(file: Path) -> Manifest:
+    try:
+        fields = json.loads(file.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise BundleError(f"{file} is not valid JSON: {error}. Mend it, or export again") from error
+    version = fields.get("format_version") if isinstance(fields, dict) else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise BundleError(
+            f"{file} has format version {version}, and this Sufficio reads up to {FORMAT_VERSION}; upgrade it"
+        )
+    try:
+        return Manifest.model_validate(fields)
+    except ValidationError as error:
+        raise BundleError(f"{file}: {describe_errors(error)}. Mend it, or export again") from error
+
+
+def _version(model_file: Path, manifest: Manifest) -> str:
+    with model_file.open("rb") as stream:
+        digest = hashlib.file_digest(stream, "sha256")
+    # Defaults are left out, so that a field added later does not change a stored bundle's version.
+    settings = manifest.model_dump(include={"preprocessing", "threshold"}, exclude_defaults=True)
+    digest.update(json.dumps(settings, sort_keys=True).encode())
+    return digest.hexdigest()[:12]

@@ -1,0 +1,1 @@
+"""Bytes to model input, and data sets on disk to rows."""

@@ -1,0 +1,135 @@
+"""Lists a data set: class folders, a folder with `labels.csv`, plain images, or a CSV."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+
+from sufficio.errors import InvalidInputError
+from sufficio.inputs.decoding import has_image_signature
+from sufficio.inputs.text_files import fold, read_table
+
+TABLE_SUFFIXES = (".csv", ".tsv")
+# HEIC cannot be decoded, but listing it gets the user an error in place of a silent gap.
+_IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".avif", ".tif", ".tiff", ".bmp", ".gif", ".heic")
+
+
+@dataclass(frozen=True)
+class Row:
+    file: Path
+    label: str | None = None
+    mask: Path | None = None
+
+
+def read_dataset(path: Path, *, label_column: str | None = None, split: str | None = None) -> list[Row]:
+    if not path.exists():
+        raise InvalidInputError(f"there is no data set at {path}; name a folder of images or a CSV file")
+    table = path if path.is_file() else _child(path, "labels.csv")
+    if table.is_file():
+        return _table_rows(table, label_column, split)
+    if label_column or split:
+        raise InvalidInputError(f"{path} has no labels.csv to choose a column or split from; name the CSV")
+    files = find_images(path)
+    return [Row(file, None if file.parent == path else file.relative_to(path).parts[0]) for file in files]
+
+
+def find_images(folder: Path) -> list[Path]:
+    """The images in a folder and below it, known by name or by content, in order of their paths."""
+    files: list[Path] = []
+    visited = set()
+    for parent, subfolders, names in os.walk(folder, followlinks=True):
+        real = os.path.realpath(parent)
+        subfolders[:] = [] if real in visited else sorted(filter(_is_visible, subfolders))
+        if real not in visited:
+            files += filter(_is_image, (Path(parent, name) for name in names if _is_visible(name)))
+        visited.add(real)
+    if not files:
+        raise InvalidInputError(f"there are no images in {folder} or below it")
+    return sorted(files)
+
+
+def class_indices(rows: Sequence[Row], labels: Sequence[str]) -> list[int | None]:
+    """Each row's class. A label is a class name, or failing that an index."""
+    found = {label: _class_index(label, labels) for label in dict.fromkeys(row.label for row in rows) if label}
+    return [found[row.label] if row.label else None for row in rows]
+
+
+def _class_index(label: str, labels: Sequence[str]) -> int:
+    matches = (
+        [i for i, name in enumerate(labels) if name == label]
+        or [i for i, name in enumerate(labels) if fold(name) == fold(label)]
+        # ImageNet's names list their synonyms: "tabby, tabby cat".
+        or [i for i, name in enumerate(labels) if fold(label) in map(fold, name.split(","))]
+    )
+    if len(matches) > 1:
+        raise InvalidInputError(f"the label {label!r} names classes {matches[:5]}; use the index of one")
+    if matches:
+        return matches[0]
+    # Spreadsheets may write 3 as 3.0 or 3,00. Three zeros would be a thousands separator.
+    if (number := re.fullmatch(r"\+?(\d{1,9})([.,]00?)?", label)) and int(number[1]) < len(labels):
+        return int(number[1])
+    raise InvalidInputError(
+        f"the label {label!r} is neither a class name ({', '.join(map(repr, labels[:3]))}, ...) nor an index "
+        f"from 0 to {len(labels) - 1}; mend it, or export the model with --labels"
+    )
+
+
+def _table_rows(path: Path, label_column: str | None, split: str | None) -> list[Row]:
+    table = read_table(path, {"file"})
+    if table is None:
+        raise InvalidInputError(f"{path} has no column named 'file'; add a header row such as: file,label")
+    for wanted in (label_column, split and "split"):
+        if wanted and fold(wanted) not in table.columns:
+            raise InvalidInputError(f"{path} has no column {wanted!r}; it has {', '.join(table.columns)}")
+    rows = []
+    for line, cells in table.rows:
+        if split and fold(cells["split"]) != fold(split):
+            continue
+        if not cells["file"]:
+            raise InvalidInputError(f"{path}, line {line}: the file is blank; name it or delete the row")
+        mask = _locate(path.parent, cells["mask"]) if cells.get("mask") else None
+        rows.append(Row(_locate(path.parent, cells["file"]), cells.get(fold(label_column or "label")) or None, mask))
+    if not rows:
+        raise InvalidInputError(f"{path} has no rows" + (f" in the split {split!r}" if split else ""))
+    return rows
+
+
+def _locate(folder: Path, written: str) -> Path:
+    """Finds a file whose path may have been written on Windows: backslashes, any case, a drive."""
+    if os.path.exists(folder / written):  # noqa: PTH110 - Path.exists raises on a name that is too long
+        return folder / written
+    windows = PureWindowsPath(written)
+    parts = windows.parts[1:] if windows.anchor else windows.parts
+    # Under a drive letter, the data set's own folder is somewhere along the path.
+    for start in range(len(parts)) if windows.drive else () if windows.root else (0,):
+        candidate = folder
+        for part in parts[start:]:
+            candidate = _child(candidate, part)
+        if os.path.isfile(candidate):  # noqa: PTH113
+            return candidate
+    return folder / written
+
+
+def _child(folder: Path, name: str) -> Path:
+    if not os.path.exists(folder / name) and os.path.isdir(folder):  # noqa: PTH110, PTH112
+        matches = [entry for entry in folder.iterdir() if entry.name.casefold() == name.casefold()]
+        if len(matches) == 1:
+            return matches[0]
+    return folder / name
+
+
+def _is_visible(name: str) -> bool:
+    return not name.startswith(".") and name != "__MACOSX"
+
+
+def _is_image(file: Path) -> bool:
+    if file.suffix.lower() in _IMAGE_SUFFIXES:
+        return True
+    if file.suffix.lower() in (*TABLE_SUFFIXES, ".txt", ".md") or not file.is_file():
+        return False
+    try:
+        with file.open("rb") as stream:
+            return has_image_signature(stream.read(12))
+    except OSError:
+        return False

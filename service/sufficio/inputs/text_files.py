@@ -1,0 +1,72 @@
+"""Text and tables, as editors and spreadsheets save them."""
+
+import csv
+import io
+import unicodedata
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+import charset_normalizer
+
+from sufficio.errors import InvalidInputError
+
+_DELIMITERS = ",;\t|"
+_HEADER_WITHIN_LINES = 50
+
+
+@dataclass(frozen=True)
+class Table:
+    """Column names are folded. Each row comes with its line number."""
+
+    columns: list[str]
+    rows: list[tuple[int, dict[str, str]]]
+
+
+def fold(text: str) -> str:
+    """The form in which names are compared: without regard to case, spacing or Unicode composition."""
+    return " ".join(unicodedata.normalize("NFKC", text).replace("_", " ").split()).casefold()
+
+
+def read_text(path: Path) -> str:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise InvalidInputError(f"cannot read {path}: {error.strerror}") from error
+    text = charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
+    if text is None or "\0" in str(text):
+        raise InvalidInputError(f"{path} is not a text file; save it as UTF-8 text or CSV")
+    return str(text).lstrip("\ufeff")
+
+
+def read_table(path: Path, key_columns: Collection[str]) -> Table | None:
+    """The table under the first row that names a key column. Title rows and blank rows are passed over."""
+    lines = io.StringIO(read_text(path), newline=None).readlines()
+    try:
+        for start, line in enumerate(lines[:_HEADER_WITHIN_LINES]):
+            for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
+                header = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+                columns = [fold(cell) for cell in header]
+                if any(column in key_columns for column in columns):
+                    return Table(columns, _read_rows(path, lines, start + 1, delimiter, columns))
+    except csv.Error as error:
+        raise InvalidInputError(f"{path} is not valid CSV ({error}); check its quotes") from error
+    return None
+
+
+def _read_rows(
+    path: Path, lines: list[str], start: int, delimiter: str, columns: list[str]
+) -> list[tuple[int, dict[str, str]]]:
+    if repeated := [name for name in columns if name and columns.count(name) > 1]:
+        raise InvalidInputError(f"{path} has two columns named {repeated[0]!r}; rename one")
+    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
+    rows = []
+    for raw in reader:
+        cells, line = [cell.strip() for cell in raw], start + reader.line_num
+        if any(cells[len(columns) :]):
+            raise InvalidInputError(
+                f"{path}, line {line}: more cells than the header has; quote any cell with a {delimiter!r}"
+            )
+        if any(cells) and [fold(cell) for cell in cells] != columns:
+            rows.append((line, dict(zip(columns, cells + [""] * len(columns), strict=False))))
+    return rows

@@ -1,0 +1,1 @@
+"""Joins inputs, the audit and a backend: locally in the Auditor, and for a server in the Engine."""

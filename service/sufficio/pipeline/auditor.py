@@ -1,0 +1,60 @@
+"""Audits images in this process."""
+
+import os
+from collections.abc import Sequence
+from typing import Self
+
+from sufficio.audit.probes import Probe, drive
+from sufficio.audit.procedure import rank_classes
+from sufficio.audit.results import Prediction
+from sufficio.bundle.reading import open_bundle
+from sufficio.errors import InvalidInputError
+from sufficio.inputs.decoding import ImageSource
+from sufficio.pipeline.jobs import DEFAULT_TOP_K, Audit, Job, SearchDefaults
+from sufficio.pipeline.model import Model
+from sufficio.runtime.cpus import available_cpus
+
+
+class Auditor:
+    """One bundle, ready to audit. Make it with `Auditor.load`. It is safe to share between threads."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+
+    @classmethod
+    def load(cls, bundle: str | os.PathLike[str], *, threads: int | None = None) -> Self:
+        """Opens a bundle's folder. By default the model uses every core that the process may."""
+        if threads is not None and threads < 1:
+            raise InvalidInputError(f"threads is {threads}; give 1 or more, or leave it out")
+        return cls(Model(open_bundle(bundle), SearchDefaults(), threads or available_cpus()))
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The class names, by index."""
+        return self._model.manifest.labels
+
+    def audit(
+        self,
+        image: ImageSource,
+        *,
+        top_k: int = DEFAULT_TOP_K,
+        budget: int | None = None,
+        baseline: str | None = None,
+        search: str | None = None,
+        region_mask: ImageSource | None = None,
+        region_names: Sequence[str] | None = None,
+        region_mask_upright: bool = False,
+    ) -> Audit:
+        """Audits a file's bytes, a path, a uint8 array or a Pillow image. `docs/api.md` has the options."""
+        job = Job(image, top_k, budget, baseline, search, region_mask, region_names or (), region_mask_upright)
+        prepared = self._model.prepare(self._model.admit(job))
+        return drive(
+            self._model.steps(prepared),
+            lambda probes: self._model.backend.run([(prepared.canvas, probe) for probe in probes]),
+        )
+
+    def predict(self, image: ImageSource) -> Prediction:
+        """The prediction alone, in one pass."""
+        prepared = self._model.prepare(self._model.admit(Job(image)))
+        (outcome,) = self._model.backend.run([(prepared.canvas, Probe())])
+        return rank_classes(self._model.classifier, outcome.logits, 1)[0]

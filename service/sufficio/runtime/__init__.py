@@ -1,0 +1,1 @@
+"""Runs models: the Backend protocol, its implementation on ONNX Runtime, and the batcher."""
