@@ -1,0 +1,1 @@
+"""Turns a model into a bundle. Internal: use `sufficio export`."""

@@ -1,0 +1,1 @@
+"""Edits an ONNX graph into the form that a bundle holds. Needs no torch."""

@@ -1,0 +1,30 @@
+"""What the user said on the command line. None means that the source decides."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from sufficio.bundle.manifest import Interpolation
+
+
+@dataclass(frozen=True)
+class PreprocessingOptions:
+    size: tuple[int, int] | None = None
+    resize: int | None = None
+    interpolation: Interpolation | None = None
+    scale: float | None = None
+    mean: tuple[float, ...] | None = None
+    std: tuple[float, ...] | None = None
+    bgr: bool | None = None
+
+
+@dataclass(frozen=True)
+class ExportOptions:
+    preprocessing: PreprocessingOptions = PreprocessingOptions()
+    checkpoint: Path | None = None
+    labels: tuple[str, ...] | None = None
+    threshold: float | None = None
+    logits: str | None = None
+    black_box: bool = False
+    region_names: tuple[str, ...] | None = None
+    parser: str | None = None
+    parser_preprocessing: PreprocessingOptions = PreprocessingOptions()

@@ -1,0 +1,46 @@
+"""Settles a model's preprocessing from the flags, the source library and the graph, in that order."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from sufficio.bundle.manifest import Preprocessing, Resize
+from sufficio.errors import ExportError
+from sufficio_export.graph.image_input import ImageInput
+from sufficio_export.options import PreprocessingOptions
+
+
+def settle_preprocessing(
+    options: PreprocessingOptions, known: Preprocessing | None, image: ImageInput, flag: str = "--"
+) -> Preprocessing:
+    fields: dict[str, Any] = {"mean": (0.0,), "std": (1.0,)}
+    if image.dtype == np.uint8:
+        fields["scale"] = 1.0
+    if image.height and image.width:
+        fields["size"] = (image.height, image.width)
+    if known:
+        fields = known.model_dump()
+    if options.size:
+        fields["resize"] = None
+    fields |= {name: value for name, value in asdict(options).items() if value is not None}
+    if "size" not in fields:
+        raise ExportError(f"the model does not fix its input size; give it with {flag}size N or {flag}size HxW")
+
+    height, width = fields["size"]
+    if image.height not in (None, height) or image.width not in (None, width):
+        raise ExportError(
+            f"{flag}size is {height}x{width}, but the model takes {image.height or 'any'}x{image.width or 'any'}"
+        )
+    if options.resize is not None:
+        if options.resize < min(height, width):
+            raise ExportError(f"--resize {options.resize} is smaller than the {height}x{width} crop; raise it")
+        fields["resize"] = Resize(mode="short_side", size=(options.resize, options.resize))
+    for name in ("mean", "std"):
+        if len(fields[name]) not in (1, image.channels):
+            raise ExportError(
+                f"{flag}{name} has {len(fields[name])} values, and the model takes {image.channels} "
+                "channel(s); give one value, or one for each channel"
+            )
+        fields[name] = fields[name] * (image.channels // len(fields[name]))
+    return Preprocessing(**fields)

@@ -1,0 +1,55 @@
+"""Loads what a SOURCE argument names. Torch is imported only for the sources that need it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sufficio.errors import ExportError, MissingExtraError
+from sufficio_export.options import ExportOptions
+from sufficio_export.sources.onnx_file import load_onnx
+from sufficio_export.sources.source import Source
+
+
+def load_classifier(spec: str, options: ExportOptions) -> Source:
+    suffix = Path(spec).suffix.lower()
+    is_file = suffix in (".onnx", ".pt2") and not spec.startswith(("timm:", "hf:"))
+    if is_file and options.checkpoint:
+        raise ExportError(f"{spec} holds its own weights; leave out --checkpoint")
+    if is_file and not Path(spec).is_file():
+        raise ExportError(f"there is no file {spec}")
+    if is_file and suffix == ".onnx":
+        return load_onnx(Path(spec))
+    if not is_file and ":" not in spec:
+        raise ExportError(
+            f"cannot tell what {spec!r} is. A source is timm:NAME, hf:NAME_OR_FOLDER, FILE.onnx, FILE.pt2 or "
+            "MODULE:FACTORY; weights alone go in --checkpoint, beside one of those"
+        )
+    with _export_extra():
+        if spec.startswith("timm:"):
+            from sufficio_export.sources.timm_model import load_timm
+
+            return load_timm(spec.removeprefix("timm:"), options)
+        if spec.startswith("hf:"):
+            from sufficio_export.sources.transformers_model import load_transformers_classifier
+
+            return load_transformers_classifier(spec.removeprefix("hf:"), options)
+        from sufficio_export.sources.torch_model import load_factory, load_program
+
+        return load_program(Path(spec), options) if is_file else load_factory(spec, options)
+
+
+def load_segmenter(spec: str, options: ExportOptions) -> Source:
+    if spec.lower().endswith(".onnx") and not spec.startswith("hf:"):
+        return load_onnx(Path(spec))
+    with _export_extra():
+        from sufficio_export.sources.transformers_model import load_transformers_segmenter
+
+        return load_transformers_segmenter(spec.removeprefix("hf:"), options)
+
+
+@contextmanager
+def _export_extra() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(error.name, "cpu,export") from error
