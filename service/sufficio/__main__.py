@@ -1,0 +1,28 @@
+"""The `sufficio` command. It must start with no extra installed, to say which one is missing."""
+
+import sys
+
+import sufficio
+from sufficio.errors import MissingExtraError, SufficioError
+
+_NEEDS_TORCH = ("timm:", "hf:")
+
+
+def main() -> None:
+    arguments = sys.argv[1:]
+    if arguments == ["--version"]:
+        print(f"sufficio {sufficio.__version__}")
+        return
+    try:
+        try:
+            from sufficio.cli.app import app
+        except ModuleNotFoundError as error:
+            needs_torch = arguments[:1] == ["demo"] or any(a.startswith(_NEEDS_TORCH) for a in arguments)
+            raise MissingExtraError(error.name, "cpu,export" if needs_torch else "cpu") from error
+        app(prog_name="sufficio")
+    except (SufficioError, OSError) as error:
+        sys.exit(f"error: {error}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,19 @@
+"""Puts the commands together."""
+
+import typer
+
+from sufficio.cli.audit import audit
+from sufficio.cli.demo import demo
+from sufficio.cli.export import export
+from sufficio.cli.serve import serve
+
+app = typer.Typer(
+    help="Serve an image classifier, and return the evidence for each prediction.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (demo, export, audit, serve):
+    app.command()(command)

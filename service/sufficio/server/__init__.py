@@ -1,0 +1,1 @@
+"""The gRPC front end: translation, and nothing else."""
