@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+import onnx
 
 from sufficio.errors import ExportError
 from sufficio_export.graph.editor import COPIES, RESHAPES, Array, GraphEditor, tensor_type
@@ -51,7 +52,7 @@ def find_class_output(graph: GraphEditor, outputs: Mapping[str, Array], batch: i
         raise ExportError("the model ends in a softmax over one output, which is constant; use a sigmoid")
 
     tensor = graph.add("Cast", last.input[0] if last and activation != "none" else name, to=tensor_type("f"))
-    if activation == "none" and width > 1 and scores.min() >= 0 and np.allclose(scores.sum(1), 1, atol=1e-3):
+    if last and activation == "none" and _are_probabilities(graph, last, scores):
         # Probabilities with no Softmax node to cut off. Their logarithms are logits.
         tensor = graph.add("Log", graph.add("Max", tensor, graph.constant(1e-30, np.float32)))
         activation = "softmax"
@@ -59,6 +60,14 @@ def find_class_output(graph: GraphEditor, outputs: Mapping[str, Array], batch: i
         graph.rename("logits", "source_logits")
     logits = graph.add("Reshape", tensor, graph.constant([-1, width]), output=graph.fresh_name("logits"))
     return ClassOutput(name, logits, width, activation)
+
+
+def _are_probabilities(graph: GraphEditor, last: onnx.NodeProto, scores: Array) -> bool:
+    # A linear layer's outputs can add up to 1 only by chance.
+    adds_bias = last.op_type == "Add" and any(name in graph.constants for name in last.input)
+    if adds_bias or last.op_type in ("Gemm", "MatMul", "Conv") or scores.shape[1] == 1:
+        return False
+    return bool(scores.min() >= 0 and np.allclose(scores.sum(axis=1), 1, atol=1e-3))
 
 
 def _choose(graph: GraphEditor, outputs: Mapping[str, Array], batch: int, chosen: str | None) -> str:

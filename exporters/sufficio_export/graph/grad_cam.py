@@ -33,7 +33,8 @@ def add_grad_cam(
     seed = _class_weights(graph, logits, width, offsets, contrast)
     gradient = add_gradient(graph, trace, RULES, logits, seed, layer.name)
     try:
-        _check_gradient(graph, {image: sample}, logits, seed, layer.name, gradient)
+        weights = np.random.default_rng(0).standard_normal(trace.shapes[logits], np.float32)
+        _check_gradient(graph, {image: sample, seed: weights}, weights, logits, layer.name, gradient)
     except SufficioError as error:
         raise NoGradCamError(f"its gradient cannot be computed ({error})") from error
     output = _weighted_features(graph, layer, gradient, trace.shapes[layer.name])
@@ -77,10 +78,10 @@ def _weighted_features(graph: GraphEditor, layer: FeatureLayer, gradient: str, s
 
 
 def _check_gradient(
-    graph: GraphEditor, feeds: dict[str, Array], logits: str, seed: str, layer: str, gradient: str
+    graph: GraphEditor, feeds: dict[str, Array], weights: Array, logits: str, layer: str, gradient: str
 ) -> None:
-    """A step along the gradient must change the logit by as much as the gradient says."""
-    weights, features, slope = graph.evaluate(feeds, [seed, layer, gradient])
+    """A step along the gradient must change the weighted sum of the logits by as much as the gradient says."""
+    features, slope = graph.evaluate(feeds, [layer, gradient])
     slope = slope.astype(np.float64)
     steepness = np.square(slope).sum()
     if not 0 < steepness < math.inf:

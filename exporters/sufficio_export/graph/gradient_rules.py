@@ -137,8 +137,12 @@ def _slice(s: Step) -> str:
 
 
 def _gather(s: Step) -> str:
-    s.require(s.input_index == 0 and s.trace.shapes[s.node.input[1]] in ((), (1,)))
+    s.require(s.input_index == 0)
     axis = s.attribute("axis", 0) % len(s.shape)
+    if s.trace.shapes[s.node.input[1]] not in ((), (1,)):
+        # How torch writes a change of strides, which follows the pooling in ConvNeXt. No index repeats.
+        s.require(axis == 0)
+        return s.op("ScatterND", s.op("Mul", s.x, 0.0), s.op("Unsqueeze", s.node.input[1], [-1]), s.g)
     index = s.trace.integers[s.node.input[1]][0] % s.shape[axis]
     gradient = s.g if s.trace.shapes[s.node.input[1]] else s.op("Unsqueeze", s.g, [axis])
     return _pad(s, gradient, {axis: range(index, index + 1)})

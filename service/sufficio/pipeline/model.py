@@ -55,8 +55,11 @@ class Model:
     ) -> None:
         self.name, self.version, self.manifest = bundle.name, bundle.version, bundle.manifest
         self.defaults = defaults
-        self.backend: Backend = OnnxBackend(bundle.folder / MODEL_FILE, self.manifest, threads, max_batch)
-        self._parser = RegionParser(bundle.folder / PARSER_FILE, threads) if self.manifest.regions.parser else None
+        try:
+            self.backend: Backend = OnnxBackend(bundle.folder / MODEL_FILE, self.manifest, threads, max_batch)
+            self._parser = RegionParser(bundle.folder / PARSER_FILE, threads) if self.manifest.regions.parser else None
+        except ModelError as error:
+            raise BundleError(f"{error} Copy the whole bundle, or export it again") from error
         self.classifier = self._describe(bundle)
 
     @property

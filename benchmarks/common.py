@@ -1,0 +1,75 @@
+"""What the benchmarks share: the data, the bundles, kept results and intervals."""
+
+import json
+import os
+import platform
+import subprocess
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+
+from sufficio.inputs.datasets import read_dataset
+
+HERE = Path(__file__).resolve().parent
+WORK, RESULTS = HERE / "work", HERE / "results"
+DATA = Path(os.environ.get("SUFFICIO_EVALUATION_DATA", HERE.parent.parent / "shared" / "data"))
+
+SOURCES = {
+    "resnet18": ["timm:resnet18.a1_in1k"],
+    "resnet18-black-box": ["timm:resnet18.a1_in1k", "--black-box"],
+    "resnet50": ["timm:resnet50.a1_in1k"],
+    "resnet50-hf": ["hf:microsoft/resnet-50"],
+    "vit-b16": ["hf:google/vit-base-patch16-224"],
+}
+
+
+def photos(split="test"):
+    if not (DATA / "photos" / split).is_dir():
+        sys.exit(f"{DATA} has no photos/{split}; point SUFFICIO_EVALUATION_DATA at the evaluation data")
+    return read_dataset(DATA / "photos" / split)
+
+
+def bundle(name):
+    """Exports the model on first use."""
+    folder = WORK / name
+    if not folder.exists():
+        subprocess.run([sys.executable, "-m", "sufficio", "export", *SOURCES[name], "-o", folder], check=True)
+    return folder
+
+
+def read_rows(file):
+    return [json.loads(line) for line in file.read_text().splitlines()] if file.exists() else []
+
+
+def append_row(file, row):
+    file.parent.mkdir(exist_ok=True)
+    with file.open("a") as stream:
+        stream.write(json.dumps(row) + "\n")
+
+
+def publish(name, figures):
+    machine = {"machine": platform.machine(), "cores": os.cpu_count(), "onnxruntime": version("onnxruntime")}
+    text = json.dumps(figures | machine, indent=2)
+    (RESULTS / f"{name}.json").write_text(text + "\n")
+    print(text)
+
+
+def with_interval(statistic, *columns, digits=3):
+    """A statistic of paired columns, with its 95% bootstrap interval over rows."""
+    columns = [np.asarray(column) for column in columns]
+    draws = np.random.default_rng(0).integers(len(columns[0]), size=(4000, len(columns[0])))
+    low, high = np.percentile([statistic(*(c[rows] for c in columns)) for rows in draws], [2.5, 97.5])
+    value, low, high = (round(float(number), digits) for number in (statistic(*columns), low, high))
+    return {"value": value, "low": low, "high": high}
+
+
+def geometric_mean(values):
+    return float(np.exp(np.log(values).mean()))
+
+
+def auroc(scores, positive):
+    """The chance that a positive row scores above a negative one, with ties as half."""
+    gaps = scores[positive][:, None] - scores[~positive]
+    return float(np.mean(np.sign(gaps)) + 1) / 2

@@ -1,0 +1,89 @@
+import os
+import sys
+from dataclasses import dataclass
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+import onnx
+import pytest
+from hypothesis import settings
+
+from sufficio import Auditor
+from sufficio.__main__ import main
+from sufficio_client import Client
+from sufficio_export.exporting import export
+from sufficio_export.options import ExportOptions
+from tests.support.models import LABELS, colour_model
+from tests.support.servers import running_server
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def make_bundle(tmp_path_factory):
+    def make(model, name="model", **options):
+        folder = tmp_path_factory.mktemp("bundle")
+        onnx.save(model, folder / "source.onnx")
+        export(str(folder / "source.onnx"), folder / name, ExportOptions(**options))
+        return folder / name
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def colours(make_bundle):
+    return make_bundle(colour_model(), "colours", labels=LABELS)
+
+
+@pytest.fixture(scope="session")
+def black_box(make_bundle):
+    return make_bundle(colour_model(), "black-box", labels=LABELS, black_box=True)
+
+
+@pytest.fixture(scope="session")
+def auditor(colours):
+    return Auditor.load(colours, threads=1)
+
+
+@pytest.fixture(scope="session")
+def resnet18(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("bundle") / "resnet18"
+    export("timm:resnet18.a1_in1k", folder, ExportOptions())
+    return folder
+
+
+@pytest.fixture(scope="session")
+def server(colours, black_box):
+    with running_server(colours, black_box) as running:
+        yield running
+
+
+@pytest.fixture
+def client(server):
+    with Client(server.address) as connected:
+        yield connected
+
+
+@dataclass
+class Run:
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Runs the `sufficio` command in this process."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["sufficio", *map(str, arguments)])
+        code = 0
+        try:
+            main()
+        except SystemExit as stop:
+            code = stop.code or 0
+        out, err = capsys.readouterr()
+        return Run(1, out, err + code) if isinstance(code, str) else Run(code, out, err)
+
+    return run

@@ -1,0 +1,87 @@
+import asyncio
+import threading
+
+import numpy as np
+import pytest
+
+from sufficio.audit.probes import Canvas, Outcome, Probe
+from sufficio.runtime.batcher import Batcher
+
+MASKED = Probe(np.ones((1, 1), bool))
+
+
+class EchoBackend:
+    """Answers each pass with its canvas's number, once the gate is open. A negative number breaks the batch."""
+
+    max_batch = 4
+
+    def __init__(self):
+        self.batches, self.gate, self.entered = [], threading.Event(), threading.Event()
+
+    def run(self, passes):
+        self.entered.set()
+        assert self.gate.wait(30)
+        numbers = [int(canvas.image[0]) for canvas, _ in passes]
+        self.batches.append(numbers)
+        if min(numbers) < 0:
+            raise RuntimeError("poisoned")
+        return [Outcome(canvas.image) for canvas, _ in passes]
+
+
+@pytest.fixture
+async def held():
+    """A batcher that is stuck in its first batch, so that what follows queues up."""
+    batcher, backend = Batcher(), EchoBackend()
+
+    def submit(number, probes=(MASKED,), to=backend):
+        return asyncio.create_task(batcher.evaluate(to, Canvas(np.float32([number]), np.float32([0])), probes))
+
+    first = submit(0)
+    await asyncio.to_thread(backend.entered.wait)
+    yield batcher, backend, submit
+    backend.gate.set()
+    await first
+    await batcher.close()
+
+
+async def test_waiting_passes_merge_and_predictions_go_first(held):
+    _, backend, submit = held
+    calls = [submit(number) for number in range(1, 6)] + [submit(6, [Probe()])]
+    await asyncio.sleep(0)
+    backend.gate.set()
+    assert [outcomes[0].logits[0] for outcomes in await asyncio.gather(*calls)] == [1, 2, 3, 4, 5, 6]
+    assert backend.batches == [[0], [6, 1, 2, 3], [4, 5]]
+
+
+async def test_models_never_share_a_batch(held):
+    _, backend, submit = held
+    other = EchoBackend()
+    calls = [submit(1), submit(2, to=other), submit(3), submit(4, to=other)]
+    await asyncio.sleep(0)
+    backend.gate.set()
+    other.gate.set()
+    await asyncio.gather(*calls)
+    assert (backend.batches, other.batches) == ([[0], [1, 3]], [[2, 4]])
+
+
+async def test_a_failing_pass_fails_only_its_caller(held):
+    _, backend, submit = held
+    calls = [submit(1), submit(-1), submit(2)]
+    await asyncio.sleep(0)
+    backend.gate.set()
+    first, poisoned, last = await asyncio.gather(*calls, return_exceptions=True)
+    assert (first[0].logits[0], str(poisoned), last[0].logits[0]) == (1, "poisoned", 2)
+
+
+async def test_mass_cancellation_frees_the_work(held):
+    batcher, backend, submit = held
+    calls = [submit(1, [MASKED] * 3) for _ in range(1000)]
+    await asyncio.sleep(0)
+    assert batcher.queued == 3000
+    for call in calls:
+        call.cancel()
+    survivor = submit(2)
+    await asyncio.gather(*calls, return_exceptions=True)
+    backend.gate.set()
+    await survivor
+    assert (backend.batches, batcher.queued) == ([[0], [2]], 0)
