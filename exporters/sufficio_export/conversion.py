@@ -9,26 +9,23 @@ from onnx import helper
 from sufficio.bundle.manifest import Graph
 from sufficio.errors import ExportError, SufficioError
 from sufficio_export.graph.batch_axis import free_batch
-from sufficio_export.graph.class_output import ClassOutput, find_class_output
+from sufficio_export.graph.class_output import find_class_output
 from sufficio_export.graph.editor import Array, GraphEditor
 from sufficio_export.graph.feature_layer import NoGradCamError
 from sufficio_export.graph.grad_cam import add_grad_cam
 from sufficio_export.graph.head import add_embedding
 from sufficio_export.graph.trace import trace_tail
 from sufficio_export.options import ExportOptions
-from sufficio_export.self_check import difference
+from sufficio_export.self_check import Reference, compare_batches
 from sufficio_export.sources.source import Source
 
 
 @dataclass(frozen=True)
 class Converted:
-    """`expected` is the source's own output for each sample, and `tolerance` how near the bundle must come."""
-
     model: onnx.ModelProto
     names: Graph
-    output: ClassOutput
-    expected: Array
-    tolerance: float
+    width: int
+    reference: Reference
     why_no_grad_cam: str | None
 
 
@@ -42,18 +39,13 @@ def convert(source: Source, samples: Array, options: ExportOptions) -> Converted
     if not np.isfinite(expected).all():
         raise ExportError("the model gives NaN or infinite scores; check its weights, --scale, --mean and --std")
     is_half = any(tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in graph.constants.values())
-    tolerance = 2e-2 if is_half else 1e-3
+    reference = Reference(expected, output.activate, half=is_half, rounded=output.rounded)
 
     def any_batch_works() -> bool:
-        # At the frozen size itself a frozen graph would pass, so try two others.
-        for count in [count for count in (1, 3, 2) if count != frozen][:2]:
-            try:
-                (logits,) = graph.evaluate({image: samples[:count]}, [output.logits])
-            except SufficioError:
-                return False
-            # Tighter than the export's own tolerance: batch-mates must not move an answer.
-            if not difference(output.activate(logits), expected[:count]) <= tolerance / 10:
-                return False
+        try:
+            compare_batches(lambda batch: graph.evaluate({image: batch}, [output.logits])[0], samples, reference)
+        except SufficioError:
+            return False
         return True
 
     fixed_batch = None if free_batch(graph, image, output.logits, frozen, any_batch_works) else frozen
@@ -81,7 +73,7 @@ def convert(source: Source, samples: Array, options: ExportOptions) -> Converted
     names = Graph(
         input=image, logits=output.logits, fixed_batch=fixed_batch, embedding=embedding, head=head, grad_cam=grad_cam
     )
-    return Converted(graph.extract(inputs, outputs), names, output, expected, tolerance, why_no_grad_cam)
+    return Converted(graph.extract(inputs, outputs), names, output.width, reference, why_no_grad_cam)
 
 
 def _fill(samples: Array, count: int) -> Array:

@@ -10,8 +10,8 @@ from pydantic import ValidationError
 from sufficio.audit.baselines import make_canvas
 from sufficio.audit.probes import MapRequest, Probe
 from sufficio.audit.settings import Baseline
-from sufficio.bundle.manifest import Manifest, Regions, describe_errors
-from sufficio.bundle.reading import MODEL_FILE, PARSER_FILE
+from sufficio.bundle.manifest import AuditDefaults, Manifest, Regions, describe_errors
+from sufficio.bundle.reading import MODEL_FILE, PARSER_FILE, stored_audit_defaults
 from sufficio.bundle.writing import staged_bundle, write_manifest
 from sufficio.errors import ExportError
 from sufficio.runtime.onnx_backend import OnnxBackend
@@ -20,7 +20,7 @@ from sufficio_export.graph.editor import Array
 from sufficio_export.options import ExportOptions, PreprocessingOptions
 from sufficio_export.parser import export_parser
 from sufficio_export.preprocessing import settle_preprocessing
-from sufficio_export.self_check import BATCH_SIZES, check_preprocessing, difference, sample_batch
+from sufficio_export.self_check import BATCH_SIZES, check_preprocessing, compare_batches, sample_batch
 from sufficio_export.sources import load_classifier
 
 
@@ -37,14 +37,14 @@ def export(
     """`inspect` sees the finished bundle before it is put in place, and may raise to stop that."""
     try:
         with staged_bundle(destination) as folder:
-            report = _write(spec, folder, options)
+            report = _write(spec, folder, options, stored_audit_defaults(destination))
             inspect(folder)
     except ValidationError as error:
         raise ExportError(describe_errors(error)) from error
     return report
 
 
-def _write(spec: str, folder: Path, options: ExportOptions) -> ExportReport:
+def _write(spec: str, folder: Path, options: ExportOptions, audit: AuditDefaults) -> ExportReport:
     source = load_classifier(spec, options)
     preprocessing = settle_preprocessing(options.preprocessing, source.preprocessing, source.image)
     if source.transform and options.preprocessing == PreprocessingOptions():
@@ -60,9 +60,10 @@ def _write(spec: str, folder: Path, options: ExportOptions) -> ExportReport:
         source=source.description,
         preprocessing=preprocessing,
         threshold=options.threshold,
+        audit=audit,
         graph=converted.names,
         regions=regions,
-        labels=_labels(options.labels or source.labels, converted.output.width),
+        labels=_labels(options.labels or source.labels, converted.width),
     )
     (folder / MODEL_FILE).write_bytes(converted.model.SerializeToString())
     write_manifest(folder, manifest)
@@ -86,16 +87,9 @@ def _labels(names: tuple[str, ...] | None, width: int) -> tuple[str, ...]:
 def _verify(folder: Path, manifest: Manifest, converted: Converted, samples: Array) -> float:
     """Runs the written file as the server will, and returns its largest difference from the source."""
     backend = OnnxBackend(folder / MODEL_FILE, manifest, threads=1, max_batch=max(BATCH_SIZES))
-    passes = [(make_canvas(image, Baseline.ZERO), Probe(map=MapRequest())) for image in samples]
-    largest = 0.0
-    for size in BATCH_SIZES:
-        # From the end, so that a sample's place and its batch-mates change.
-        logits = np.stack([outcome.logits for outcome in backend.run(passes[-size:])])
-        gap = difference(converted.output.activate(logits), converted.expected[-size:])
-        if not gap <= converted.tolerance:
-            raise ExportError(
-                f"at batch size {size} the export differs from its source by {gap:.3g}, so nothing was "
-                "written. A model left in training mode does this: call eval() before saving it"
-            )
-        largest = max(largest, gap)
-    return largest
+
+    def run(images: Array) -> Array:
+        outcomes = backend.run([(make_canvas(image, Baseline.ZERO), Probe(map=MapRequest())) for image in images])
+        return np.stack([outcome.logits for outcome in outcomes])
+
+    return compare_batches(run, samples, converted.reference)

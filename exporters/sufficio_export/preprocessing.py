@@ -21,8 +21,7 @@ def settle_preprocessing(
         fields["size"] = (image.height, image.width)
     if known:
         fields = known.model_dump()
-    if options.size:
-        fields["resize"] = None
+        fields["resize"] = _rescaled(known, options.size or known.size)
     fields |= {name: value for name, value in asdict(options).items() if value is not None}
     if "size" not in fields:
         raise ExportError(f"the model does not fix its input size; give it with {flag}size N or {flag}size HxW")
@@ -32,7 +31,9 @@ def settle_preprocessing(
         raise ExportError(
             f"{flag}size is {height}x{width}, but the model takes {image.height or 'any'}x{image.width or 'any'}"
         )
-    if options.resize is not None:
+    if options.resize == 0:
+        fields["resize"] = None
+    elif options.resize is not None:
         if options.resize < min(height, width):
             raise ExportError(f"--resize {options.resize} is smaller than the {height}x{width} crop; raise it")
         fields["resize"] = Resize(mode="short_side", size=(options.resize, options.resize))
@@ -44,3 +45,18 @@ def settle_preprocessing(
             )
         fields[name] = fields[name] * (image.channels // len(fields[name]))
     return Preprocessing(**fields)
+
+
+def _rescaled(known: Preprocessing, size: tuple[int, int]) -> Resize | None:
+    """The source's framing, with the same share cropped away at another size."""
+    if known.resize is None or size == known.size:
+        return known.resize
+    height, width = (
+        new * resized // old for new, resized, old in zip(size, known.resize.size, known.size, strict=True)
+    )
+    keeps_mode = known.resize.mode != "short_side" or height == width
+    return Resize(
+        mode=known.resize.mode if keeps_mode else "cover",
+        size=(height, width),
+        crop_rounding=known.resize.crop_rounding,
+    )

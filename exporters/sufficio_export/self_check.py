@@ -1,6 +1,7 @@
 """Compares an export with its source."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
@@ -36,7 +37,38 @@ def sample_batch(preprocessing: Preprocessing) -> Array:
     return np.stack([to_tensor(picture, preprocessing) for picture in sample_pictures()])
 
 
-def difference(actual: Array, expected: Array) -> float:
+@dataclass(frozen=True)
+class Reference:
+    """The source's own output for each sample, how it follows from logits, and what blurs the comparison."""
+
+    outputs: Array
+    activate: Callable[[Array], Array]
+    half: bool
+    rounded: bool
+
+
+def compare_batches(run: Callable[[Array], Array], samples: Array, reference: Reference) -> float:
+    """Returns the largest difference from the source, if `run` gives the right logits at every batch size."""
+    largest, previous = 0.0, None
+    for size in BATCH_SIZES:
+        # From the end, so that a sample's place and its batch-mates change.
+        logits = run(samples[-size:])
+        gap = _difference(reference.activate(logits), reference.outputs[-size:])
+        # On logits, since a confident softmax would hide what batch-mates do to a margin.
+        drift = 0.0 if previous is None else _difference(logits[-len(previous) :], previous)
+        if not (
+            gap <= (2e-2 if reference.half or reference.rounded else 1e-3)
+            and drift <= (2e-3 if reference.half else 2e-5)
+        ):
+            raise ExportError(
+                f"at batch size {size} the export differs from its source by {max(gap, drift):.3g}, so nothing "
+                "was written. A model left in training mode does this: call eval() before saving it"
+            )
+        largest, previous = max(largest, gap), logits
+    return largest
+
+
+def _difference(actual: Array, expected: Array) -> float:
     """The largest difference, relative to the outputs' size once that passes 1."""
     if actual.shape != expected.shape:
         return np.inf

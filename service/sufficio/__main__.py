@@ -1,5 +1,6 @@
 """The `sufficio` command. It must start with no extra installed, to say which one is missing."""
 
+import io
 import sys
 
 import sufficio
@@ -13,6 +14,9 @@ def main() -> None:
     if arguments == ["--version"]:
         print(f"sufficio {sufficio.__version__}")
         return
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A label that the terminal's encoding lacks must not end a run.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         try:
             from sufficio.cli.app import app

@@ -69,11 +69,19 @@ def test_an_input_is_never_written_over(audit, photos):
     assert (photos / "a-2.png").exists()
 
 
+def test_only_our_own_pictures_are_written_over(audit, photos, tmp_path):
+    (tmp_path / "a.png").write_bytes(theirs := encode(np.eye(48, dtype=np.uint8)))
+    for _ in range(2):
+        assert audit(photos / "a.png", "--masks", tmp_path).status == 0
+    assert (tmp_path / "a.png").read_bytes() == theirs
+    assert sorted(file.name for file in tmp_path.glob("*.png")) == ["a-2.png", "a.png"]
+
+
 def test_region_masks_from_a_folder_or_a_table(audit, photos, tmp_path):
     (tmp_path / "a.png").write_bytes(encode(np.eye(48, dtype=np.uint8)))
     (tmp_path / "names.txt").write_text("off\non\n")
-    (tmp_path / "set.csv").write_text("file,mask\nin/a.png,a.png\n")
-    for arguments in ([photos / "a.png", "--region-masks", tmp_path], [tmp_path / "set.csv"]):
+    (tmp_path / "labels.csv").write_text("file,mask\nin/a.png,a.png\n")
+    for arguments in ([photos / "a.png", "--region-masks", tmp_path], [tmp_path / "labels.csv"], [tmp_path]):
         (answer,) = lines(audit(*arguments, "--region-names", tmp_path / "names.txt", "--json"))
         assert [region["name"] for region in answer["regions"]] == ["off", "on"]
 

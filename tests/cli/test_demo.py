@@ -14,8 +14,9 @@ def test_demo_and_readme_examples(cli, tmp_path, monkeypatch, capsys):
     assert re.search(r"coffee\.png +espresso +[\d.]+ +[\d.]+%", result.out)
     assert len(list((tmp_path / "sufficio-demo/overlays").glob("*.png"))) == 5
 
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    assert examples
+    pages = "".join((ROOT / page).read_text() for page in ("README.md", "docs/api.md"))
+    examples = re.findall(r"```python\n(.*?)```", pages, re.DOTALL)
+    assert len(examples) == 3
     with running_server("sufficio-demo/resnet18") as server:
         for example in examples:
             exec(example.replace("127.0.0.1:50051", server.address), {})

@@ -66,3 +66,17 @@ def test_a_refusal_leaves_the_old_bundle(export, tmp_path, arguments, message):
 @pytest.mark.parametrize(("source", "message"), [("weights.pth", "--checkpoint"), ("gone.onnx", "no file")])
 def test_an_unknown_source(export, source, message):
     assert message in export(source=source).err
+
+
+def test_exporting_again_keeps_edited_audit_settings(export, tmp_path):
+    export()
+    manifest = tmp_path / "out/manifest.json"
+    manifest.write_text(manifest.read_text().replace('"band_width": 0.5', '"band_width": 2'))
+    export("--bgr")
+    assert open_bundle("out").manifest.audit.band_width == 2
+
+
+def test_the_working_directory_is_not_replaced(export, cli, monkeypatch):
+    export()
+    monkeypatch.chdir("out")
+    assert "working directory" in cli("export", "../m.onnx", "-o", ".").err

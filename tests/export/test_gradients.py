@@ -31,7 +31,7 @@ def row_means(b, x):
     return b.op("ReduceMean", x, b.ints([-1]))
 
 
-PLAIN = "Identity Dropout Erf Exp Gelu HardSigmoid HardSwish LeakyRelu Neg Relu Sigmoid Softmax Tanh Flatten"
+PLAIN = "Identity Dropout Elu Erf Exp Gelu HardSigmoid HardSwish LeakyRelu Neg Relu Sigmoid Softmax Tanh Flatten"
 CASES = {
     **{op: lambda b, x, op=op: b.op(op, x) for op in f"{PLAIN} GlobalAveragePool GlobalMaxPool".split()},
     **{op: lambda b, x, op=op: b.op(op, positive(b, x)) for op in ("Log", "Sqrt", "Reciprocal")},
@@ -51,6 +51,7 @@ CASES = {
     "Gemm": lambda b, x: b.op("Gemm", b.op("Flatten", x), b.const(random(36, 5)), alpha=0.5),
     "LayerNormalization": lambda b, x: b.op("LayerNormalization", x, b.const(random(3, 3)), axis=2),
     "MatMul": lambda b, x: b.op("MatMul", b.op("MatMul", x, b.op("Tanh", x)), b.const(random(3, 5))),
+    "PRelu": lambda b, x: b.op("PRelu", x, b.const(random(4, 1, 1))),
     "Pow": lambda b, x: b.op("Pow", x, b.const(3)),
     "Reshape": lambda b, x: b.op("Reshape", x, b.ints([-1, 6])),
     "Slice": lambda b, x: b.op("Slice", x, b.ints([1, -2]), b.ints([3, 2**62]), b.ints([1, -1])),

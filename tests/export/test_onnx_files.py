@@ -5,6 +5,7 @@ import onnx
 import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
+from onnxruntime import quantization
 
 from sufficio import Auditor
 from sufficio.bundle.reading import open_bundle
@@ -69,9 +70,63 @@ def test_the_bundles_file_runs_with_the_image_alone(colours):
     assert session.run(None, {image.name: np.zeros((3, 3, 48, 48), np.float32)})[0].tolist() == [[1, 0, 0]] * 3
 
 
-def test_probabilities_without_a_softmax_node_become_logits(make_bundle):
-    audit = Auditor.load(make_bundle(colour_model(tail=written_out_softmax))).audit(patch_image())
-    assert audit.band.margin == pytest.approx(3, abs=1e-3)
+def pick(op, index):
+    return lambda b, scores: b.op("Gather", b.op(op, scores), b.ints(index), axis=1)
+
+
+@pytest.mark.parametrize(
+    ("binary", "tail", "probability"),
+    [
+        (False, written_out_softmax, 0.9362),
+        (False, pick("Softmax", 1), 0.9362),
+        (False, pick("Softmax", [0, 1]), 0.9526),
+        (False, pick("Sigmoid", 1), 0.9820),
+        (True, lambda b, s: b.op("Clip", b.op("Sigmoid", s), b.const(1e-7), b.const(1 - 1e-7)), 0.9526),
+        (True, lambda b, s: b.op("Mean", b.op("Sigmoid", s), b.op("Sigmoid", s)), 0.9526),
+    ],
+)
+def test_probabilities_in_other_forms_become_logits(make_bundle, binary, tail, probability):
+    prediction = Auditor.load(make_bundle(colour_model(binary=binary, tail=tail))).predict(patch_image())
+    assert (prediction.index, prediction.probability) == (1, pytest.approx(probability, abs=1e-3))
+
+
+def quantised(model, folder, form):
+    class Images(quantization.CalibrationDataReader):
+        pending = iter(patch_image(colour).transpose(2, 0, 1)[None] / np.float32(255) for colour in (RED, None))
+
+        def get_next(self):
+            return next(({"pixels": image} for image in self.pending), None)
+
+    onnx.save(onnx.shape_inference.infer_shapes(model), folder / "float.onnx")
+    quantization.quantize_static(
+        folder / "float.onnx", folder / "int8.onnx", Images(), quantization.QuantFormat[form], reduce_range=True
+    )
+    return onnx.load(folder / "int8.onnx")
+
+
+@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
+def test_quantised_models(make_bundle, tmp_path, form):
+    for options in ({"tail": "Softmax"}, {"tail": "Sigmoid", "binary": True}):
+        audit = Auditor.load(make_bundle(quantised(colour_model(**options), tmp_path, form))).audit(patch_image())
+        assert (audit.prediction.index, audit.band.margin) == (1, pytest.approx(3, abs=0.3))
+    with pytest.raises(ExportError, match="multi-label"):
+        make_bundle(quantised(colour_model(tail="Sigmoid"), tmp_path, form))
+
+
+def test_a_deep_residual_graph_with_no_convolution_does_not_hang(make_bundle):
+    b, x = Builder(), "pixels"
+    for _ in range(60):
+        x = b.op("Add", x, b.op("Mul", b.op("Tanh", x), b.const(0.01)))
+    bundle = make_bundle(b.model(["n", 3, 8, 8], {"y": b.op("GlobalAveragePool", x)}))
+    assert open_bundle(bundle).manifest.graph.grad_cam is None
+
+
+def test_a_model_that_gives_nan_on_a_blank_image_is_audited(make_bundle):
+    def divide_by_brightness(b, scores):
+        peak = b.op("ReduceMax", b.op("Flatten", "pixels"), axes=[1])
+        return b.op("Mul", scores, b.op("Div", peak, peak))
+
+    assert Auditor.load(make_bundle(colour_model(tail=divide_by_brightness))).audit(patch_image()).mps.status == "found"
 
 
 @pytest.mark.parametrize("batch", [1, 3])
@@ -96,7 +151,11 @@ def mix_batch(b, scores):
 
 
 def test_a_model_whose_rows_affect_each_other_runs_one_at_a_time(make_bundle):
-    assert open_bundle(make_bundle(colour_model(tail=mix_batch))).manifest.graph.fixed_batch == 1
+    def saturated(b, scores):
+        return b.op("Softmax", b.op("Mul", mix_batch(b, scores), b.const(50)))
+
+    for tail in (mix_batch, saturated):
+        assert open_bundle(make_bundle(colour_model(tail=tail))).manifest.graph.fixed_batch == 1
 
 
 def test_external_weights(tmp_path):

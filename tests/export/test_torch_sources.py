@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import sys
 
 import numpy as np
 import pytest
@@ -13,11 +14,14 @@ from PIL import Image
 from torchvision.models.vision_transformer import VisionTransformer
 
 from sufficio import Auditor
+from sufficio.bundle.manifest import Preprocessing, Resize
 from sufficio.bundle.reading import open_bundle
 from sufficio.errors import ExportError
 from sufficio.inputs.tensors import to_tensor
 from sufficio_export.exporting import export
+from sufficio_export.graph.image_input import ImageInput
 from sufficio_export.options import ExportOptions, PreprocessingOptions
+from sufficio_export.preprocessing import settle_preprocessing
 from sufficio_export.sources.checkpoints import load_weights, read_checkpoint
 from tests.support.images import PHOTOS
 from tests.support.torch_grad_cam import correlation, torch_grad_cam
@@ -70,35 +74,29 @@ def assert_matches(bundle, model, layer=None, channels_last=False):
 
 
 @pytest.mark.parametrize(
-    ("factory", "layer", "size"),
+    ("name", "layer", "size"),
     [
-        (small_cnn, "2", (64, 96)),
+        ("small_cnn", "2", (64, 96)),
         ("timm_vit", "blocks.1.norm1", (64, 96)),
         ("deit", "blocks.1.norm1", (64, 96)),
         ("swin", "norm", (64, 96)),
         ("convnext", "stages", (64, 96)),
-        (torchvision_vit, "encoder.layers.1.ln_1", (64, 64)),
+        ("torchvision_vit", "encoder.layers.encoder_layer_1.ln_1", (64, 64)),
     ],
 )
-def test_a_factory_with_its_checkpoint_gets_a_true_grad_cam(tmp_path, factory, layer, size):
-    name = getattr(factory, "__name__", factory)
+def test_a_factory_with_its_checkpoint_gets_a_true_grad_cam(tmp_path, name, layer, size):
     model = globals()[name]()
     torch.save(model.state_dict(), tmp_path / "weights.pth")
     options = ExportOptions(
         PreprocessingOptions(size=size, mean=(0.5,), std=(0.2,)), checkpoint=tmp_path / "weights.pth"
     )
     export(f"{__name__}:{name}", tmp_path / "out", options)
-    assert_matches(
-        tmp_path / "out",
-        model,
-        model.get_submodule(layer.replace("layers.1", "layers.encoder_layer_1")),
-        name == "swin",
-    )
+    assert_matches(tmp_path / "out", model, model.get_submodule(layer), name == "swin")
 
 
 def test_a_factory_in_the_working_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("sys.path", list(__import__("sys").path))
+    monkeypatch.setattr(sys, "path", sys.path.copy())
     (tmp_path / "my_models.py").write_text(f"from {__name__} import small_cnn as build\nnumber = int\n")
     export("my_models:build", tmp_path / "out", ExportOptions(SMALL))
     assert open_bundle(tmp_path / "out").manifest.preprocessing.channels == 1
@@ -137,6 +135,16 @@ def test_timm_takes_the_number_of_classes_from_the_checkpoint(tmp_path):
     report = export("timm:test_resnet", tmp_path / "out", ExportOptions(checkpoint=tmp_path / "best.pth.tar"))
     assert report.manifest.labels == ("0", "1")
     assert_matches(tmp_path / "out", model)
+
+
+@pytest.mark.parametrize(
+    ("flags", "resize"), [({"size": (224, 224)}, (256, 256)), ({"size": (112, 168)}, (128, 192)), ({"resize": 0}, None)]
+)
+def test_another_size_keeps_the_sources_crop(flags, resize):
+    known = Preprocessing(size=(224, 224), resize=Resize(mode="short_side", size=(256, 256)), mean=(0,), std=(1,))
+    image = ImageInput("x", np.dtype(np.float32), "nchw", 1, None, None, None)
+    settled = settle_preprocessing(PreprocessingOptions(**flags), known, image)
+    assert (settled.resize and settled.resize.size) == resize
 
 
 def test_checkpoints(tmp_path):

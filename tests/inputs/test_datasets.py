@@ -39,7 +39,7 @@ def test_saved_forms_give_the_same_rows(folder, content):
 
 
 def test_columns_splits_and_masks(folder):
-    (folder / "set.csv").write_text("file,mask,split,Hat\nimages/a.png,,train,0\nimages/b.png,images/a.png,Test,1\n")
+    (folder / "set.csv").write_text("file,mask,split,Hat\nimages/a.png,,train,0\nimages/b.png,images/a.png,Test.,1\n")
     rows = read_dataset(folder / "set.csv", label_column="hat", split="test")
     assert rows == [Row(folder / "images/b.png", "1", folder / "images/a.png")]
 
@@ -111,3 +111,9 @@ def test_a_bad_name_list_names_its_fault(tmp_path, content, message):
     (tmp_path / "n.json").write_text(content)
     with pytest.raises(InvalidInputError, match=message):
         read_names(tmp_path / "n.json")
+
+
+def test_a_header_is_not_taken_for_a_name(tmp_path):
+    (tmp_path / "n.csv").write_text("index,species\n0,cat\n1,dog\n")
+    with pytest.raises(InvalidInputError, match="none of names"):
+        read_names(tmp_path / "n.csv")

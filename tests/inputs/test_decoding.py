@@ -123,13 +123,14 @@ def test_a_truncated_file_is_refused(file_format, kept):
         (b"\0\0\0\x18ftypheic\0\0\0\0mif1heic", "HEIC"),
         (bytes(MAX_BYTES + 1), "limit is 32 MB"),
         (png_claiming(10_001, 10_000), "100 megapixels"),
+        (png_claiming(1, 20_000_000), "on a side"),
         (png_claiming(60_000, 60_000), "100 megapixels"),
         (np.zeros((4, 4, 3), np.float32), "pass uint8"),
         (np.zeros((3, 8, 8), np.uint8), "1, 3 or 4 channels"),
         ("no/such/file.jpg", "No such file"),
         (7, "pass bytes"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_refusals_come_before_decoding(source, message):
     with pytest.raises(InvalidInputError, match=message):

@@ -48,7 +48,7 @@ def test_labels_and_geometry_land_where_the_pixels_do(height, width, short):
         assert np.abs(frame.sample(plane) - np.asarray(frame.apply(Image.fromarray(plane), "nearest"))).max() <= 1
 
 
-@pytest.mark.parametrize("size", [(1, 2_000_000), (2_000_000, 1), (1, 1)])
+@pytest.mark.parametrize("size", [(1, 65_535), (65_535, 1), (1, 1)])
 def test_a_thin_strip_is_not_blown_up(size):
     tensor = to_tensor(Image.new("L", size, 255), cropping(256, (224, 224), mean=(0,), std=(1,)))
     assert tensor.shape == (1, 224, 224)

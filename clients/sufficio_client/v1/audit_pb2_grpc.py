@@ -66,7 +66,8 @@ class AuditServiceServicer:
 
     def AuditStream(self, request_iterator, context):
         """Audits a stream of images, several at a time. Each request gets one response, in order.
-        A request that fails gets an error in its place and the stream goes on.
+        A request that fails gets an error in its place and the stream goes on; only a message
+        over 65 MiB ends it, with RESOURCE_EXHAUSTED.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -22,7 +22,8 @@ class FeatureLayer:
 
 
 def find_feature_layer(graph: GraphEditor, trace: Trace, image: str, logits: str) -> FeatureLayer:
-    layers = (_as_layer(graph, trace, image, name) for name in graph.bottlenecks(image, logits))
+    axes = _channel_axes(graph, trace, logits)
+    layers = (_as_layer(trace, image, name, axes.get(name)) for name in graph.bottlenecks(image, logits))
     last = next(filter(None, layers), None)
     if last is None:
         raise NoGradCamError("it has no convolutional feature map or grid of tokens before its head")
@@ -37,13 +38,10 @@ def find_feature_layer(graph: GraphEditor, trace: Trace, image: str, logits: str
     raise NoGradCamError("its last attention layer is fused, or in a form that is not recognised")
 
 
-def _as_layer(graph: GraphEditor, trace: Trace, image: str, name: str) -> FeatureLayer | None:
+def _as_layer(trace: Trace, image: str, name: str, channel_axis: int | None) -> FeatureLayer | None:
     shape = trace.shapes.get(name, ())
     batch, _, height, width = trace.shapes[image]
-    if len(shape) not in (3, 4) or shape[0] != batch or trace.dtypes[name].kind != "f":
-        return None
-    channel_axis = _channel_axis(graph, trace, name)
-    if not channel_axis:
+    if len(shape) not in (3, 4) or shape[0] != batch or trace.dtypes[name].kind != "f" or not channel_axis:
         return None
     places = [size for axis, size in enumerate(shape) if axis not in (0, channel_axis)]
     if len(places) == 2:
@@ -55,20 +53,21 @@ def _as_layer(graph: GraphEditor, trace: Trace, image: str, name: str) -> Featur
     return None
 
 
-def _channel_axis(graph: GraphEditor, trace: Trace, name: str) -> int | None:
-    """Traces the channels back to the layer that made them. Sizes alone cannot tell NCHW from NHWC."""
-    node = graph.producers.get(name)
-    if node is None or name not in trace.shapes or node.op_type in RESHAPES:
-        return None
-    rank = len(trace.shapes[name])
-    if node.op_type in ("Conv", "ConvTranspose", "FusedConv"):
-        return 1
-    if node.op_type in ("MatMul", "LayerNormalization"):
-        return rank - 1
-    for source in node.input:
-        same_rank = len(trace.shapes.get(source, ())) == rank
-        if same_rank and (axis := _channel_axis(graph, trace, source)) is not None:
-            if node.op_type == "Transpose":
-                return list(attribute(node, "perm", range(rank)[::-1])).index(axis)
-            return axis
-    return None
+def _channel_axes(graph: GraphEditor, trace: Trace, logits: str) -> dict[str, int]:
+    """Follows the channels on from the layers that make them. Sizes alone cannot tell NCHW from NHWC."""
+    axes: dict[str, int] = {}
+    for node in graph.ancestors([logits]):
+        name = node.output[0]
+        if name not in trace.shapes or node.op_type in RESHAPES:
+            continue
+        rank = len(trace.shapes[name])
+        inherited = [axes[source] for source in node.input if source in axes and len(trace.shapes[source]) == rank]
+        if "Conv" in node.op_type:
+            axes[name] = 1
+        elif "MatMul" in node.op_type or node.op_type == "LayerNormalization":
+            axes[name] = rank - 1
+        elif inherited and node.op_type == "Transpose":
+            axes[name] = list(attribute(node, "perm", range(rank)[::-1])).index(inherited[0])
+        elif inherited:
+            axes[name] = inherited[0]
+    return axes

@@ -50,8 +50,12 @@ def _hard_swish_slope(s: Step) -> str:
 
 
 def _leaky_slope(s: Step) -> str:
-    leak = s.attribute("alpha", 0.01)
-    return s.op("Add", s.op("Mul", _where(s, "Greater", s.x, 0.0), 1 - leak), leak)
+    s.require(s.input_index == 0)
+    return s.op("Where", s.op("Greater", s.x, 0.0), 1.0, s.operand(1) or s.attribute("alpha", 0.01))
+
+
+def _elu_slope(s: Step) -> str:
+    return s.op("Where", s.op("Greater", s.x, 0.0), 1.0, s.op("Add", s.y, s.attribute("alpha", 1.0)))
 
 
 def _power_slope(s: Step) -> str:
@@ -200,6 +204,7 @@ RULES: dict[str, Rule] = {
     "Concat": _concat,
     "Conv": _convolve,
     "Div": _divide,
+    "Elu": _times(_elu_slope),
     "Erf": _times(lambda s: _bell(s, 1.0, 2 / math.sqrt(math.pi))),
     "Exp": _times(lambda s: s.y),
     "Gather": _gather,
@@ -213,6 +218,7 @@ RULES: dict[str, Rule] = {
     "MatMul": _matmul,
     "Mul": _times(lambda s: s.node.input[1 - s.input_index]),
     "Neg": lambda s: s.op("Neg", s.g),
+    "PRelu": _times(_leaky_slope),
     "Pow": _times(_power_slope),
     "Reciprocal": _times(lambda s: s.op("Neg", s.op("Mul", s.y, s.y))),
     "ReduceL2": _reduction(lambda s, g, y, _: s.op("Mul", s.x, s.op("Div", g, y))),

@@ -42,6 +42,9 @@ class Examiner:
         return self._budget - self.passes
 
     def judge(self, keep: Mask, logits: Floats, signed_map: Floats | None = None) -> Trial:
+        if not np.isfinite(logits).all():
+            # A model that normalises each image divides by zero on a blank one. That mask just fails.
+            return Trial(keep, 0.0, passed=False)
         margin = self._rule.margin(logits, self.target)
         trial = Trial(keep, margin, margin > noise_floor(logits), signed_map)
         if trial.passed and trial.pixels < self.smallest.pixels:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from sufficio.bundle.manifest import FORMAT_VERSION, Manifest, describe_errors
+from sufficio.bundle.manifest import FORMAT_VERSION, AuditDefaults, Manifest, describe_errors
 from sufficio.errors import BundleError
 
 MANIFEST_FILE = "manifest.json"
@@ -38,6 +38,14 @@ def open_bundle(path: str | os.PathLike[str]) -> Bundle:
         if not (folder / name).is_file():
             raise BundleError(f"{path} has no {name}; copy the whole bundle, or export it again")
     return Bundle(folder, manifest, _version(folder / MODEL_FILE, manifest))
+
+
+def stored_audit_defaults(folder: Path) -> AuditDefaults:
+    """The audit settings of a bundle about to be replaced. They are edited by hand, so an export keeps them."""
+    try:
+        return _read_manifest(folder / MANIFEST_FILE).audit
+    except (BundleError, OSError):
+        return AuditDefaults()
 
 
 def _read_manifest(file: Path) -> Manifest:

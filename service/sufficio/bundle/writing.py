@@ -31,6 +31,10 @@ def staged_bundle(destination: Path) -> Iterator[Path]:
     target = destination.resolve()
     if target.exists() and not _is_replaceable(target):
         raise BundleError(f"{destination} exists and is not a bundle; name a new or empty folder")
+    if Path.cwd().is_relative_to(target):
+        raise BundleError(
+            f"{destination} holds the working directory, which an export would replace; name a folder in it"
+        )
     staging = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         staging.mkdir(parents=True)

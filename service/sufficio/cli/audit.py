@@ -16,7 +16,7 @@ from sufficio.cli.listing import AuditTable, json_line
 from sufficio.cli.pictures import PictureWriter
 from sufficio.cli.terminal import say, with_progress
 from sufficio.errors import InvalidInputError, SufficioError
-from sufficio.inputs.datasets import TABLE_SUFFIXES, Row, find_images, read_dataset
+from sufficio.inputs.datasets import TABLE_SUFFIXES, Row, read_dataset
 from sufficio.inputs.name_lists import read_names
 from sufficio_client import Client
 from sufficio_client._requests import AuditOptions
@@ -71,9 +71,8 @@ def audit(
 
 
 def _rows(path: Path, split: str | None) -> list[Row]:
-    if split or path.suffix.lower() in TABLE_SUFFIXES:
-        return read_dataset(path, split=split)
-    return [Row(file) for file in find_images(path)] if os.path.isdir(path) else [Row(path)]  # noqa: PTH112
+    is_dataset = split or path.suffix.lower() in TABLE_SUFFIXES or os.path.isdir(path)  # noqa: PTH112
+    return read_dataset(path, split=split) if is_dataset else [Row(path)]
 
 
 def _report(results: Iterable[FileResult], rows: Sequence[Row], pictures: PictureWriter, *, as_json: bool) -> None:

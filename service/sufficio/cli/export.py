@@ -35,7 +35,7 @@ def export(
     threshold: Annotated[float | None, typer.Option(metavar="P", help="A binary model's operating point.")] = None,
     size: Annotated[str | None, typer.Option(metavar="N|HxW", help="The input's size.")] = None,
     resize: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="Resize the short side to N, then crop the centre.")
+        int | None, typer.Option(metavar="N", min=0, help="Resize the short side to N, then crop; 0 for no crop.")
     ] = None,
     interpolation: Annotated[str | None, typer.Option(metavar="NAME", help=f"{', '.join(_FILTERS)}.")] = None,
     scale: Annotated[str | None, typer.Option(metavar="X", help="Multiplies pixels. Default: 1/255.")] = None,

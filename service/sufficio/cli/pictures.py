@@ -4,10 +4,15 @@ import itertools
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
+
 from sufficio.cli.overlay import draw_overlay, mask_picture
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.datasets import Row
 from sufficio_client.v1 import audit_pb2 as pb
+
+_SOFTWARE = "Sufficio"
 
 
 class PictureWriter:
@@ -21,9 +26,10 @@ class PictureWriter:
                 folder.mkdir(parents=True, exist_ok=True)
             except OSError as error:
                 raise InvalidInputError(f"cannot make the folder {folder}: {error.strerror}") from error
-        # An input that lies in an output folder must not be written over.
-        inputs = (path.resolve() for row in rows for path in (row.file, row.mask) if path and folders)
-        taken = {path.stem.casefold() for path in inputs if path.parent in folders and path.suffix.lower() == ".png"}
+        # Only our own pictures are written over, and not even those if they are inputs.
+        inputs = {path.resolve() for row in rows for path in (row.file, row.mask) if path and folders}
+        present = (file for folder in folders for file in folder.iterdir() if file.suffix.lower() == ".png")
+        taken = {file.stem.casefold() for file in present if file in inputs or not _is_ours(file)}
         self._names = _distinct([row.file.stem for row in rows], taken)
 
     def save(self, index: int, file: Path, response: pb.AuditResponse) -> dict[str, str]:
@@ -31,11 +37,25 @@ class PictureWriter:
         written = {}
         if self.masks and response.mps.HasField("mask"):
             written["mask_file"] = str(self.masks / self._names[index])
-            mask_picture(response.mps.mask).save(written["mask_file"])
+            _save(mask_picture(response.mps.mask), written["mask_file"])
         if self.overlays:
             written["overlay_file"] = str(self.overlays / self._names[index])
-            draw_overlay(file, response).save(written["overlay_file"])
+            _save(draw_overlay(file, response), written["overlay_file"])
         return written
+
+
+def _save(picture: Image.Image, path: str) -> None:
+    notes = PngInfo()
+    notes.add_text("Software", _SOFTWARE)
+    picture.save(path, pnginfo=notes)
+
+
+def _is_ours(file: Path) -> bool:
+    try:
+        with Image.open(file, formats=["PNG"]) as picture:
+            return picture.info.get("Software") == _SOFTWARE
+    except (OSError, ValueError, Image.DecompressionBombError):
+        return False
 
 
 def _distinct(stems: Sequence[str], taken: set[str]) -> list[str]:

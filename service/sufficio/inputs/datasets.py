@@ -84,7 +84,7 @@ def _table_rows(path: Path, label_column: str | None, split: str | None) -> list
             raise InvalidInputError(f"{path} has no column {wanted!r}; it has {', '.join(table.columns)}")
     rows = []
     for line, cells in table.rows:
-        if split and fold(cells["split"]) != fold(split):
+        if split and fold(cells["split"]).rstrip(".") != fold(split).rstrip("."):
             continue
         if not cells["file"]:
             raise InvalidInputError(f"{path}, line {line}: the file is blank; name it or delete the row")

@@ -15,6 +15,8 @@ from sufficio.errors import InvalidInputError, first_line
 
 MAX_BYTES = 32 * 2**20
 MAX_PIXELS = 100_000_000
+# JPEG's own limit. Each row and column costs memory of its own, however thin the image.
+MAX_SIDE = 65_535
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "GIF")
 
 ImageSource = bytes | bytearray | memoryview | str | os.PathLike[str] | NDArray[Any] | Image.Image
@@ -80,10 +82,10 @@ def open_image(source: ImageSource, role: str = "image") -> OpenedImage:
         raise InvalidInputError(
             f"the {role} is a {type(source).__name__}; pass bytes, a path, a uint8 array or a Pillow image"
         )
-    if not 0 < picture.width * picture.height <= MAX_PIXELS:
+    if not 0 < picture.width * picture.height <= MAX_PIXELS or max(picture.size) > MAX_SIDE:
         raise InvalidInputError(
             f"the {role} is {picture.width}×{picture.height} pixels, and the limit is from 1 pixel to "
-            f"{MAX_PIXELS // 10**6} megapixels; scale it first"
+            f"{MAX_PIXELS // 10**6} megapixels, with at most {MAX_SIDE:,} on a side; scale it first"
         )
     return OpenedImage(picture, role)
 

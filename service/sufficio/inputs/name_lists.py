@@ -41,6 +41,8 @@ def _from_lines(path: Path, raw_lines: Iterable[str]) -> list[str]:
 def _from_table(path: Path) -> list[str]:
     table = read_table(path, _NAME_COLUMNS)
     if table is None:
+        if read_table(path, _INDEX_COLUMNS):
+            raise InvalidInputError(f"{path} has a column of indices but none of names; head the names 'name'")
         return _from_lines(path, (",".join(filter(None, row)) for row in csv.reader(read_text(path).splitlines())))
     name = next(column for column in _NAME_COLUMNS if column in table.columns)
     index = next((column for column in _INDEX_COLUMNS if column in table.columns and column != name), None)

@@ -55,6 +55,7 @@ class Engine:
 
     async def audit(self, model: Model, job: Job) -> Audit:
         prepared = await self._prepare(model, job)
+        del job  # Its bytes would otherwise be held for the whole search.
         steps = model.steps(prepared)
         try:
             probes = next(steps)

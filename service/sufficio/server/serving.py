@@ -12,10 +12,7 @@ from prometheus_client import start_http_server
 from sufficio.errors import InvalidInputError, SetupError
 from sufficio.inputs.decoding import MAX_BYTES
 from sufficio.pipeline.engine import Engine
-from sufficio.server.servicer import AuditServicer
-from sufficio_client.v1 import audit_pb2, audit_pb2_grpc
-
-SERVICE_NAME = audit_pb2.DESCRIPTOR.services_by_name["AuditService"].full_name
+from sufficio.server.servicer import SERVICE_NAME, AuditServicer
 
 _DRAIN_SECONDS = 25
 _OPTIONS = [
@@ -57,7 +54,7 @@ async def serving(engine: Engine, rpc: Address, metrics: Address) -> AsyncIterat
         stack.callback(http.shutdown)
 
         server, checker = grpc.aio.server(options=_OPTIONS), health.aio.HealthServicer()
-        audit_pb2_grpc.add_AuditServiceServicer_to_server(AuditServicer(engine), server)
+        server.add_generic_rpc_handlers([AuditServicer(engine).handler()])
         health_pb2_grpc.add_HealthServicer_to_server(checker, server)
         reflection.enable_server_reflection([SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
         await checker.set(SERVICE_NAME, health_pb2.HealthCheckResponse.SERVING)
