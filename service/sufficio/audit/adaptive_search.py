@@ -10,35 +10,42 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sufficio.audit.attribution import scale_to_unit, upsample
-from sufficio.audit.examiner import Examiner
+from sufficio.audit.examiner import Examiner, Trial
 from sufficio.audit.probes import Floats, MapRequest, Mask, Steps
 
 _BISECTIONS = 4
 _SMALLEST_COARSE_AREA = 0.005
-# What matters in a small mask is what keeps the class ahead of its rivals.
-_CONTRAST = 0.7
 
-_CELLS = 7
+_CELLS = 5
 _SCORE_NOISE = 0.1
-_FIRST_SHARE = 0.3
-_SHARE_RANGE = (0.05, 0.45)
-_SHARE_AT_NO_MARGIN = 0.12
-_SHARE_FOR_EACH_LOGIT = 0.15
+_LEAST_SHARE, _MOST_SHARE = 0.04, 0.5
+_SHARE_AT_NO_MARGIN = 0.06
+_SHARE_FOR_EACH_LOGIT = 0.2
 _SHARE_AFTER_FAILURE = 0.6
 _PROTECTION = 0.4
 _PROTECTION_KEPT = 0.7
 
+# In a small mask, what counts is what keeps the class ahead of its rivals. Doing the same in a large one
+# shrinks wrong answers' masks most, which blunts area as an error signal.
+_CONTRAST = 0.8
+_CONTRAST_BELOW_AREA = 0.05
+
 
 def adaptive_search(examiner: Examiner, guide: Floats, rng: np.random.Generator) -> Steps[float]:
     """Leaves its result in the examiner, and returns the area after the coarse stage."""
-    wanted = MapRequest(examiner.target, _CONTRAST)
-    yield from _bisect(examiner, guide, wanted)
+    yield from _bisect(examiner, guide)
     coarse_area = examiner.smallest.area
-    yield from _wear_down(examiner, guide, wanted, rng)
+    yield from _wear_down(examiner, guide, rng)
     return coarse_area
 
 
-def _bisect(examiner: Examiner, guide: Floats, wanted: MapRequest) -> Steps[None]:
+def _try(examiner: Examiner, keep: Mask) -> Steps[Trial]:
+    is_small = np.count_nonzero(keep) < _CONTRAST_BELOW_AREA * keep.size
+    (trial,) = yield from examiner.examine([keep], MapRequest(examiner.target, _CONTRAST if is_small else 0.0))
+    return trial
+
+
+def _bisect(examiner: Examiner, guide: Floats) -> Steps[None]:
     """Keeps the map's best pixels, and bisects on the logarithm of their share."""
     height, width = examiner.shape
     rows, columns = np.ogrid[-1 : 1 : height * 1j, -1 : 1 : width * 1j]
@@ -48,27 +55,30 @@ def _bisect(examiner: Examiner, guide: Floats, wanted: MapRequest) -> Steps[None
     for _ in range(min(_BISECTIONS, examiner.remaining)):
         middle = (low + high) / 2
         hidden = scores.size - max(1, int(scores.size * math.exp(middle)))
-        (trial,) = yield from examiner.examine([scores >= np.partition(scores, hidden, axis=None)[hidden]], wanted)
+        trial = yield from _try(examiner, scores >= np.partition(scores, hidden, axis=None)[hidden])
         low, high = (low, middle) if trial.passed else (middle, high)
 
 
-def _wear_down(examiner: Examiner, guide: Floats, wanted: MapRequest, rng: np.random.Generator) -> Steps[None]:
+def _wear_down(examiner: Examiner, guide: Floats, rng: np.random.Generator) -> Steps[None]:
     """Drops the weakest cells: more of them while there is margin to spare, fewer after a failure."""
-    share = _FIRST_SHARE
+    share = _share_for(examiner.smallest.margin)
     protection = np.zeros(examiner.shape, np.float32)
     while examiner.remaining > 0 and examiner.smallest.pixels > 1:
         best = examiner.smallest
         heat = upsample(guide if best.map is None else best.map, examiner.shape)
         worth = scale_to_unit(heat[best.keep]) + protection[best.keep]
         dropped = _weakest_cells(best.keep, worth, share, rng)
-        (trial,) = yield from examiner.examine([best.keep & ~dropped], wanted)
+        trial = yield from _try(examiner, best.keep & ~dropped)
         if trial.passed:
-            share = _SHARE_AT_NO_MARGIN + _SHARE_FOR_EACH_LOGIT * trial.margin
+            share = _share_for(trial.margin)
             protection *= _PROTECTION_KEPT
         else:
-            share *= _SHARE_AFTER_FAILURE
+            share = max(_LEAST_SHARE, share * _SHARE_AFTER_FAILURE)
             protection[dropped] += _PROTECTION
-        share = float(np.clip(share, *_SHARE_RANGE))
+
+
+def _share_for(margin: float) -> float:
+    return min(_MOST_SHARE, _SHARE_AT_NO_MARGIN + _SHARE_FOR_EACH_LOGIT * margin)
 
 
 def _weakest_cells(keep: Mask, worth: Floats, share: float, rng: np.random.Generator) -> Mask:

@@ -37,4 +37,4 @@ class SearchSettings:
 def default_budget(method: SearchMethod, *, has_grad_cam: bool) -> int:
     if method is SearchMethod.REFERENCE:
         return 10_000
-    return 22 if has_grad_cam else 128
+    return 23 if has_grad_cam else 128
