@@ -60,7 +60,7 @@ def main():
     for index, photo in enumerate(photos()):
         audit, image = auditor.audit(photo.file, budget=0), tensor(photo.file)[None]
         if index < arguments.maps:
-            theirs, logits = grad_cam(image)[0], grad_cam.outputs
+            theirs, logits = grad_cam(image, targets=None)[0], grad_cam.outputs
             if audit.attribution.flat and not theirs.any():
                 flat.append(photo.file.name)
             else:

@@ -118,7 +118,7 @@ def test_a_truncated_file_is_refused(file_format, kept):
     ("source", "message"),
     [
         (b"", "empty"),
-        (b"<html>Not found</html>", "not an image file.*<html>"),
+        (b"<html>Not found</html>", "<html>.*not an image file"),
         (encode(PHOTO, "PPM"), "not an image file"),
         (b"\0\0\0\x18ftypheic\0\0\0\0mif1heic", "HEIC"),
         (bytes(MAX_BYTES + 1), "limit is 32 MB"),

@@ -17,7 +17,7 @@ from sufficio.cli.pictures import PictureWriter
 from sufficio.cli.terminal import say, with_progress
 from sufficio.errors import InvalidInputError, SufficioError
 from sufficio.inputs.datasets import TABLE_SUFFIXES, Row, read_dataset
-from sufficio.inputs.name_lists import read_names
+from sufficio.inputs.name_lists import read_region_names
 from sufficio_client import Client
 from sufficio_client._requests import AuditOptions
 
@@ -26,7 +26,7 @@ _REQUESTS_AT_ONCE = 4
 
 def audit(
     paths: Annotated[
-        list[Path], typer.Argument(metavar="[BUNDLE] PATH...", help="A bundle, then images, folders or CSV files.")
+        list[Path], typer.Argument(help="A bundle (not with --server), then images, folders or CSV files.")
     ],
     server: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Use a server, not a bundle.")] = None,
     model: Annotated[str | None, typer.Option(metavar="NAME", help="Which of the server's models.")] = None,
@@ -38,7 +38,9 @@ def audit(
     search: Annotated[SearchMethod | None, typer.Option(help="The reference search takes minutes.")] = None,
     top_k: Annotated[int | None, typer.Option(min=0, max=10**6, help="Classes to list in the JSON.")] = None,
     region_masks: Annotated[Path | None, typer.Option(metavar="DIR", help="Label maps, named STEM.png.")] = None,
-    region_names: Annotated[Path | None, typer.Option(metavar="FILE", help="Names for their values.")] = None,
+    region_names: Annotated[
+        str, typer.Option(metavar="face|FILE", show_default=False, help="Names for their values.")
+    ] = "grid",
     upright_masks: Annotated[
         bool, typer.Option("--upright-masks", help="The label maps were drawn after EXIF rotation.")
     ] = False,
@@ -53,7 +55,7 @@ def audit(
         baseline=baseline,
         search=search,
         top_k=top_k,
-        region_names=read_names(region_names) if region_names else None,
+        region_names=read_region_names(region_names),
         region_mask_upright=upright_masks,
         return_mask=bool(masks or overlays),
         return_heat_map=bool(overlays),

@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING, Annotated, cast, get_args
 
 import typer
 
-from sufficio.audit.regions import FACE_NAMES
 from sufficio.bundle.manifest import Interpolation, Preprocessing
 from sufficio.bundle.reading import open_bundle
 from sufficio.cli.phrases import short_label
 from sufficio.cli.terminal import printable, say, with_progress
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.datasets import Row, read_dataset
-from sufficio.inputs.name_lists import read_names
+from sufficio.inputs.name_lists import read_names, read_region_names
 from sufficio.pipeline.auditor import Auditor
 from sufficio_export.accuracy import grade, labelled
 from sufficio_export.options import ExportOptions, PreprocessingOptions
@@ -76,7 +75,7 @@ def export(
         threshold=threshold,
         logits=logits,
         black_box=black_box,
-        region_names=_region_names(regions),
+        region_names=read_region_names(regions),
         parser=parser,
         parser_preprocessing=PreprocessingOptions(
             size=_size(parser_size), scale=_scale(parser_scale), mean=_numbers(parser_mean), std=_numbers(parser_std)
@@ -141,12 +140,6 @@ def _accuracy(folder: Path, rows: list[Row]) -> Iterable[str]:
         yield "Warning:     that is no better than always naming one class; check the labels' order and the input"
     if failed:
         yield f"Skipped:     {len(failed)} that cannot be read, such as {failed[0]}"
-
-
-def _region_names(scheme: str) -> tuple[str, ...] | None:
-    if scheme in ("grid", "face"):
-        return FACE_NAMES if scheme == "face" else None
-    return read_names(Path(scheme))
 
 
 def _size(text: str | None) -> tuple[int, int] | None:

@@ -138,7 +138,7 @@ def _open_bytes(data: bytes, role: str) -> Image.Image:
         elif data[4:8] == b"ftyp":
             problem = "is HEIC or video, which is not supported; convert it to JPEG"
         else:
-            problem = f"is not an image file (it starts with {data[:8]!r}); send one of {', '.join(FORMATS)}"
+            problem = f"holds {data[:8]!r}..., which is not an image file; send one of {', '.join(FORMATS)}"
         raise InvalidInputError(f"the {role} {problem}") from error
 
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from sufficio.audit.regions import FACE_NAMES
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.datasets import TABLE_SUFFIXES
 from sufficio.inputs.text_files import read_table, read_text
@@ -27,6 +28,13 @@ def read_names(path: Path) -> tuple[str, ...]:
     if not names or not all(names):
         raise InvalidInputError(f"{path} has no names, or a blank one; give one name for each index")
     return tuple(names)
+
+
+def read_region_names(scheme: str) -> tuple[str, ...] | None:
+    """The names of a built-in scheme, or those in a file. The grid needs none."""
+    if scheme in ("grid", "face"):
+        return FACE_NAMES if scheme == "face" else None
+    return read_names(Path(scheme))
 
 
 def _from_lines(path: Path, raw_lines: Iterable[str]) -> list[str]:

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 Result = TypeVar("Result")
 
-DEFAULT_MEGAPIXELS = 25
+DEFAULT_MEGAPIXELS = 16
 _SMALL_PIXELS = 1_000_000
 
 
