@@ -14,6 +14,7 @@ from sufficio.errors import InvalidInputError
 from sufficio.pipeline.decoding_pool import DEFAULT_MEGAPIXELS
 from sufficio.pipeline.engine import DEFAULT_MAX_BUDGET, Engine, EngineSettings
 from sufficio.pipeline.jobs import SearchDefaults
+from sufficio.runtime.allocator import return_large_buffers_to_the_system
 from sufficio.runtime.cpus import available_cpus
 from sufficio.runtime.onnx_backend import DEFAULT_MAX_BATCH
 from sufficio.server.serving import Address, serving
@@ -50,6 +51,7 @@ def serve(
     if budget is not None and budget > max_budget:
         raise InvalidInputError(f"--budget {budget} is over the cap of {max_budget}; raise --max-budget too")
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    return_large_buffers_to_the_system()
     defaults = SearchDefaults(budget, baseline, search, max_budget)
     engine = Engine(bundles, EngineSettings(defaults, threads or available_cpus(), max_batch, decode_megapixels))
     for model in engine.models.values():

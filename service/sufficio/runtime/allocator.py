@@ -1,0 +1,15 @@
+"""Keeps a long-running process from holding on to the memory of images that it has finished with."""
+
+import ctypes
+import platform
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def return_large_buffers_to_the_system() -> None:
+    """Left alone, glibc learns to keep buffers of up to 32 MB for reuse, and each thread keeps its own."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        # Above a batch's input, which is reused too often to be worth mapping afresh.
+        libc.mallopt(_M_MMAP_THRESHOLD, 4 * 2**20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 8 * 2**20)
