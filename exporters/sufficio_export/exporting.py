@@ -27,6 +27,7 @@ from sufficio_export.sources import load_classifier
 @dataclass(frozen=True)
 class ExportReport:
     manifest: Manifest
+    batch_sizes: tuple[int, ...]
     largest_difference: float
     why_no_grad_cam: str | None
 
@@ -67,7 +68,7 @@ def _write(spec: str, folder: Path, options: ExportOptions, audit: AuditDefaults
     )
     (folder / MODEL_FILE).write_bytes(converted.model.SerializeToString())
     write_manifest(folder, manifest)
-    return ExportReport(manifest, _verify(folder, manifest, converted, samples), converted.why_no_grad_cam)
+    return ExportReport(manifest, BATCH_SIZES, _verify(folder, manifest, converted, samples), converted.why_no_grad_cam)
 
 
 def _labels(names: tuple[str, ...] | None, width: int) -> tuple[str, ...]:

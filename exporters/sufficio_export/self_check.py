@@ -14,7 +14,7 @@ from sufficio_export.graph.editor import Array
 BATCH_SIZES = (1, 2, 5)
 # Landscape, portrait and square, with odd and even margins to crop.
 _SAMPLE_SIZES = ((333, 251), (240, 427), (299, 299), (640, 481), (97, 130))
-# In levels of 255. Pillow and torchvision differ by under 0.2 on average; another filter or crop, by over 1.
+# A mean, in levels of 255. It allows for Pillow and torchvision rounding differently.
 _PIXEL_TOLERANCE = 0.5
 
 

@@ -11,6 +11,7 @@ import torch
 
 from sufficio.errors import ExportError, first_line
 from sufficio_export.graph.editor import Array
+from sufficio_export.graph.output_choice import ONE_CLASS_AN_IMAGE
 from sufficio_export.sources.source import check_weight_bytes
 
 # The last in which attention is written out in plain operators, which Grad-CAM must see inside.
@@ -60,7 +61,7 @@ def module_to_onnx(
             f"the model fails on a batch of shape {list(example.shape)}: {first_line(error)}. Check --size"
         ) from error
     if _holds_boxes(output):
-        raise ExportError("the model is a detector, and Sufficio audits classifiers that give one class an image")
+        raise ExportError(f"the model is a detector, and {ONE_CLASS_AN_IMAGE}")
     graph = to_onnx(wrapped, args=(example,), dynamic_shapes=({0: torch.export.Dim.AUTO},))
     return graph, as_function(wrapped, graph)
 

@@ -8,6 +8,7 @@ from PIL import Image
 
 from sufficio.bundle.manifest import Preprocessing, Resize
 from sufficio.errors import ExportError, first_line
+from sufficio_export.graph.output_choice import ONE_CLASS_AN_IMAGE
 from sufficio_export.options import ExportOptions, PreprocessingOptions
 from sufficio_export.sources.checkpoints import load_weights, read_checkpoint
 from sufficio_export.sources.source import Source
@@ -26,10 +27,7 @@ def load_transformers_classifier(name: str, options: ExportOptions) -> Source:
     problem = getattr(model.config, "problem_type", None)
     # transformers calls any single output a regression, a binary logit included.
     if problem in ("multi_label_classification", "regression") and model.config.num_labels > 1:
-        raise ExportError(
-            f"hf:{name} is set up for {problem.replace('_label_', '-label ')}, and Sufficio audits classifiers "
-            "that give one class for each image"
-        )
+        raise ExportError(f"hf:{name} is set up for {problem.replace('_label_', '-label ')}, and {ONE_CLASS_AN_IMAGE}")
     return _to_source(model, name, options.preprocessing)
 
 

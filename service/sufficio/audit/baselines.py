@@ -37,6 +37,6 @@ def _gaussian_rows(size: int, sigma: float) -> Floats:
     """A blur along one axis, as a matrix. Each row sums to 1, so the edges do not darken."""
     positions = np.arange(size)
     weights = np.exp(-0.5 * ((positions[:, None] - positions) / sigma) ** 2)
-    # Denormal numbers in the tails would slow the product a hundredfold.
+    # The tails would hold denormal numbers, which are slow to multiply.
     weights[weights < 1e-8] = 0
     return np.asarray(weights / weights.sum(axis=1, keepdims=True), np.float32)

@@ -110,7 +110,8 @@ def _summary(report: "ExportReport") -> Iterable[str]:
         yield f"Parser:      {_describe(manifest.regions.parser)}"
     if graph.fixed_batch:
         yield f"Batch:       fixed at {graph.fixed_batch}; a model with a free batch size may serve faster"
-    yield f"Self-check:  within {report.largest_difference:.0e} of the source, in batches of 1, 2 and 5"
+    sizes = f"{', '.join(map(str, report.batch_sizes[:-1]))} and {report.batch_sizes[-1]}"
+    yield f"Self-check:  within {report.largest_difference:.0e} of the source, in batches of {sizes}"
 
 
 def _describe(steps: Preprocessing) -> str:

@@ -1,14 +1,13 @@
 """Lists a data set: class folders, a folder with `labels.csv`, plain images, or a CSV."""
 
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.decoding import has_image_signature
-from sufficio.inputs.text_files import fold, read_table
+from sufficio.inputs.text_files import fold, parse_index, read_table
 
 TABLE_SUFFIXES = (".csv", ".tsv")
 # HEIC cannot be decoded, but listing it gets the user an error in place of a silent gap.
@@ -66,9 +65,9 @@ def _class_index(label: str, labels: Sequence[str]) -> int:
         raise InvalidInputError(f"the label {label!r} names classes {matches[:5]}; use the index of one")
     if matches:
         return matches[0]
-    # Spreadsheets may write 3 as 3.0 or 3,00. Three zeros would be a thousands separator.
-    if (number := re.fullmatch(r"\+?(\d{1,9})([.,]00?)?", label)) and int(number[1]) < len(labels):
-        return int(number[1])
+    index = parse_index(label.removeprefix("+"))
+    if index is not None and index < len(labels):
+        return index
     raise InvalidInputError(
         f"the label {label!r} is neither a class name ({', '.join(map(repr, labels[:3]))}, ...) nor an index "
         f"from 0 to {len(labels) - 1}; mend it, or export the model with --labels"

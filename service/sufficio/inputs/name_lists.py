@@ -9,7 +9,7 @@ from pathlib import Path
 from sufficio.audit.regions import FACE_NAMES
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.datasets import TABLE_SUFFIXES
-from sufficio.inputs.text_files import read_table, read_text
+from sufficio.inputs.text_files import parse_index, read_table, read_text
 
 # In order of preference: beside a name column, `label` or `class` is often the number.
 _NAME_COLUMNS = ("name", "class name", "label name", "region", "label", "class")
@@ -79,10 +79,10 @@ def _by_index(path: Path, pairs: Iterable[tuple[str, ...]]) -> list[str]:
     entries = list(pairs)
     names: dict[int, str] = {}
     for index, name in entries:
-        number = re.fullmatch(r"\s*(\d{1,9})([.,]00?)?\s*", index)
-        if number is None or int(number[1]) in names or int(number[1]) >= len(entries):
+        number = parse_index(index.strip())
+        if number is None or number in names or number >= len(entries):
             raise InvalidInputError(
                 f"{path}: {name!r} has the index {index!r}; use each of 0 to {len(entries) - 1} once"
             )
-        names[int(number[1])] = name.strip()
+        names[number] = name.strip()
     return [names[index] for index in range(len(names))]

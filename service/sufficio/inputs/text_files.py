@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import unicodedata
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -26,6 +27,12 @@ class Table:
 def fold(text: str) -> str:
     """The form in which names are compared: without regard to case, spacing or Unicode composition."""
     return " ".join(unicodedata.normalize("NFKC", text).replace("_", " ").split()).casefold()
+
+
+def parse_index(text: str) -> int | None:
+    # Spreadsheets may write 3 as 3.0 or 3,00. Three zeros would be a thousands separator.
+    number = re.fullmatch(r"(\d{1,9})([.,]00?)?", text)
+    return int(number[1]) if number else None
 
 
 def read_text(path: Path) -> str:
