@@ -1,14 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
+RULE := k8s/components/prometheus-operator/prometheus-rule.yaml
 
-.PHONY: demo test lint stubs
+.PHONY: demo test lint stubs rules
 
 # PHOTOS=folder audits your own pictures in place of the samples.
 demo: .venv/installed
 	$(BIN)/sufficio demo $(if $(PHOTOS),"$(PHOTOS)")
 
 test: .venv/installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check
@@ -19,6 +20,11 @@ lint: .venv/installed-dev
 stubs:
 	PYTHON=$(PYTHON) proto/generate.sh
 
+rules:
+	printf '%s\n' '# Made by `make rules` from k8s/monitoring/rules.yaml.' 'apiVersion: monitoring.coreos.com/v1' \
+		'kind: PrometheusRule' 'metadata:' '  name: sufficio' '  labels: {app.kubernetes.io/name: sufficio}' 'spec:' > $(RULE)
+	sed -e '/^#/d' -e 's/^./  &/' k8s/monitoring/rules.yaml >> $(RULE)
+
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Sufficio needs Python 3.11 or later: make PYTHON=python3.12 ...")'
 	$(PYTHON) -m venv .venv
@@ -28,5 +34,5 @@ $(BIN)/pip:
 	@touch $@
 
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --editable '.[cpu,export,dev]'
+	$(BIN)/pip install --editable '.[cpu,export,postgres,bento,dev]'
 	@touch $@ .venv/installed

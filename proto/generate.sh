@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
-# Writes the Python stubs into the folder given (default: the client package).
+# Writes the client's stubs, and the Open Inference Protocol's descriptor.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-target=${1:-clients/sufficio_client/v1}
+target=clients/sufficio_client/v1
 
 # An older generator, in its own environment: its stubs also load under protobuf 6, which tritonclient needs.
 tools=.tools/protoc
@@ -21,3 +21,7 @@ for file in "$scratch"/sufficio/v1/*; do
   sed -e 's/^from sufficio\.v1 import/from sufficio_client.v1 import/' \
       -e "s/'sufficio\.v1\.audit_pb2'/'sufficio_client.v1.audit_pb2'/" "$file" > "$target/$(basename "$file")"
 done
+
+# A descriptor and no stubs: stubs would claim the protocol's names in protobuf's default pool, as tritonclient does.
+"$tools/bin/python" -m grpc_tools.protoc -I proto \
+  --descriptor_set_out=service/sufficio/oip/inference.binpb proto/oip/inference.proto

@@ -3,6 +3,7 @@
 from sufficio_client._async_client import AsyncClient
 from sufficio_client._client import Client
 from sufficio_client._masks import decode_mask
+from sufficio_client._mirror import Mirror
 from sufficio_client._requests import audit_request
 
-__all__ = ["AsyncClient", "Client", "audit_request", "decode_mask"]
+__all__ = ["AsyncClient", "Client", "Mirror", "audit_request", "decode_mask"]

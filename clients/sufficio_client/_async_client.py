@@ -1,11 +1,12 @@
 """The asyncio client."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Sequence
 from typing import Self, Unpack
 
 import grpc
 
-from sufficio_client._requests import CHANNEL_OPTIONS, AuditOptions, ImageSource, audit_request, stream_request
+from sufficio_client._channels import Connection, ConnectOptions
+from sufficio_client._requests import AuditOptions, ImageSource, audit_request, stream_request
 from sufficio_client.v1 import audit_pb2 as pb
 from sufficio_client.v1.audit_pb2_grpc import AuditServiceStub
 
@@ -13,8 +14,9 @@ from sufficio_client.v1.audit_pb2_grpc import AuditServiceStub
 class AsyncClient:
     """`Client` for asyncio. Create it inside the event loop that will use it."""
 
-    def __init__(self, address: str) -> None:
-        self._channel = grpc.aio.insecure_channel(address, options=CHANNEL_OPTIONS)
+    def __init__(self, address: str | Sequence[str], **options: Unpack[ConnectOptions]) -> None:
+        self._connection = Connection(address, **options)
+        self._channel = self._connection.open(grpc.aio)
         self._stub = AuditServiceStub(self._channel)
 
     async def audit(
@@ -25,7 +27,9 @@ class AsyncClient:
         **options: Unpack[AuditOptions],
     ) -> pb.AuditResponse:
         """Audits one image, given as a file's bytes, a path, or an array of 8-bit pixels."""
-        response: pb.AuditResponse = await self._stub.Audit(audit_request(image, **options), timeout=timeout)
+        response: pb.AuditResponse = await self._stub.Audit(
+            audit_request(image, **options), **self._connection.call_options(timeout)
+        )
         return response
 
     async def audit_stream(
@@ -50,7 +54,7 @@ class AsyncClient:
             except Exception as error:
                 failures.append(error)
 
-        call = self._stub.AuditStream(requests(), timeout=timeout)
+        call = self._stub.AuditStream(requests(), **self._connection.call_options(timeout, is_stream=True))
         try:
             async for result in call:
                 yield result
@@ -61,7 +65,27 @@ class AsyncClient:
 
     async def list_models(self, *, timeout: float | None = None) -> list[pb.ModelInfo]:  # noqa: ASYNC109
         """The models being served, by name."""
-        return list((await self._stub.ListModels(pb.ListModelsRequest(), timeout=timeout)).models)
+        return list(
+            (await self._stub.ListModels(pb.ListModelsRequest(), **self._connection.call_options(timeout))).models
+        )
+
+    async def feedback(
+        self,
+        request_id: str,
+        label: str | int,
+        *,
+        model: str | None = None,
+        timeout: float | None = None,  # noqa: ASYNC109
+    ) -> None:
+        """Gives an earlier request its true class, by name or index. It is safe to repeat."""
+        request = pb.FeedbackRequest(request_id=request_id, label=str(label), model=model)
+        await self._stub.Feedback(request, **self._connection.call_options(timeout))
+
+    async def get_settings(self, *, timeout: float | None = None) -> pb.GetSettingsResponse:  # noqa: ASYNC109
+        """What one replica runs with."""
+        options = self._connection.call_options(timeout)
+        response: pb.GetSettingsResponse = await self._stub.GetSettings(pb.GetSettingsRequest(), **options)
+        return response
 
     async def close(self) -> None:
         await self._channel.close()

@@ -1,30 +1,35 @@
 """The blocking client."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Self, Unpack
 
 import grpc
 
-from sufficio_client._requests import CHANNEL_OPTIONS, AuditOptions, ImageSource, audit_request, stream_request
+from sufficio_client._channels import Connection, ConnectOptions
+from sufficio_client._requests import AuditOptions, ImageSource, audit_request, stream_request
 from sufficio_client.v1 import audit_pb2 as pb
 from sufficio_client.v1.audit_pb2_grpc import AuditServiceStub
 
 
 class Client:
-    """A connection to a server at `HOST:PORT`, safe to share between threads.
+    """A connection to `HOST:PORT` or to a list of them, safe to share between threads.
 
-    A call that fails raises `grpc.RpcError`. Timeouts are in seconds.
+    Calls take turns over every address, and are retried if a replica is away. One that fails raises `grpc.RpcError`.
+    Timeouts are in seconds, and `math.inf` sets none.
     """
 
-    def __init__(self, address: str) -> None:
-        self._channel = grpc.insecure_channel(address, options=CHANNEL_OPTIONS)
+    def __init__(self, address: str | Sequence[str], **options: Unpack[ConnectOptions]) -> None:
+        self._connection = Connection(address, **options)
+        self._channel = self._connection.open(grpc)
         self._stub = AuditServiceStub(self._channel)
 
     def audit(
         self, image: ImageSource, *, timeout: float | None = None, **options: Unpack[AuditOptions]
     ) -> pb.AuditResponse:
         """Audits one image, given as a file's bytes, a path, or an array of 8-bit pixels."""
-        response: pb.AuditResponse = self._stub.Audit(audit_request(image, **options), timeout=timeout)
+        response: pb.AuditResponse = self._stub.Audit(
+            audit_request(image, **options), **self._connection.call_options(timeout)
+        )
         return response
 
     def audit_stream(
@@ -45,7 +50,7 @@ class Client:
             except Exception as error:
                 failures.append(error)
 
-        call = self._stub.AuditStream(requests(), timeout=timeout)
+        call = self._stub.AuditStream(requests(), **self._connection.call_options(timeout, is_stream=True))
         try:
             yield from call
         finally:
@@ -55,7 +60,20 @@ class Client:
 
     def list_models(self, *, timeout: float | None = None) -> list[pb.ModelInfo]:
         """The models being served, by name."""
-        return list(self._stub.ListModels(pb.ListModelsRequest(), timeout=timeout).models)
+        return list(self._stub.ListModels(pb.ListModelsRequest(), **self._connection.call_options(timeout)).models)
+
+    def feedback(
+        self, request_id: str, label: str | int, *, model: str | None = None, timeout: float | None = None
+    ) -> None:
+        """Gives an earlier request its true class, by name or index. It is safe to repeat."""
+        request = pb.FeedbackRequest(request_id=request_id, label=str(label), model=model)
+        self._stub.Feedback(request, **self._connection.call_options(timeout))
+
+    def get_settings(self, *, timeout: float | None = None) -> pb.GetSettingsResponse:
+        """What one replica runs with."""
+        options = self._connection.call_options(timeout)
+        response: pb.GetSettingsResponse = self._stub.GetSettings(pb.GetSettingsRequest(), **options)
+        return response
 
     def close(self) -> None:
         self._channel.close()

@@ -7,9 +7,6 @@ from typing import Any, Protocol, TypedDict, Unpack
 
 from sufficio_client.v1 import audit_pb2 as pb
 
-# A heat map at a large input size can pass gRPC's 4 MB default.
-CHANNEL_OPTIONS = [("grpc.max_receive_message_length", 64 * 2**20)]
-
 
 class PixelArray(Protocol):
     """An array of 8-bit samples, such as NumPy's: height × width, or height × width × channels."""
@@ -33,11 +30,16 @@ class AuditOptions(TypedDict, total=False):
     budget: int | None
     baseline: str | None
     search: str | None
+    mode: str | None
+    sample_rate: float | None
+    source: str | None
+    unmonitored: bool
     region_mask: ImageSource | None
     region_names: Sequence[str] | None
     region_mask_upright: bool
     return_mask: bool
     return_heat_map: bool
+    return_logits: bool
 
 
 def audit_request(image: ImageSource, **options: Unpack[AuditOptions]) -> pb.AuditRequest:
@@ -53,9 +55,14 @@ def audit_request(image: ImageSource, **options: Unpack[AuditOptions]) -> pb.Aud
             budget=options.get("budget"),
             baseline=_enum_name(pb.Baseline.keys(), "BASELINE_", options.get("baseline")),
             method=_enum_name(pb.SearchMethod.keys(), "SEARCH_METHOD_", options.get("search")),
+            mode=_enum_name(pb.SearchMode.keys(), "SEARCH_MODE_", options.get("mode")),
+            sample_rate=options.get("sample_rate"),
         ),
         return_mask=options.get("return_mask", False),
         return_heat_map=options.get("return_heat_map", False),
+        return_logits=options.get("return_logits", False),
+        source=options.get("source"),
+        unmonitored=options.get("unmonitored", False),
     )
     _set_image(request, image)
     if (region_mask := options.get("region_mask")) is not None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from pydantic import ValidationError
@@ -10,8 +11,8 @@ from pydantic import ValidationError
 from sufficio.audit.baselines import make_canvas
 from sufficio.audit.probes import MapRequest, Probe
 from sufficio.audit.settings import Baseline
-from sufficio.bundle.manifest import AuditDefaults, Manifest, Regions, describe_errors
-from sufficio.bundle.reading import MODEL_FILE, PARSER_FILE, stored_audit_defaults
+from sufficio.bundle.manifest import AuditDefaults, Manifest, Preprocessing, Regions, describe_errors
+from sufficio.bundle.reading import MODEL_FILE, PARSER_FILE, earlier_manifest
 from sufficio.bundle.writing import staged_bundle, write_manifest
 from sufficio.errors import ExportError
 from sufficio.runtime.onnx_backend import OnnxBackend
@@ -20,6 +21,7 @@ from sufficio_export.graph.editor import Array
 from sufficio_export.options import ExportOptions, PreprocessingOptions
 from sufficio_export.parser import export_parser
 from sufficio_export.preprocessing import settle_preprocessing
+from sufficio_export.remote import SCHEMES, describe_remote
 from sufficio_export.self_check import BATCH_SIZES, check_preprocessing, compare_batches, sample_batch
 from sufficio_export.sources import load_classifier
 
@@ -38,37 +40,56 @@ def export(
     """`inspect` sees the finished bundle before it is put in place, and may raise to stop that."""
     try:
         with staged_bundle(destination) as folder:
-            report = _write(spec, folder, options, stored_audit_defaults(destination))
+            write = _write_remote if spec.startswith(SCHEMES) else _write
+            report = write(spec, folder, options, earlier_manifest(destination))
             inspect(folder)
     except ValidationError as error:
         raise ExportError(describe_errors(error)) from error
     return report
 
 
-def _write(spec: str, folder: Path, options: ExportOptions, audit: AuditDefaults) -> ExportReport:
+def _write(spec: str, folder: Path, options: ExportOptions, earlier: Manifest | None) -> ExportReport:
     source = load_classifier(spec, options)
     preprocessing = settle_preprocessing(options.preprocessing, source.preprocessing, source.image)
     if source.transform and options.preprocessing == PreprocessingOptions():
         check_preprocessing(preprocessing, source.transform)
     samples = sample_batch(preprocessing)
     converted = convert(source, samples, options)
+    fields = {"source": source.description, "graph": converted.names}
+    labels = _labels(options.labels or source.labels, converted.width)
+    manifest = _finish(folder, options, earlier, preprocessing, labels=labels, **fields)
+    (folder / MODEL_FILE).write_bytes(converted.model.SerializeToString())
+    return ExportReport(manifest, BATCH_SIZES, _verify(folder, manifest, converted, samples), converted.why_no_grad_cam)
 
+
+def _write_remote(spec: str, folder: Path, options: ExportOptions, earlier: Manifest | None) -> ExportReport:
+    model = describe_remote(spec, options, earlier.remote if earlier else None)
+    fields = {"source": model.source, "graph": model.graph, "remote": model.remote}
+    manifest = _finish(
+        folder, options, earlier, model.preprocessing, labels=_labels(options.labels, model.width), **fields
+    )
+    sizes = (1, model.graph.fixed_batch or model.remote.connection.max_batch)
+    return ExportReport(manifest, sizes, model.largest_difference, "the model stays on its server")
+
+
+def _finish(
+    folder: Path, options: ExportOptions, earlier: Manifest | None, preprocessing: Preprocessing, **fields: Any
+) -> Manifest:
     regions = Regions(names=options.region_names or ())
     if options.parser:
         regions = export_parser(options.parser, folder / PARSER_FILE, options, preprocessing)
+    # The audit settings are edited by hand, so an export keeps them.
+    audit = earlier.audit if earlier else AuditDefaults()
     manifest = Manifest(
         format_version=1,
-        source=source.description,
         preprocessing=preprocessing,
         threshold=options.threshold,
         audit=audit,
-        graph=converted.names,
         regions=regions,
-        labels=_labels(options.labels or source.labels, converted.width),
+        **fields,
     )
-    (folder / MODEL_FILE).write_bytes(converted.model.SerializeToString())
     write_manifest(folder, manifest)
-    return ExportReport(manifest, BATCH_SIZES, _verify(folder, manifest, converted, samples), converted.why_no_grad_cam)
+    return manifest
 
 
 def _labels(names: tuple[str, ...] | None, width: int) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 The names here are the public surface. The modules below this one are internal.
 """
 
+from importlib import import_module
 from importlib.metadata import version
 from typing import TYPE_CHECKING
 
@@ -10,17 +11,21 @@ from sufficio.errors import BundleError, InvalidInputError, MissingExtraError, M
 
 if TYPE_CHECKING:
     from sufficio.pipeline.auditor import Auditor
+    from sufficio.server.bento import bento_service as bento_service
 
 __all__ = ["Auditor", "BundleError", "InvalidInputError", "ModelError", "SufficioError"]
 __version__ = version("sufficio")
 
 
-def __getattr__(name: str) -> "type[Auditor]":
+_LAZY = {"Auditor": ("sufficio.pipeline.auditor", "cpu"), "bento_service": ("sufficio.server.bento", "cpu,bento")}
+
+
+def __getattr__(name: str) -> object:
     # Loaded on first use, since the base install has no NumPy.
-    if name != "Auditor":
+    if name not in _LAZY:
         raise AttributeError(f"module 'sufficio' has no attribute {name!r}")
+    module, extras = _LAZY[name]
     try:
-        from sufficio.pipeline.auditor import Auditor
+        return getattr(import_module(module), name)
     except ModuleNotFoundError as error:
-        raise MissingExtraError(error.name, "cpu") from error
-    return Auditor
+        raise MissingExtraError(error.name, extras) from error

@@ -1,6 +1,7 @@
 """The `sufficio` command. It must start with no extra installed, to say which one is missing."""
 
 import io
+import os
 import sys
 
 import sufficio
@@ -10,6 +11,8 @@ _NEEDS_TORCH = ("timm:", "hf:")
 
 
 def main() -> None:
+    # gRPC's own notes are not JSON, and what matters in them reaches us as errors.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     arguments = sys.argv[1:]
     if arguments == ["--version"]:
         print(f"sufficio {sufficio.__version__}")

@@ -25,6 +25,18 @@ class ModelError(SufficioError):
     """A model failed to run, or gave an unusable output."""
 
 
+class LogError(SufficioError):
+    """There is no audit log, or not one that this release can read."""
+
+
+class UnavailableError(SufficioError):
+    """A database or a remote model does not answer. Trying again may work."""
+
+
+class OverloadedError(SufficioError):
+    """A server has no room for another request."""
+
+
 class SetupError(SufficioError):
     """The environment lacks something: a package, a free port, a server."""
 

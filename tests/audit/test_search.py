@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from sufficio.audit.decision import DecisionRule
 from sufficio.audit.probes import Outcome, drive
-from sufficio.audit.procedure import Classifier, audit_steps
+from sufficio.audit.procedure import Classifier, opening_steps
 from sufficio.audit.regions import grid_regions
 from sufficio.audit.results import MpsStatus
 from sufficio.audit.settings import Baseline, SearchMethod, SearchSettings
@@ -24,8 +24,8 @@ def audit(score, shape=(40, 40), method="adaptive", budget=24, baseline="zero", 
 
     classifier = Classifier(("no", "yes"), DecisionRule(), 0.5, np.float32([score(np.zeros(shape, bool))]))
     search = SearchSettings(SearchMethod(method), budget, Baseline(baseline))
-    steps = audit_steps(classifier, np.ones((1, *shape), np.float32), grid_regions(shape), search, 2)
-    return drive(steps, evaluate), shown
+    steps = opening_steps(classifier, np.ones((1, *shape), np.float32), grid_regions(shape), search, 2)
+    return drive(drive(steps, evaluate).search(), evaluate), shown
 
 
 @given(

@@ -9,8 +9,10 @@ import torch
 from PIL import Image
 
 from sufficio import Auditor
-from sufficio.pipeline.engine import Engine, EngineSettings
-from sufficio.pipeline.jobs import Job
+from sufficio.pipeline.admission import Place
+from sufficio.pipeline.engine import Caller, Engine
+from sufficio.pipeline.jobs import Job, Terms
+from sufficio.pipeline.settings import EngineSettings
 from tests.support.images import PHOTOS
 from tests.support.torch_grad_cam import correlation, torch_grad_cam
 
@@ -40,8 +42,11 @@ def test_timm_confirms_the_audit(audits, name):
 
 
 async def test_batch_mates_and_threads_do_not_change_an_audit(resnet18, audits):
-    engine = Engine([resnet18], EngineSettings(threads=2))
-    together = await asyncio.gather(*(engine.audit(engine.model(""), Job(PHOTOS / name)) for name in NAMES))
+    engine = Engine([resnet18], EngineSettings(threads=2, log="off"))
+    served, jobs = engine.repository.get(""), [Job((PHOTOS / name).read_bytes()) for name in NAMES]
+    together = await asyncio.gather(
+        *(engine.audit(served, job, Terms(""), Caller(Place(engine.queue))) for job in jobs)
+    )
     await engine.close()
     for audit, alone in zip(together, audits.values(), strict=True):
         assert np.array_equal(audit.mps.mask, alone.mps.mask)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from sufficio.audit.probes import Canvas, Outcome, Probe
-from sufficio.runtime.batcher import Batcher
+from sufficio.runtime.batcher import Batcher, Runner, Urgency
 
 MASKED = Probe(np.ones((1, 1), bool))
 
@@ -17,6 +17,7 @@ class EchoBackend:
 
     def __init__(self):
         self.batches, self.gate, self.entered = [], threading.Event(), threading.Event()
+        self.runner = Runner(self, lambda size, seconds: None)
 
     def run(self, passes):
         self.entered.set()
@@ -33,8 +34,9 @@ async def held():
     """A batcher that is stuck in its first batch, so that what follows queues up."""
     batcher, backend = Batcher(), EchoBackend()
 
-    def submit(number, probes=(MASKED,), to=backend):
-        return asyncio.create_task(batcher.evaluate(to, Canvas(np.float32([number]), np.float32([0])), probes))
+    def submit(number, probes=(MASKED,), to=backend, urgency=Urgency.INLINE_SEARCH):
+        canvas = Canvas(np.float32([number]), np.float32([0]))
+        return asyncio.create_task(batcher.evaluate(to.runner, canvas, probes, urgency))
 
     first = submit(0)
     await asyncio.to_thread(backend.entered.wait)
@@ -46,11 +48,20 @@ async def held():
 
 async def test_waiting_passes_merge_and_predictions_go_first(held):
     _, backend, submit = held
-    calls = [submit(number) for number in range(1, 6)] + [submit(6, [Probe()])]
+    calls = [submit(number) for number in range(1, 6)] + [submit(6, [Probe()], urgency=Urgency.PREDICTION)]
     await asyncio.sleep(0)
     backend.gate.set()
     assert [outcomes[0].logits[0] for outcomes in await asyncio.gather(*calls)] == [1, 2, 3, 4, 5, 6]
-    assert backend.batches == [[0], [6, 1, 2, 3], [4, 5]]
+    assert backend.batches == [[0], [6], [1, 2, 3, 4], [5]]
+
+
+async def test_background_passes_go_last_and_singly(held):
+    _, backend, submit = held
+    calls = [submit(number, urgency=Urgency.BACKGROUND_SEARCH) for number in (1, 2)] + [submit(3)]
+    await asyncio.sleep(0)
+    backend.gate.set()
+    await asyncio.gather(*calls)
+    assert backend.batches == [[0], [3], [1], [2]]
 
 
 async def test_models_never_share_a_batch(held):

@@ -4,8 +4,8 @@ import asyncio
 import base64
 import json
 import re
+import shutil
 import subprocess
-import time
 
 import grpc
 import pytest
@@ -15,14 +15,7 @@ from sufficio_client import AsyncClient, Client
 from sufficio_client.v1 import audit_pb2 as pb
 from tests.support.images import BLUE, PHOTOS, ROOT, encode, patch_image
 from tests.support.models import colour_model
-from tests.support.servers import program, running_server
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
+from tests.support.servers import program, running_server, wait_until
 
 
 @pytest.mark.parametrize("service", ["", "sufficio.v1.AuditService"])
@@ -74,16 +67,20 @@ def test_settings_come_from_flags_and_variables(colours):
     assert (mps.budget, mps.baseline) == (7, pb.BASELINE_BLUR)
 
 
-def test_start_up_failures_name_the_fix(cli, colours, server):
+def test_start_up_failures_name_the_fix(cli, colours, server, tmp_path):
+    twin = shutil.copytree(colours, tmp_path / "colours")
     free, metrics = "127.0.0.1:0", server.metrics_url.split("/")[2]
     for arguments, message in (
         (["--grpc", server.address, "--metrics", free], "another with --grpc"),
         (["--grpc", free, "--metrics", metrics], "another with --metrics"),
         (["--grpc", "50051"], "not HOST:PORT"),
-        ([colours], "two bundles are named"),
+        ([twin], "two bundles are named"),
         (["--budget", 999], "--max-budget"),
+        (["--sample-rate", 2], "--sample-rate (SUFFICIO_SAMPLE_RATE)"),
+        (["--log", "mysql://me:secret@db/x"], "me:***@db/x'; give a SQLite file"),
+        (["--tls-cert", "a.pem"], "both --tls-cert and --tls-key"),
     ):
-        result = cli("serve", colours, *arguments)
+        result = cli("serve", colours, "--log", "off", *arguments)
         assert (result.status, message in result.err) == (1, True), result.err
 
 

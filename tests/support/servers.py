@@ -3,14 +3,20 @@
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
+import time
+import urllib.error
 import urllib.request
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support.images import ROOT
 
 
 @dataclass
@@ -18,10 +24,10 @@ class Server:
     address: str
     metrics_url: str
     process: subprocess.Popen
+    ports: dict
 
     def metrics_text(self):
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(self.metrics_url) as page:
-            return page.read().decode()
+        return fetch(self.metrics_url)[1]
 
     def samples(self):
         return [s for family in text_string_to_metric_families(self.metrics_text()) for s in family.samples]
@@ -31,21 +37,69 @@ class Server:
 
 
 @contextmanager
-def running_server(*arguments, environment=None):
-    ports = {"SUFFICIO_GRPC": "127.0.0.1:0", "SUFFICIO_METRICS": "127.0.0.1:0"}
-    command = [sys.executable, "-m", "sufficio", "serve", *map(str, arguments)]
-    variables = os.environ | ports | (environment or {})
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=variables) as process:
+def running_server(
+    *arguments, environment=None, stderr=None, launcher=(sys.executable, "-m", "sufficio", "serve"), cwd=None
+):
+    defaults = {"SUFFICIO_GRPC": "127.0.0.1:0", "SUFFICIO_METRICS": "127.0.0.1:0", "SUFFICIO_LOG": "off"}
+    command, variables = [*launcher, *map(str, arguments)], os.environ | defaults | (environment or {})
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=stderr, text=True, env=variables, cwd=cwd) as process:
         try:
-            ready = re.fullmatch(r"Ready: gRPC on (\S+), metrics on (\S+)\n", process.stdout.readline())
+            ready = next((line for line in process.stdout if line.startswith("Ready: ")), None)
             assert ready, "the server did not start"
-            yield Server(ready[1], ready[2], process)
+            ports = dict(re.findall(r"(\w+) on ([^\s,]+)", ready))
+            yield Server(ports["gRPC"], ports["metrics"], process, ports)
         finally:
             process.terminate()
 
 
-def program(name):
+@contextmanager
+def started(command, **options):
+    """Another program, stopped on leaving."""
+    with subprocess.Popen([*map(str, command)], **options) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+def fetch(url, data=None, headers=None, **options):
+    """A status and a body, never through a proxy."""
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(**options))
+    try:
+        with opener.open(urllib.request.Request(url, data, headers or {}), timeout=60) as page:
+            return page.status, page.read().decode()
+    except urllib.error.HTTPError as error:
+        return error.code, error.read().decode()
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_until(condition, seconds=90):
+    """Returns the condition's first true value. A refused connection counts as false."""
+    deadline = time.monotonic() + seconds
+    while True:
+        with suppress(OSError):
+            if value := condition():
+                return value
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.05)
+
+
+def missing(what):
     """CI installs these, so there a missing one is a failure."""
-    if path := shutil.which(name):
-        return path
-    return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not on PATH")
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is missing; .ci/install-tools fetches it")
+
+
+def program(name):
+    places = [ROOT / ".tools/bin", os.environ["PATH"], *Path("/usr/lib/postgresql").glob("*/bin")]
+    return shutil.which(name, path=os.pathsep.join(map(str, places))) or missing(name)
+
+
+def peer(name):
+    """From the environment that holds MLServer and tritonclient, which need an older protobuf."""
+    path = ROOT / ".tools/peers/bin" / name
+    return str(path) if path.exists() else missing(f"the peers' {name}")

@@ -7,6 +7,12 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class SearchMode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    SEARCH_MODE_UNSPECIFIED: _ClassVar[SearchMode]
+    SEARCH_MODE_INLINE: _ClassVar[SearchMode]
+    SEARCH_MODE_BACKGROUND: _ClassVar[SearchMode]
+
 class Baseline(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     BASELINE_UNSPECIFIED: _ClassVar[Baseline]
@@ -20,6 +26,13 @@ class SearchMethod(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     SEARCH_METHOD_UNSPECIFIED: _ClassVar[SearchMethod]
     SEARCH_METHOD_ADAPTIVE: _ClassVar[SearchMethod]
     SEARCH_METHOD_REFERENCE: _ClassVar[SearchMethod]
+
+class AreaFlag(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    AREA_FLAG_UNSPECIFIED: _ClassVar[AreaFlag]
+    AREA_FLAG_TYPICAL: _ClassVar[AreaFlag]
+    AREA_FLAG_SMALL: _ClassVar[AreaFlag]
+    AREA_FLAG_LARGE: _ClassVar[AreaFlag]
 
 class MpsStatus(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -43,6 +56,9 @@ class RegionSource(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     REGION_SOURCE_GRID: _ClassVar[RegionSource]
     REGION_SOURCE_MASK: _ClassVar[RegionSource]
     REGION_SOURCE_PARSER: _ClassVar[RegionSource]
+SEARCH_MODE_UNSPECIFIED: SearchMode
+SEARCH_MODE_INLINE: SearchMode
+SEARCH_MODE_BACKGROUND: SearchMode
 BASELINE_UNSPECIFIED: Baseline
 BASELINE_ZERO: Baseline
 BASELINE_MEAN: Baseline
@@ -51,6 +67,10 @@ BASELINE_NOISE: Baseline
 SEARCH_METHOD_UNSPECIFIED: SearchMethod
 SEARCH_METHOD_ADAPTIVE: SearchMethod
 SEARCH_METHOD_REFERENCE: SearchMethod
+AREA_FLAG_UNSPECIFIED: AreaFlag
+AREA_FLAG_TYPICAL: AreaFlag
+AREA_FLAG_SMALL: AreaFlag
+AREA_FLAG_LARGE: AreaFlag
 MPS_STATUS_UNSPECIFIED: MpsStatus
 MPS_STATUS_FOUND: MpsStatus
 MPS_STATUS_BASELINE_SUFFICES: MpsStatus
@@ -67,7 +87,7 @@ REGION_SOURCE_MASK: RegionSource
 REGION_SOURCE_PARSER: RegionSource
 
 class AuditRequest(_message.Message):
-    __slots__ = ("model", "image", "pixels", "request_id", "top_k", "search", "region_mask", "return_mask", "return_heat_map")
+    __slots__ = ("model", "image", "pixels", "request_id", "top_k", "search", "region_mask", "return_mask", "return_heat_map", "source", "return_logits", "unmonitored")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     IMAGE_FIELD_NUMBER: _ClassVar[int]
     PIXELS_FIELD_NUMBER: _ClassVar[int]
@@ -77,6 +97,9 @@ class AuditRequest(_message.Message):
     REGION_MASK_FIELD_NUMBER: _ClassVar[int]
     RETURN_MASK_FIELD_NUMBER: _ClassVar[int]
     RETURN_HEAT_MAP_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    RETURN_LOGITS_FIELD_NUMBER: _ClassVar[int]
+    UNMONITORED_FIELD_NUMBER: _ClassVar[int]
     model: str
     image: bytes
     pixels: RawImage
@@ -86,7 +109,10 @@ class AuditRequest(_message.Message):
     region_mask: RegionMask
     return_mask: bool
     return_heat_map: bool
-    def __init__(self, model: _Optional[str] = ..., image: _Optional[bytes] = ..., pixels: _Optional[_Union[RawImage, _Mapping]] = ..., request_id: _Optional[str] = ..., top_k: _Optional[int] = ..., search: _Optional[_Union[SearchOptions, _Mapping]] = ..., region_mask: _Optional[_Union[RegionMask, _Mapping]] = ..., return_mask: _Optional[bool] = ..., return_heat_map: _Optional[bool] = ...) -> None: ...
+    source: str
+    return_logits: bool
+    unmonitored: bool
+    def __init__(self, model: _Optional[str] = ..., image: _Optional[bytes] = ..., pixels: _Optional[_Union[RawImage, _Mapping]] = ..., request_id: _Optional[str] = ..., top_k: _Optional[int] = ..., search: _Optional[_Union[SearchOptions, _Mapping]] = ..., region_mask: _Optional[_Union[RegionMask, _Mapping]] = ..., return_mask: _Optional[bool] = ..., return_heat_map: _Optional[bool] = ..., source: _Optional[str] = ..., return_logits: _Optional[bool] = ..., unmonitored: _Optional[bool] = ...) -> None: ...
 
 class RawImage(_message.Message):
     __slots__ = ("width", "height", "channels", "data")
@@ -101,14 +127,18 @@ class RawImage(_message.Message):
     def __init__(self, width: _Optional[int] = ..., height: _Optional[int] = ..., channels: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class SearchOptions(_message.Message):
-    __slots__ = ("budget", "baseline", "method")
+    __slots__ = ("budget", "baseline", "method", "mode", "sample_rate")
     BUDGET_FIELD_NUMBER: _ClassVar[int]
     BASELINE_FIELD_NUMBER: _ClassVar[int]
     METHOD_FIELD_NUMBER: _ClassVar[int]
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    SAMPLE_RATE_FIELD_NUMBER: _ClassVar[int]
     budget: int
     baseline: Baseline
     method: SearchMethod
-    def __init__(self, budget: _Optional[int] = ..., baseline: _Optional[_Union[Baseline, str]] = ..., method: _Optional[_Union[SearchMethod, str]] = ...) -> None: ...
+    mode: SearchMode
+    sample_rate: float
+    def __init__(self, budget: _Optional[int] = ..., baseline: _Optional[_Union[Baseline, str]] = ..., method: _Optional[_Union[SearchMethod, str]] = ..., mode: _Optional[_Union[SearchMode, str]] = ..., sample_rate: _Optional[float] = ...) -> None: ...
 
 class RegionMask(_message.Message):
     __slots__ = ("image", "pixels", "names", "upright")
@@ -123,7 +153,7 @@ class RegionMask(_message.Message):
     def __init__(self, image: _Optional[bytes] = ..., pixels: _Optional[_Union[RawImage, _Mapping]] = ..., names: _Optional[_Iterable[str]] = ..., upright: _Optional[bool] = ...) -> None: ...
 
 class AuditResponse(_message.Message):
-    __slots__ = ("request_id", "model", "prediction", "top_classes", "mps", "attribution", "regions", "region_source", "band", "geometry")
+    __slots__ = ("request_id", "model", "prediction", "top_classes", "mps", "attribution", "regions", "region_source", "band", "geometry", "error_risk", "logits")
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     PREDICTION_FIELD_NUMBER: _ClassVar[int]
@@ -134,6 +164,8 @@ class AuditResponse(_message.Message):
     REGION_SOURCE_FIELD_NUMBER: _ClassVar[int]
     BAND_FIELD_NUMBER: _ClassVar[int]
     GEOMETRY_FIELD_NUMBER: _ClassVar[int]
+    ERROR_RISK_FIELD_NUMBER: _ClassVar[int]
+    LOGITS_FIELD_NUMBER: _ClassVar[int]
     request_id: str
     model: ModelIdentity
     prediction: Prediction
@@ -144,7 +176,9 @@ class AuditResponse(_message.Message):
     region_source: RegionSource
     band: Band
     geometry: Geometry
-    def __init__(self, request_id: _Optional[str] = ..., model: _Optional[_Union[ModelIdentity, _Mapping]] = ..., prediction: _Optional[_Union[Prediction, _Mapping]] = ..., top_classes: _Optional[_Iterable[_Union[Prediction, _Mapping]]] = ..., mps: _Optional[_Union[Mps, _Mapping]] = ..., attribution: _Optional[_Union[Attribution, _Mapping]] = ..., regions: _Optional[_Iterable[_Union[Region, _Mapping]]] = ..., region_source: _Optional[_Union[RegionSource, str]] = ..., band: _Optional[_Union[Band, _Mapping]] = ..., geometry: _Optional[_Union[Geometry, _Mapping]] = ...) -> None: ...
+    error_risk: float
+    logits: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, request_id: _Optional[str] = ..., model: _Optional[_Union[ModelIdentity, _Mapping]] = ..., prediction: _Optional[_Union[Prediction, _Mapping]] = ..., top_classes: _Optional[_Iterable[_Union[Prediction, _Mapping]]] = ..., mps: _Optional[_Union[Mps, _Mapping]] = ..., attribution: _Optional[_Union[Attribution, _Mapping]] = ..., regions: _Optional[_Iterable[_Union[Region, _Mapping]]] = ..., region_source: _Optional[_Union[RegionSource, str]] = ..., band: _Optional[_Union[Band, _Mapping]] = ..., geometry: _Optional[_Union[Geometry, _Mapping]] = ..., error_risk: _Optional[float] = ..., logits: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class ModelIdentity(_message.Message):
     __slots__ = ("name", "version", "search_id")
@@ -167,7 +201,7 @@ class Prediction(_message.Message):
     def __init__(self, index: _Optional[int] = ..., label: _Optional[str] = ..., probability: _Optional[float] = ...) -> None: ...
 
 class Mps(_message.Message):
-    __slots__ = ("status", "area", "coarse_area", "passes", "budget", "margin", "baseline", "mask")
+    __slots__ = ("status", "area", "coarse_area", "passes", "budget", "margin", "baseline", "mask", "percentile", "flag")
     STATUS_FIELD_NUMBER: _ClassVar[int]
     AREA_FIELD_NUMBER: _ClassVar[int]
     COARSE_AREA_FIELD_NUMBER: _ClassVar[int]
@@ -176,6 +210,8 @@ class Mps(_message.Message):
     MARGIN_FIELD_NUMBER: _ClassVar[int]
     BASELINE_FIELD_NUMBER: _ClassVar[int]
     MASK_FIELD_NUMBER: _ClassVar[int]
+    PERCENTILE_FIELD_NUMBER: _ClassVar[int]
+    FLAG_FIELD_NUMBER: _ClassVar[int]
     status: MpsStatus
     area: float
     coarse_area: float
@@ -184,7 +220,9 @@ class Mps(_message.Message):
     margin: float
     baseline: Baseline
     mask: Mask
-    def __init__(self, status: _Optional[_Union[MpsStatus, str]] = ..., area: _Optional[float] = ..., coarse_area: _Optional[float] = ..., passes: _Optional[int] = ..., budget: _Optional[int] = ..., margin: _Optional[float] = ..., baseline: _Optional[_Union[Baseline, str]] = ..., mask: _Optional[_Union[Mask, _Mapping]] = ...) -> None: ...
+    percentile: float
+    flag: AreaFlag
+    def __init__(self, status: _Optional[_Union[MpsStatus, str]] = ..., area: _Optional[float] = ..., coarse_area: _Optional[float] = ..., passes: _Optional[int] = ..., budget: _Optional[int] = ..., margin: _Optional[float] = ..., baseline: _Optional[_Union[Baseline, str]] = ..., mask: _Optional[_Union[Mask, _Mapping]] = ..., percentile: _Optional[float] = ..., flag: _Optional[_Union[AreaFlag, str]] = ...) -> None: ...
 
 class Mask(_message.Message):
     __slots__ = ("width", "height", "runs")
@@ -287,7 +325,7 @@ class ListModelsResponse(_message.Message):
     def __init__(self, models: _Optional[_Iterable[_Union[ModelInfo, _Mapping]]] = ...) -> None: ...
 
 class ModelInfo(_message.Message):
-    __slots__ = ("name", "version", "search_id", "labels", "input_width", "input_height", "attribution_method", "region_names", "default_search", "max_budget")
+    __slots__ = ("name", "version", "search_id", "labels", "input_width", "input_height", "attribution_method", "region_names", "default_search", "max_budget", "reference_images")
     NAME_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     SEARCH_ID_FIELD_NUMBER: _ClassVar[int]
@@ -298,6 +336,7 @@ class ModelInfo(_message.Message):
     REGION_NAMES_FIELD_NUMBER: _ClassVar[int]
     DEFAULT_SEARCH_FIELD_NUMBER: _ClassVar[int]
     MAX_BUDGET_FIELD_NUMBER: _ClassVar[int]
+    REFERENCE_IMAGES_FIELD_NUMBER: _ClassVar[int]
     name: str
     version: str
     search_id: str
@@ -308,4 +347,38 @@ class ModelInfo(_message.Message):
     region_names: _containers.RepeatedScalarFieldContainer[str]
     default_search: SearchOptions
     max_budget: int
-    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., search_id: _Optional[str] = ..., labels: _Optional[_Iterable[str]] = ..., input_width: _Optional[int] = ..., input_height: _Optional[int] = ..., attribution_method: _Optional[_Union[AttributionMethod, str]] = ..., region_names: _Optional[_Iterable[str]] = ..., default_search: _Optional[_Union[SearchOptions, _Mapping]] = ..., max_budget: _Optional[int] = ...) -> None: ...
+    reference_images: int
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., search_id: _Optional[str] = ..., labels: _Optional[_Iterable[str]] = ..., input_width: _Optional[int] = ..., input_height: _Optional[int] = ..., attribution_method: _Optional[_Union[AttributionMethod, str]] = ..., region_names: _Optional[_Iterable[str]] = ..., default_search: _Optional[_Union[SearchOptions, _Mapping]] = ..., max_budget: _Optional[int] = ..., reference_images: _Optional[int] = ...) -> None: ...
+
+class FeedbackRequest(_message.Message):
+    __slots__ = ("request_id", "label", "model")
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    LABEL_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    request_id: str
+    label: str
+    model: str
+    def __init__(self, request_id: _Optional[str] = ..., label: _Optional[str] = ..., model: _Optional[str] = ...) -> None: ...
+
+class FeedbackResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class GetSettingsRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class GetSettingsResponse(_message.Message):
+    __slots__ = ("sufficio_version", "settings")
+    class SettingsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    SUFFICIO_VERSION_FIELD_NUMBER: _ClassVar[int]
+    SETTINGS_FIELD_NUMBER: _ClassVar[int]
+    sufficio_version: str
+    settings: _containers.ScalarMap[str, str]
+    def __init__(self, sufficio_version: _Optional[str] = ..., settings: _Optional[_Mapping[str, str]] = ...) -> None: ...

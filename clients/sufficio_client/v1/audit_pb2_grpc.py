@@ -50,6 +50,16 @@ class AuditServiceStub:
                 request_serializer=sufficio_dot_v1_dot_audit__pb2.ListModelsRequest.SerializeToString,
                 response_deserializer=sufficio_dot_v1_dot_audit__pb2.ListModelsResponse.FromString,
                 _registered_method=True)
+        self.Feedback = channel.unary_unary(
+                '/sufficio.v1.AuditService/Feedback',
+                request_serializer=sufficio_dot_v1_dot_audit__pb2.FeedbackRequest.SerializeToString,
+                response_deserializer=sufficio_dot_v1_dot_audit__pb2.FeedbackResponse.FromString,
+                _registered_method=True)
+        self.GetSettings = channel.unary_unary(
+                '/sufficio.v1.AuditService/GetSettings',
+                request_serializer=sufficio_dot_v1_dot_audit__pb2.GetSettingsRequest.SerializeToString,
+                response_deserializer=sufficio_dot_v1_dot_audit__pb2.GetSettingsResponse.FromString,
+                _registered_method=True)
 
 
 class AuditServiceServicer:
@@ -58,7 +68,8 @@ class AuditServiceServicer:
 
     def Audit(self, request, context):
         """Audits one image. Fails with INVALID_ARGUMENT for a bad image, mask or option, NOT_FOUND for
-        an unknown model, and INTERNAL when the model itself fails.
+        an unknown model, RESOURCE_EXHAUSTED when predictions cannot keep up, UNAVAILABLE when a
+        remote model does not answer, and INTERNAL when the model itself fails.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -75,6 +86,22 @@ class AuditServiceServicer:
 
     def ListModels(self, request, context):
         """Describes the models being served.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Feedback(self, request, context):
+        """Stores the true label of an earlier request. It may reach any replica that shares the log,
+        and before the audit's own row. The same label again changes nothing; another replaces it.
+        Fails with UNAVAILABLE while the log is down, and FAILED_PRECONDITION if there is no log.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetSettings(self, request, context):
+        """Reads back the settings that the server runs with.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -97,6 +124,16 @@ def add_AuditServiceServicer_to_server(servicer, server):
                     servicer.ListModels,
                     request_deserializer=sufficio_dot_v1_dot_audit__pb2.ListModelsRequest.FromString,
                     response_serializer=sufficio_dot_v1_dot_audit__pb2.ListModelsResponse.SerializeToString,
+            ),
+            'Feedback': grpc.unary_unary_rpc_method_handler(
+                    servicer.Feedback,
+                    request_deserializer=sufficio_dot_v1_dot_audit__pb2.FeedbackRequest.FromString,
+                    response_serializer=sufficio_dot_v1_dot_audit__pb2.FeedbackResponse.SerializeToString,
+            ),
+            'GetSettings': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetSettings,
+                    request_deserializer=sufficio_dot_v1_dot_audit__pb2.GetSettingsRequest.FromString,
+                    response_serializer=sufficio_dot_v1_dot_audit__pb2.GetSettingsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -181,6 +218,60 @@ class AuditService:
             '/sufficio.v1.AuditService/ListModels',
             sufficio_dot_v1_dot_audit__pb2.ListModelsRequest.SerializeToString,
             sufficio_dot_v1_dot_audit__pb2.ListModelsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Feedback(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sufficio.v1.AuditService/Feedback',
+            sufficio_dot_v1_dot_audit__pb2.FeedbackRequest.SerializeToString,
+            sufficio_dot_v1_dot_audit__pb2.FeedbackResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetSettings(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sufficio.v1.AuditService/GetSettings',
+            sufficio_dot_v1_dot_audit__pb2.GetSettingsRequest.SerializeToString,
+            sufficio_dot_v1_dot_audit__pb2.GetSettingsResponse.FromString,
             options,
             channel_credentials,
             insecure,

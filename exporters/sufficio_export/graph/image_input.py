@@ -8,6 +8,7 @@ import onnx
 from onnx import helper
 
 from sufficio.errors import ExportError
+from sufficio.runtime.remote_backend import native_batch
 from sufficio_export.graph.editor import Array, GraphEditor, tensor_type
 
 Layout = Literal["nchw", "nhwc", "nhw"]
@@ -42,16 +43,12 @@ class ImageInput:
                 f"the model's input is {dtype} of shape {dims}, which is not a batch of images; export it to "
                 "take float or uint8 pixels as NCHW or NHWC"
             )
-        layout, channels, height, width = _read_layout(dims)
+        layout, channels, height, width = read_layout(dims)
         return cls(inputs[0].name, dtype, layout, channels, height, width, dims[0])
 
     def native(self, images: Array) -> Array:
         """A float32 NCHW batch, as the unedited graph takes it."""
-        if self.layout != "nchw":
-            images = images.transpose(0, 2, 3, 1) if self.layout == "nhwc" else images[:, 0]
-        if self.dtype == np.uint8:
-            images = (images + 0.5).clip(0, 255)
-        return np.ascontiguousarray(images, self.dtype)
+        return native_batch(images, self.layout, self.dtype)
 
     def adapt(self, graph: GraphEditor) -> str:
         """Does in the graph what `native` does outside it, and returns the name of the new input."""
@@ -69,7 +66,7 @@ class ImageInput:
         return outer
 
 
-def _read_layout(dims: list[int | None]) -> tuple[Layout, int, int | None, int | None]:
+def read_layout(dims: list[int | None]) -> tuple[Layout, int, int | None, int | None]:
     if len(dims) == 3:
         if 3 in (dims[0], dims[2]):
             raise ExportError(f"the model's input has shape {dims}, with no batch axis; export it with one")

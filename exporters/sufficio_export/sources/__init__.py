@@ -21,8 +21,8 @@ def load_classifier(spec: str, options: ExportOptions) -> Source:
         return load_onnx(Path(spec))
     if not is_file and ":" not in spec:
         raise ExportError(
-            f"cannot tell what {spec!r} is. A source is timm:NAME, hf:NAME_OR_FOLDER, FILE.onnx, FILE.pt2 or "
-            "MODULE:FACTORY; weights alone go in --checkpoint, beside one of those"
+            f"cannot tell what {spec!r} is. A source is timm:NAME, hf:NAME_OR_FOLDER, FILE.onnx, FILE.pt2, "
+            "MODULE:FACTORY or oip://HOST:PORT/MODEL; weights alone go in --checkpoint, beside one of those"
         )
     with _export_extra():
         if spec.startswith("timm:"):

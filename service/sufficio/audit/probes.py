@@ -22,6 +22,14 @@ class Canvas:
     image: Floats
     baseline: Floats
 
+    def paint(self, keep: Mask | None, out: Floats) -> None:
+        """Writes the image into `out`, with the baseline wherever `keep` is false."""
+        if keep is None:
+            out[...] = self.image
+        else:
+            out[...] = self.baseline
+            np.copyto(out, self.image, where=keep)
+
 
 @dataclass(frozen=True)
 class MapRequest:

@@ -1,6 +1,7 @@
 """One audit from start to end: prediction, band, attribution, MPS and regions."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -36,9 +37,17 @@ def rank_classes(classifier: Classifier, logits: Floats, count: int) -> tuple[Pr
     )
 
 
-def audit_steps(
+@dataclass(frozen=True)
+class Opening:
+    """An audit up to its search. A server can answer with this alone, and search later or not at all."""
+
+    evidence: Evidence
+    search: Callable[[], Steps[Evidence]]
+
+
+def opening_steps(
     classifier: Classifier, image: Floats, regions: RegionMap, search: SearchSettings, top_k: int
-) -> Steps[Evidence]:
+) -> Steps[Opening]:
     (plain,) = yield [Probe(map=MapRequest(), embedding=True)]
     ranked = rank_classes(classifier, plain.logits, max(top_k, 1))
     margin = classifier.rule.margin(plain.logits, ranked[0].index)
@@ -51,21 +60,25 @@ def audit_steps(
     else:
         method, signed_map = AttributionMethod.GRAD_CAM, plain.map
     attribution = make_attribution(signed_map, examiner.shape, method, examiner.passes)
-
-    mps = Mps(MpsStatus.NOT_REQUESTED, search.baseline)
-    if search.budget:
-        mps = yield from _find_mps(classifier, examiner, signed_map, search, seed_of(image))
-    return Evidence(
+    evidence = Evidence(
         prediction=ranked[0],
         top_classes=ranked[:top_k],
-        mps=mps,
+        mps=Mps(MpsStatus.NOT_REQUESTED, search.baseline),
         attribution=attribution,
-        regions=profile(regions, attribution.heat_map, mps.mask),
+        regions=profile(regions, attribution.heat_map, None),
         region_source=regions.source,
         band=Band(margin, margin < classifier.band_width, classifier.band_width),
         logits=plain.logits,
         embedding=plain.embedding,
     )
+
+    def search_steps() -> Steps[Evidence]:
+        if not search.budget:
+            return evidence
+        mps = yield from _find_mps(classifier, examiner, signed_map, search, seed_of(image))
+        return replace(evidence, mps=mps, regions=profile(regions, attribution.heat_map, mps.mask))
+
+    return Opening(evidence, search_steps)
 
 
 def _find_mps(

@@ -12,6 +12,14 @@ class MpsStatus(StrEnum):
     BASELINE_SUFFICES = "baseline_suffices"
     WHOLE_IMAGE_NEEDED = "whole_image_needed"
     NOT_REQUESTED = "not_requested"
+    PENDING = "pending"
+    SHED = "shed"
+
+
+class AreaFlag(StrEnum):
+    TYPICAL = "typical"
+    SMALL = "small"
+    LARGE = "large"
 
 
 class AttributionMethod(StrEnum):
@@ -41,6 +49,8 @@ class Mps:
     area: float | None = None
     coarse_area: float | None = None
     margin: float | None = None
+    percentile: float | None = None
+    flag: AreaFlag | None = None
     mask: Mask | None = field(default=None, repr=False, compare=False)
 
 

@@ -16,6 +16,13 @@ class SearchMethod(StrEnum):
     REFERENCE = "reference"
 
 
+class SearchMode(StrEnum):
+    """When a server searches. It does not change areas."""
+
+    INLINE = "inline"
+    BACKGROUND = "background"
+
+
 # A change that moves areas needs a new number, and a released number must keep its behaviour.
 _ALGORITHM_VERSIONS = {SearchMethod.ADAPTIVE: 1, SearchMethod.REFERENCE: 1}
 

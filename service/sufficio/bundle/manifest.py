@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from sufficio.audit.regions import MAX_REGIONS
-from sufficio.audit.settings import MAX_BUDGET, Baseline, SearchMethod
+from sufficio.audit.settings import MAX_BUDGET, Baseline, SearchMethod, SearchMode
 
 FORMAT_VERSION = 1
 
@@ -75,7 +75,7 @@ class Graph(_Section):
 
     input: str
     logits: str
-    fixed_batch: Annotated[int, Field(ge=1)] | None = None
+    fixed_batch: Annotated[int, Field(ge=1, le=1024)] | None = None
     embedding: str | None = None
     head: Head | None = None
     grad_cam: GradCam | None = None
@@ -99,6 +99,35 @@ class AuditDefaults(_Section):
     budget: Annotated[int, Field(ge=0, le=MAX_BUDGET)] | None = None
     baseline: Baseline = Baseline.ZERO
     band_width: Annotated[float, Field(ge=0)] = 0.5
+    mode: SearchMode = SearchMode.INLINE
+    sample_rate: Annotated[float, Field(ge=0, le=1)] = 1.0
+
+
+class Connection(_Section):
+    """How to reach a remote model. None of it is part of the model's version, so it may be edited."""
+
+    address: Annotated[str, Field(pattern=r"^[\w.:\[\]-]+:\d{1,5}$")]
+    tls: bool = False
+    timeout_seconds: Annotated[float, Field(gt=0, le=3600)] = 10
+    retries: Annotated[int, Field(ge=0, le=10)] = 2
+    passes_per_second: Annotated[float, Field(ge=0.1)] = 200
+    max_batch: Annotated[int, Field(ge=1, le=256)] = 4
+
+
+class Remote(_Section):
+    """A model that stays on an Open Inference Protocol server.
+
+    `fingerprint` holds its top logits for a fixed picture. They stand in for the weights, which we cannot hash.
+    """
+
+    connection: Connection
+    model: str
+    model_version: str = ""
+    datatype: Literal["FP16", "FP32", "FP64", "UINT8"]
+    layout: Literal["nchw", "nhwc", "nhw"]
+    batch_axis: bool = True
+    gives_probabilities: bool = False
+    fingerprint: Annotated[dict[Annotated[int, Field(ge=0)], float], Field(max_length=16)] = {}
 
 
 class Manifest(_Section):
@@ -108,6 +137,7 @@ class Manifest(_Section):
     threshold: Annotated[float, Field(gt=0, lt=1)] | None = None
     audit: AuditDefaults = AuditDefaults()
     graph: Graph
+    remote: Remote | None = None
     regions: Regions = Regions()
     labels: Annotated[tuple[str, ...], Field(min_length=2)]
 
@@ -115,6 +145,8 @@ class Manifest(_Section):
     def _check_threshold(self) -> Self:
         if self.threshold is not None and len(self.labels) != 2:
             raise ValueError(f"a threshold needs a binary model, and this one has {len(self.labels)} classes")
+        if self.remote and (self.graph.grad_cam or self.graph.embedding):
+            raise ValueError("a remote model gives only logits, so graph.grad_cam and graph.embedding must be null")
         return self
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from sufficio.bundle.manifest import FORMAT_VERSION, AuditDefaults, Manifest, describe_errors
+from sufficio.bundle.manifest import FORMAT_VERSION, Manifest, describe_errors
 from sufficio.errors import BundleError
 
 MANIFEST_FILE = "manifest.json"
@@ -34,18 +34,18 @@ def open_bundle(path: str | os.PathLike[str]) -> Bundle:
         problem = f"it has no {MANIFEST_FILE}" if folder.is_dir() else "there is no such folder"
         raise BundleError(f"{path} is not a bundle: {problem}. Make one with `sufficio export`")
     manifest = _read_manifest(folder / MANIFEST_FILE)
-    for name in (MODEL_FILE, PARSER_FILE) if manifest.regions.parser else (MODEL_FILE,):
-        if not (folder / name).is_file():
+    for name, is_needed in ((MODEL_FILE, not manifest.remote), (PARSER_FILE, manifest.regions.parser)):
+        if is_needed and not (folder / name).is_file():
             raise BundleError(f"{path} has no {name}; copy the whole bundle, or export it again")
     return Bundle(folder, manifest, _version(folder / MODEL_FILE, manifest))
 
 
-def stored_audit_defaults(folder: Path) -> AuditDefaults:
-    """The audit settings of a bundle about to be replaced. They are edited by hand, so an export keeps them."""
+def earlier_manifest(folder: Path) -> Manifest | None:
+    """That of a bundle about to be replaced, if it can be read."""
     try:
-        return _read_manifest(folder / MANIFEST_FILE).audit
+        return _read_manifest(folder / MANIFEST_FILE)
     except (BundleError, OSError):
-        return AuditDefaults()
+        return None
 
 
 def _read_manifest(file: Path) -> Manifest:
@@ -65,8 +65,11 @@ def _read_manifest(file: Path) -> Manifest:
 
 
 def _version(model_file: Path, manifest: Manifest) -> str:
-    with model_file.open("rb") as stream:
-        digest = hashlib.file_digest(stream, "sha256")
+    if manifest.remote:
+        digest = hashlib.sha256(manifest.remote.model_dump_json(exclude={"connection"}, exclude_defaults=True).encode())
+    else:
+        with model_file.open("rb") as stream:
+            digest = hashlib.file_digest(stream, "sha256")
     # Defaults are left out, so that a field added later does not change a stored bundle's version.
     settings = manifest.model_dump(include={"preprocessing", "threshold"}, exclude_defaults=True)
     digest.update(json.dumps(settings, sort_keys=True).encode())

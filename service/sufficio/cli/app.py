@@ -3,8 +3,12 @@
 import typer
 
 from sufficio.cli.audit import audit
+from sufficio.cli.bento import bento
+from sufficio.cli.calibrate import calibrate
 from sufficio.cli.demo import demo
 from sufficio.cli.export import export
+from sufficio.cli.log import log_app
+from sufficio.cli.report import report
 from sufficio.cli.serve import serve
 
 app = typer.Typer(
@@ -15,5 +19,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, export, audit, serve):
+for command in (demo, export, audit, calibrate, serve, report, bento):
     app.command()(command)
+app.add_typer(log_app, name="log")

@@ -1,36 +1,43 @@
 """`sufficio audit`."""
 
+import io
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from PIL import Image
 
 from sufficio.audit.settings import MAX_BUDGET, Baseline, SearchMethod
-from sufficio.cli.auditors import FileResult, audit_files, local_auditor, remote_auditor
+from sufficio.cli import auditors
+from sufficio.cli.auditors import REQUESTS_AT_ONCE, AuditFunction, FileResult, ServerOption
 from sufficio.cli.listing import AuditTable, json_line
 from sufficio.cli.pictures import PictureWriter
+from sufficio.cli.shards import ResultsFile, shard_indices
 from sufficio.cli.terminal import say, with_progress
 from sufficio.errors import InvalidInputError, SufficioError
 from sufficio.inputs.datasets import TABLE_SUFFIXES, Row, read_dataset
 from sufficio.inputs.name_lists import read_region_names
-from sufficio_client import Client
+from sufficio.pipeline.auditor import Auditor
 from sufficio_client._requests import AuditOptions
-
-_REQUESTS_AT_ONCE = 4
 
 
 def audit(
     paths: Annotated[
         list[Path], typer.Argument(help="A bundle (not with --server), then images, folders or CSV files.")
     ],
-    server: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Use a server, not a bundle.")] = None,
+    server: ServerOption = None,
     model: Annotated[str | None, typer.Option(metavar="NAME", help="Which of the server's models.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print a line of JSON for each image.")] = False,
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="FILE", help="Add the JSON to a file, and resume from it.")
+    ] = None,
+    shard: Annotated[str | None, typer.Option(metavar="I/N", help="Take only share I of N, from 0.")] = None,
     masks: Annotated[Path | None, typer.Option(metavar="DIR", help="Save each MPS as STEM.png.")] = None,
     overlays: Annotated[Path | None, typer.Option(metavar="DIR", help="Save a picture of each audit.")] = None,
     budget: Annotated[int | None, typer.Option(min=0, max=MAX_BUDGET, help="Most passes; 0 skips the search.")] = None,
@@ -45,6 +52,10 @@ def audit(
         bool, typer.Option("--upright-masks", help="The label maps were drawn after EXIF rotation.")
     ] = False,
     split: Annotated[str | None, typer.Option(metavar="NAME", help="Use only this split's rows.")] = None,
+    source: Annotated[str | None, typer.Option(metavar="TAG", help="With --server: where the images are from.")] = None,
+    unmonitored: Annotated[
+        bool, typer.Option("--unmonitored", help="With --server: stay out of its drift statistics and its log.")
+    ] = False,
     threads: Annotated[int | None, typer.Option(min=1, help="CPU threads; with --server, requests at once.")] = None,
 ) -> None:
     """Audit images, with a bundle or against a server."""
@@ -59,17 +70,36 @@ def audit(
         region_mask_upright=upright_masks,
         return_mask=bool(masks or overlays),
         return_heat_map=bool(overlays),
+        source=source,
+        unmonitored=unmonitored,
     )
+    if output or masks or overlays:
+        options |= {"mode": "inline", "sample_rate": 1}
     with ExitStack() as stack:
         if server:
-            auditor = remote_auditor(stack.enter_context(Client(server)), server, model)
+            client = stack.enter_context(auditors.connect(server))
+            auditor = auditors.remote_auditor(
+                client, auditors.choose_model(auditors.list_models(client, server), model).name
+            )
         else:
-            auditor = local_auditor(paths.pop(0), threads)
+            auditor = auditors.local_auditor(Auditor.load(paths.pop(0), threads=threads))
         rows = [row for path in paths for row in _rows(path, split)]
         if region_masks:
             rows = [replace(row, mask=region_masks / f"{row.file.stem}.png") for row in rows]
-        results = audit_files(auditor, rows, options, (threads or _REQUESTS_AT_ONCE) if server else 1)
-        _report(results, rows, PictureWriter(rows, masks, overlays), as_json=as_json)
+        indices: Sequence[int] = shard_indices(len(rows), shard)
+        emit: Callable[[str], None] | None = partial(print, flush=True) if as_json else None
+        if output:
+            kept, everything = ResultsFile(output, _identity(auditor, options)), len(indices)
+            indices, emit = kept.still_to_do(rows, indices), kept.add
+            say(f"{output} already has {everything - len(indices):,} of {everything:,} audits")
+        pictures = PictureWriter(rows, masks, overlays)
+        at_once = (threads or REQUESTS_AT_ONCE) if server else 1
+        results = auditors.audit_files(auditor, (rows[index] for index in indices), options, at_once)
+        # On one screen, lines of JSON and a moving bar would garble each other.
+        shown = with_progress(
+            results, len(indices), "Auditing", shown=bool(output) or not (as_json and sys.stdout.isatty())
+        )
+        _report(shown, indices, pictures, emit)
 
 
 def _rows(path: Path, split: str | None) -> list[Row]:
@@ -77,25 +107,33 @@ def _rows(path: Path, split: str | None) -> list[Row]:
     return read_dataset(path, split=split) if is_dataset else [Row(path)]
 
 
-def _report(results: Iterable[FileResult], rows: Sequence[Row], pictures: PictureWriter, *, as_json: bool) -> None:
+def _identity(auditor: AuditFunction, options: AuditOptions) -> tuple[str, str]:
+    """Asked of the model itself, since a server's defaults and cap decide the search id."""
+    picture = io.BytesIO()
+    Image.new("L", (1, 1)).save(picture, "PNG")
+    model = auditor(picture.getvalue(), options | {"unmonitored": True, "sample_rate": 0}).model
+    return model.version, model.search_id
+
+
+def _report(
+    results: Iterable[FileResult], indices: Sequence[int], pictures: PictureWriter, emit: Callable[[str], None] | None
+) -> None:
     table, failures = AuditTable(), []
-    # On one screen, lines of JSON and a moving bar would garble each other.
-    show_bar = not (as_json and sys.stdout.isatty())
-    for index, result in enumerate(with_progress(results, len(rows), "Auditing", shown=show_bar)):
+    for result, index in zip(results, indices, strict=True):
         try:
             written = pictures.save(index, result.file, result.response) if result.response else {}
         except (SufficioError, OSError) as error:
             result, written = FileResult(result.file, error=f"cannot save its pictures: {error}"), {}
         if result.error:
             failures.append(f"{result.file}: {result.error}")
-        if as_json:
-            print(json_line(result, written), flush=True)
+        if emit:
+            emit(json_line(result, written))
         else:
             table.add(result)
-    if not as_json:
+    if not emit:
         table.print()
-    for failure in () if as_json else failures:
-        say(failure)
+        for failure in failures:
+            say(failure)
     if failures:
-        say(f"{len(failures)} of {len(rows)} images failed")
+        say(f"{len(failures)} of {len(indices)} images failed")
         raise typer.Exit(1)

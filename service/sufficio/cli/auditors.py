@@ -1,25 +1,39 @@
 """Audits files, here or on a server. Either way the answer is the API's response message."""
 
+import math
+import os
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated, TypeVar
 
 import grpc
+import typer
 
-from sufficio.errors import InvalidInputError, SetupError, SufficioError
+from sufficio.errors import InvalidInputError, SetupError, SufficioError, UnavailableError
 from sufficio.inputs.datasets import Row
 from sufficio.inputs.decoding import read_image_file
 from sufficio.pipeline.auditor import Auditor
-from sufficio.server.messages import to_job, to_response
+from sufficio.server.messages import Wanted, to_job, to_response
 from sufficio_client import Client
 from sufficio_client._requests import AuditOptions, audit_request
 from sufficio_client.v1 import audit_pb2 as pb
 
 AuditFunction = Callable[[bytes, AuditOptions], pb.AuditResponse]
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+ServerOption = Annotated[
+    str | None,
+    typer.Option(metavar="HOST:PORT", help="Use a server; tls://HOST:PORT for TLS. See SUFFICIO_CLIENT_* in the docs."),
+]
+REQUESTS_AT_ONCE = 4
 
 _CONNECT_SECONDS = 10
+_PAUSES_FOR_A_BUSY_SERVER = (1, 2, 4, 8, 15, 30)
 
 
 @dataclass(frozen=True)
@@ -29,35 +43,69 @@ class FileResult:
     error: str | None = None
 
 
-def local_auditor(bundle: Path, threads: int | None) -> AuditFunction:
-    auditor = Auditor.load(bundle, threads=threads)
-
+def local_auditor(auditor: Auditor) -> AuditFunction:
     def audit(image: bytes, options: AuditOptions) -> pb.AuditResponse:
         # Through the request message, so that an option means here what it means to a server.
         request = audit_request(image, **options)
-        result = auditor.audit(**vars(to_job(request)))
-        return to_response(result, "", with_mask=request.return_mask, with_heat_map=request.return_heat_map)
+        return to_response(auditor.audit(**vars(to_job(request))), "", Wanted.by(request))
 
     return audit
 
 
-def remote_auditor(client: Client, address: str, model: str | None) -> AuditFunction:
+def connect(server: str) -> Client:
+    """Credentials come from the environment, which keeps them out of the shell's history."""
+
+    def variable(name: str) -> str | None:
+        return os.environ.get(f"SUFFICIO_CLIENT_{name}") or None
+
     try:
-        names = [info.name for info in client.list_models(timeout=_CONNECT_SECONDS)]
+        return Client(
+            server.removeprefix("tls://"),
+            timeout=math.inf,
+            tls=server.startswith("tls://"),
+            token=variable("TOKEN"),
+            ca_file=variable("CA_FILE"),
+            cert_file=variable("CERT_FILE"),
+            key_file=variable("KEY_FILE"),
+            server_name=variable("SERVER_NAME"),
+        )
+    except ValueError as error:
+        raise InvalidInputError(str(error)) from error
+
+
+def list_models(client: Client, address: str) -> list[pb.ModelInfo]:
+    try:
+        return client.list_models(timeout=_CONNECT_SECONDS)
     except grpc.RpcError as error:
+        if error.code() is grpc.StatusCode.UNAUTHENTICATED:
+            raise SetupError(f"the server at {address} needs a valid token; set SUFFICIO_CLIENT_TOKEN") from error
         raise SetupError(
             f"no Sufficio server answers at {address} ({error.code().name}); start one with `sufficio serve`, "
-            "and give its gRPC port"
+            "and give its gRPC port. If it uses TLS, write tls://HOST:PORT, and see SUFFICIO_CLIENT_CA_FILE"
         ) from error
-    if model not in names and (model or len(names) > 1):
-        raise InvalidInputError(f"choose one of the server's models with --model: {', '.join(names)}")
 
+
+def choose_model(models: list[pb.ModelInfo], name: str | None) -> pb.ModelInfo:
+    matches = [info for info in models if name in (None, info.name)]
+    if len(matches) != 1:
+        raise InvalidInputError(f"choose one of the server's models with --model: {', '.join(m.name for m in models)}")
+    return matches[0]
+
+
+def remote_auditor(client: Client, model: str) -> AuditFunction:
     def audit(image: bytes, options: AuditOptions) -> pb.AuditResponse:
-        try:
-            return client.audit(image, **(options | {"model": model}))
-        except grpc.RpcError as error:
-            is_ours = error.code() is grpc.StatusCode.INVALID_ARGUMENT
-            raise SufficioError(error.details() if is_ours else f"{error.code().name}: {error.details()}") from error
+        pauses = iter(_PAUSES_FOR_A_BUSY_SERVER)
+        while True:
+            try:
+                return client.audit(image, **(options | {"model": model}))
+            except grpc.RpcError as error:
+                code = error.code()
+                if code is grpc.StatusCode.RESOURCE_EXHAUSTED and (pause := next(pauses, None)):
+                    time.sleep(pause)
+                elif code is grpc.StatusCode.INVALID_ARGUMENT:
+                    raise InvalidInputError(error.details()) from error
+                else:
+                    raise UnavailableError(f"{code.name}: {error.details()}") from error
 
     return audit
 
@@ -72,15 +120,19 @@ def audit_files(audit: AuditFunction, rows: Iterable[Row], options: AuditOptions
         except SufficioError as error:
             return FileResult(row.file, error=str(error))
 
+    return in_order(audit_file, rows, at_once)
+
+
+def in_order(work: Callable[[Item], Result], items: Iterable[Item], at_once: int) -> Iterator[Result]:
     if at_once == 1:
         # On this thread, where Ctrl-C can stop a long search.
-        yield from map(audit_file, rows)
+        yield from map(work, items)
         return
     pool = ThreadPoolExecutor(at_once)
-    running: deque[Future[FileResult]] = deque()
+    running: deque[Future[Result]] = deque()
     try:
-        for row in rows:
-            running.append(pool.submit(audit_file, row))
+        for item in items:
+            running.append(pool.submit(work, item))
             if len(running) > at_once:
                 yield running.popleft().result()
         yield from (future.result() for future in running)

@@ -1,5 +1,6 @@
 """`sufficio demo`."""
 
+import os
 import re
 import shlex
 import shutil
@@ -13,8 +14,11 @@ from typing import Annotated
 
 import typer
 
+from sufficio.bundle.references import reference_files
 from sufficio.cli.audit import audit
+from sufficio.cli.demo_drift import show_drift
 from sufficio.cli.export import run_export
+from sufficio.cli.report import report
 from sufficio.cli.terminal import say
 from sufficio.errors import MissingExtraError, SetupError
 from sufficio.inputs.datasets import find_images
@@ -29,16 +33,24 @@ _MOST_PHOTOS = 24
 def demo(
     photos: Annotated[Path | None, typer.Argument(help="Your own folder of photos. Default: five samples.")] = None,
     output: Annotated[Path, typer.Option("-o", "--output", help="The folder to work in.")] = Path("sufficio-demo"),
+    quick: Annotated[bool, typer.Option("--quick", help="Stop after the first audits.")] = False,
 ) -> None:
-    """Export ResNet-18, serve it, and audit some photos over gRPC."""
+    """Export ResNet-18, serve it, audit some photos, then calibrate it and raise a drift alarm."""
     files = _own_photos(photos, output) if photos else _sample_photos(output / "photos")
-    bundle, overlays = output / "resnet18", output / "overlays"
+    bundle, overlays, log = output / "resnet18", output / "overlays", output / "demo-log.db"
     run_export(_SOURCE, bundle, ExportOptions(), [])
+    # An earlier demo's reference and traffic would spoil this one's story.
+    for leftover in (*output.glob(f"{log.name}*"), *reference_files(bundle)):
+        leftover.unlink()
     say("Starting the server ...")
-    with _server(bundle) as address:
-        audit(files, server=address, overlays=overlays)
-    print("MPS area: the share of the image that is enough for the same prediction.")
-    print(f"Pictures: {overlays}/")
+    with _server(bundle, log) as (address, metrics_url):
+        audit(files, server=address, overlays=overlays, unmonitored=True)
+        print("MPS area: the share of the image that is enough for the same prediction.")
+        print(f"Pictures: {overlays}/", flush=True)
+        if not quick:
+            show_drift(files, bundle, address, metrics_url)
+    if not quick:
+        report(str(log), output=output / "report.html")
     print(f"To serve this model yourself: sufficio serve {shlex.quote(str(bundle))}")
 
 
@@ -46,7 +58,8 @@ def _own_photos(path: Path, output: Path) -> list[Path]:
     if not path.exists():
         raise SetupError(f"there is no folder {path}")
     files = find_images(path) if path.is_dir() else [path]
-    files = [file for file in files if (output / "overlays").resolve() not in file.resolve().parents]
+    ours = {(output / name).resolve() for name in ("overlays", "reference-views")}
+    files = [file for file in files if ours.isdisjoint(file.resolve().parents)]
     if len(files) > _MOST_PHOTOS:
         say(f"Using the first {_MOST_PHOTOS} of {len(files)} photos; `sufficio audit` takes any number.")
     return files[:_MOST_PHOTOS]
@@ -61,17 +74,20 @@ def _sample_photos(folder: Path) -> list[Path]:
 
 
 @contextmanager
-def _server(bundle: Path) -> Iterator[str]:
-    """Runs `sufficio serve` on free loopback ports, and yields its address."""
+def _server(bundle: Path, log: Path) -> Iterator[tuple[str, str]]:
+    """Runs `sufficio serve` on free loopback ports, and yields its address and its metrics' URL."""
     command = [sys.executable, "-m", "sufficio", "serve", str(bundle.absolute())]
-    command += ["--grpc", "127.0.0.1:0", "--metrics", "127.0.0.1:0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    command += ["--grpc", "127.0.0.1:0", "--metrics", "127.0.0.1:0", "--log", str(log), "--log-images", "originals"]
+    command += ["--log-level", "error", "--log-format", "text", "--reload-seconds", "0.5", "--max-search-wait", "600"]
+    # The user's own server settings must not reach this one.
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("SUFFICIO_")}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=variables) as process:
         try:
             ready = process.stdout.readline() if process.stdout else ""
-            address = re.search(r"gRPC on (\S+),", ready)
+            address = re.search(r"gRPC on (\S+), metrics on (\S+)", ready)
             if address is None:
                 raise SetupError("the server did not start; its own message is above")
             say(ready.strip())
-            yield address[1]
+            yield address[1], address[2]
         finally:
             process.terminate()

@@ -15,6 +15,7 @@ from sufficio.cli.terminal import printable, say, with_progress
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.datasets import Row, read_dataset
 from sufficio.inputs.name_lists import read_names, read_region_names
+from sufficio.monitor.log.database import without_password
 from sufficio.pipeline.auditor import Auditor
 from sufficio_export.accuracy import grade, labelled
 from sufficio_export.options import ExportOptions, PreprocessingOptions
@@ -22,7 +23,7 @@ from sufficio_export.options import ExportOptions, PreprocessingOptions
 if TYPE_CHECKING:
     from sufficio_export.exporting import ExportReport
 
-_SOURCES = "timm:NAME, hf:NAME_OR_FOLDER, FILE.onnx, FILE.pt2 or MODULE:FACTORY."
+_SOURCES = "timm:NAME, hf:NAME_OR_FOLDER, FILE.onnx, FILE.pt2, MODULE:FACTORY or oip://HOST:PORT/MODEL."
 _FILTERS = get_args(Interpolation)
 
 
@@ -89,7 +90,7 @@ def run_export(source: str, output: Path, options: ExportOptions, check_rows: li
     # Imported late, so that a server does not carry the onnx package in its memory.
     from sufficio_export import exporting
 
-    say(f"Exporting {source} ...")
+    say(f"Exporting {without_password(source)} ...")
     accuracy: list[str] = []
     report = exporting.export(source, output, options, lambda folder: accuracy.extend(_accuracy(folder, check_rows)))
     print(printable(f"Wrote {output} (version {open_bundle(output).version})"))
@@ -106,6 +107,10 @@ def _summary(report: "ExportReport") -> Iterable[str]:
         yield f"Attribution: Grad-CAM, on the tensor {graph.grad_cam.layer}"
     else:
         yield f"Attribution: occlusion, which costs more passes. No Grad-CAM because {report.why_no_grad_cam}"
+    if remote := manifest.remote:
+        scores = "probabilities" if remote.gives_probabilities else "logits"
+        cap = f"at most {remote.connection.passes_per_second:g} passes a second"
+        yield f"Remote:      {graph.input} in, {graph.logits} ({scores}) out, {cap}"
     if manifest.regions.parser:
         yield f"Parser:      {_describe(manifest.regions.parser)}"
     if graph.fixed_batch:

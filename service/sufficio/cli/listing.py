@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping
 
-from google.protobuf.json_format import MessageToDict
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
@@ -12,6 +11,7 @@ from rich.text import Text
 from sufficio.cli.auditors import FileResult
 from sufficio.cli.phrases import describe_mps, short_label, top_regions
 from sufficio.cli.terminal import printable
+from sufficio.server.messages import to_json
 
 # A log or a pipe has no width to wrap to.
 _UNWRAPPED = 400
@@ -20,7 +20,7 @@ _UNWRAPPED = 400
 def json_line(result: FileResult, pictures: Mapping[str, str]) -> str:
     if result.response is None:
         return json.dumps({"file": str(result.file), "error": result.error})
-    fields = MessageToDict(result.response, always_print_fields_with_no_presence=True, preserving_proto_field_name=True)
+    fields = to_json(result.response)
     # These were fetched only to be drawn.
     fields["mps"].pop("mask", None)
     fields["attribution"].pop("heat_map", None)

@@ -1,19 +1,21 @@
 """Draws an audit: what the model saw, its MPS, and its attribution by region."""
 
+from dataclasses import fields
 from pathlib import Path
 
-from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageFont, ImageOps
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from sufficio.cli.phrases import describe_mps, short_label, top_regions
 from sufficio.inputs.colour import to_eight_bit
 from sufficio.inputs.decoding import open_image
+from sufficio.inputs.framing import Geometry
+from sufficio.inputs.views import model_view, spotlight
 from sufficio_client import decode_mask
 from sufficio_client.v1 import audit_pb2 as pb
 
 _PANEL_WIDTH = 336
 _GAP = 12
 _CAPTION_HEIGHT = 50
-_OUTLINE = "#ffd60a"
 
 
 def mask_picture(mask: pb.Mask) -> Image.Image:
@@ -22,16 +24,18 @@ def mask_picture(mask: pb.Mask) -> Image.Image:
 
 def draw_overlay(file: Path, response: pb.AuditResponse) -> Image.Image:
     """The response must hold the heat map, and the mask if a search ran."""
-    view = _model_view(file, response.geometry)
+    geometry = Geometry(*(getattr(response.geometry, field.name) for field in fields(Geometry)))
+    view = model_view(to_eight_bit(open_image(file).decode()[0]), geometry, _PANEL_WIDTH)
     prediction, band, mps = response.prediction, response.band, response.mps
     method = "Grad-CAM" if response.attribution.method == pb.ATTRIBUTION_METHOD_GRAD_CAM else "Occlusion"
+    mask = mask_picture(mps.mask) if mps.HasField("mask") else None
     panels = [
         (
             view,
             short_label(prediction.label),
             f"probability {prediction.probability:.2f}, margin {band.margin:.2f}" + ", in the band" * band.flagged,
         ),
-        (_spotlight(view, mps), f"MPS: {describe_mps(mps)}", f"{mps.passes} passes" if mps.HasField("area") else ""),
+        (spotlight(view, mask), f"MPS: {describe_mps(mps)}", f"{mps.passes} passes" if mps.HasField("area") else ""),
         (_heat(view, response), f"{method} and IoR by region", top_regions(response, 2)),
     ]
     page = Image.new("RGB", (3 * _PANEL_WIDTH + 4 * _GAP, view.height + _CAPTION_HEIGHT + 2 * _GAP), "white")
@@ -42,27 +46,6 @@ def draw_overlay(file: Path, response: pb.AuditResponse) -> Image.Image:
         _caption(draw, (left, below + 8), title, 18, "#111111")
         _caption(draw, (left, below + 33), detail, 14, "#555555")
     return page
-
-
-def _model_view(file: Path, geometry: pb.Geometry) -> Image.Image:
-    """The model's crop, taken from the full-size image so that it is sharp."""
-    picture = to_eight_bit(open_image(file).decode()[0])
-    zoom = _PANEL_WIDTH / max(geometry.input_width, geometry.input_height)
-    size = (max(1, round(geometry.input_width * zoom)), max(1, round(geometry.input_height * zoom)))
-    left, top = geometry.crop_left, geometry.crop_top
-    box = (left, top, left + geometry.crop_width, top + geometry.crop_height)
-    if left < 0 or top < 0 or box[2] > picture.width or box[3] > picture.height:
-        return picture.transform(size, Image.Transform.EXTENT, box, Image.Resampling.BICUBIC).convert("RGB")
-    return picture.resize(size, Image.Resampling.LANCZOS, box).convert("RGB")
-
-
-def _spotlight(view: Image.Image, mps: pb.Mps) -> Image.Image:
-    dimmed = view.convert("L").point(lambda level: 16 + level // 4).convert("RGB")
-    if mps.HasField("mask"):
-        inside = mask_picture(mps.mask).resize(view.size, Image.Resampling.NEAREST)
-        dimmed.paste(view, mask=inside)
-        dimmed.paste(_OUTLINE, mask=ImageChops.subtract(inside.filter(ImageFilter.MaxFilter(3)), inside))
-    return dimmed
 
 
 def _heat(view: Image.Image, response: pb.AuditResponse) -> Image.Image:

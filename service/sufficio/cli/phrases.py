@@ -1,5 +1,6 @@
 """Short words for the parts of a response, shared by the table and the overlay."""
 
+from sufficio.bundle.names import short_name
 from sufficio.cli.terminal import printable
 from sufficio_client.v1 import audit_pb2 as pb
 
@@ -13,8 +14,7 @@ _STATUSES = {
 
 
 def short_label(label: str) -> str:
-    """A long list of synonyms, as ImageNet has, is cut to its first."""
-    return printable(label.partition(", ")[0] if len(label) > 20 else label)
+    return printable(short_name(label))
 
 
 def describe_mps(mps: pb.Mps) -> str:

@@ -1,68 +1,53 @@
-"""`sufficio serve`."""
+"""`sufficio serve`. Its flags are made from `ServerSettings`, so that the two cannot differ."""
 
 import asyncio
-import logging
+import inspect
 import signal
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from pydantic import SecretStr
+from pydantic.fields import FieldInfo
 
-from sufficio.audit.settings import MAX_BUDGET, Baseline, SearchMethod
-from sufficio.cli.terminal import say
-from sufficio.errors import InvalidInputError
-from sufficio.pipeline.decoding_pool import DEFAULT_MEGAPIXELS
-from sufficio.pipeline.engine import DEFAULT_MAX_BUDGET, Engine, EngineSettings
-from sufficio.pipeline.jobs import SearchDefaults
-from sufficio.runtime.allocator import return_large_buffers_to_the_system
-from sufficio.runtime.cpus import available_cpus
-from sufficio.runtime.onnx_backend import DEFAULT_MAX_BATCH
-from sufficio.server.serving import Address, serving
+from sufficio.server.serving import serving
+from sufficio.server.settings import ServerSettings, flag_of, variable_of
+from sufficio.server.telemetry import set_up_logging
+
+_BUNDLES = Annotated[list[Path], typer.Argument(envvar="SUFFICIO_BUNDLES", help="Bundles, or folders of bundles.")]
 
 
-def serve(
-    bundles: Annotated[list[Path], typer.Argument(envvar="SUFFICIO_BUNDLES", help="Bundle folders.")],
-    grpc: Annotated[
-        str, typer.Option(envvar="SUFFICIO_GRPC", metavar="HOST:PORT", help="Where the API listens.")
-    ] = "127.0.0.1:50051",
-    metrics: Annotated[
-        str, typer.Option(envvar="SUFFICIO_METRICS", metavar="HOST:PORT", help="Where Prometheus scrapes.")
-    ] = "127.0.0.1:9464",
-    threads: Annotated[
-        int | None, typer.Option(envvar="SUFFICIO_THREADS", min=1, help="Default: the CPU quota.")
-    ] = None,
-    budget: Annotated[
-        int | None, typer.Option(envvar="SUFFICIO_BUDGET", min=0, help="Default passes for a search.")
-    ] = None,
-    max_budget: Annotated[
-        int, typer.Option(envvar="SUFFICIO_MAX_BUDGET", min=0, max=MAX_BUDGET, help="Cap on any budget.")
-    ] = DEFAULT_MAX_BUDGET,
-    baseline: Annotated[Baseline | None, typer.Option(envvar="SUFFICIO_BASELINE", help="Default baseline.")] = None,
-    search: Annotated[SearchMethod | None, typer.Option(envvar="SUFFICIO_SEARCH", help="Default search.")] = None,
-    max_batch: Annotated[
-        int, typer.Option(envvar="SUFFICIO_MAX_BATCH", min=1, max=256, help="Most passes in a batch.")
-    ] = DEFAULT_MAX_BATCH,
-    decode_megapixels: Annotated[
-        int, typer.Option(envvar="SUFFICIO_DECODE_MEGAPIXELS", min=1, help="Most being decoded at once.")
-    ] = DEFAULT_MEGAPIXELS,
-) -> None:
+def serve(bundles: list[Path], **flags: Any) -> None:
     """Serve bundles over gRPC, with Prometheus metrics."""
-    addresses = Address.parse(grpc), Address.parse(metrics)
-    if budget is not None and budget > max_budget:
-        raise InvalidInputError(f"--budget {budget} is over the cap of {max_budget}; raise --max-budget too")
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    return_large_buffers_to_the_system()
-    defaults = SearchDefaults(budget, baseline, search, max_budget)
-    engine = Engine(bundles, EngineSettings(defaults, threads or available_cpus(), max_batch, decode_megapixels))
-    for model in engine.models.values():
-        say(f"Loaded {model.name}: version {model.version}, search {model.search_settings().search_id}")
-    asyncio.run(_serve_until_signalled(engine, *addresses))
+    settings = ServerSettings.of(**{name: value for name, value in flags.items() if value is not None})
+    set_up_logging(settings)
+    asyncio.run(_serve_until_signalled(bundles, settings))
 
 
-async def _serve_until_signalled(engine: Engine, grpc: Address, metrics: Address) -> None:
-    stop = asyncio.Event()
+async def _serve_until_signalled(bundles: list[Path], settings: ServerSettings) -> None:
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with serving(engine, grpc, metrics) as (grpc, metrics):
-        print(f"Ready: gRPC on {grpc}, metrics on http://{metrics}/metrics", flush=True)
+        loop.add_signal_handler(number, stop.set)
+    loop.add_signal_handler(signal.SIGHUP, lambda: None)
+    async with serving(bundles, settings) as running:
+        loop.add_signal_handler(signal.SIGHUP, running.engine.repository.reload_now)
+        print(running.announcement, flush=True)
         await stop.wait()
+
+
+def _flag(name: str, field: FieldInfo) -> inspect.Parameter:
+    kind: Any = str if field.annotation == SecretStr | None else field.annotation
+    has_plain_default = field.default is not None and field.default_factory is None
+    text = f"{field.description} Default: {field.default}." if has_plain_default else field.description
+    option = typer.Option(flag_of(name), envvar=variable_of(name), help=text, show_default=False)
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option]
+    )
+
+
+_PARAMETERS = [
+    inspect.Parameter("bundles", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=_BUNDLES),
+    *(_flag(name, field) for name, field in ServerSettings.model_fields.items()),
+]
+serve.__signature__ = inspect.Signature(_PARAMETERS)  # type: ignore[attr-defined]
+serve.__annotations__ = {parameter.name: parameter.annotation for parameter in _PARAMETERS}

@@ -1,6 +1,7 @@
 """Progress and messages. They go to standard error, which leaves standard output to results."""
 
 import sys
+import time
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
@@ -8,6 +9,8 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 Item = TypeVar("Item")
+
+_NOTE_SECONDS = 10
 
 
 def printable(text: str) -> str:
@@ -22,4 +25,10 @@ def say(message: str) -> None:
 def with_progress(items: Iterable[Item], total: int, description: str, *, shown: bool = True) -> Iterator[Item]:
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=Console(stderr=True), redirect_stdout=False, disable=not shown) as progress:
-        yield from progress.track(items, total, description=description)
+        noted = time.monotonic()
+        for done, item in enumerate(progress.track(items, total, description=description)):
+            # A log file or a pod's output shows no moving bar.
+            if not progress.console.is_terminal and time.monotonic() > noted + _NOTE_SECONDS:
+                noted = time.monotonic()
+                say(f"{description}: {done:,} of {total:,}")
+            yield item

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
+from sufficio.bundle.names import class_index, fold
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.decoding import has_image_signature
-from sufficio.inputs.text_files import fold, parse_index, read_table
+from sufficio.inputs.text_files import read_table
 
 TABLE_SUFFIXES = (".csv", ".tsv")
 # HEIC cannot be decoded, but listing it gets the user an error in place of a silent gap.
@@ -49,29 +50,9 @@ def find_images(folder: Path) -> list[Path]:
 
 
 def class_indices(rows: Sequence[Row], labels: Sequence[str]) -> list[int | None]:
-    """Each row's class. A label is a class name, or failing that an index."""
-    found = {label: _class_index(label, labels) for label in dict.fromkeys(row.label for row in rows) if label}
+    """Each row's class, or None where it has no label."""
+    found = {label: class_index(label, labels) for label in dict.fromkeys(row.label for row in rows) if label}
     return [found[row.label] if row.label else None for row in rows]
-
-
-def _class_index(label: str, labels: Sequence[str]) -> int:
-    matches = (
-        [i for i, name in enumerate(labels) if name == label]
-        or [i for i, name in enumerate(labels) if fold(name) == fold(label)]
-        # ImageNet's names list their synonyms: "tabby, tabby cat".
-        or [i for i, name in enumerate(labels) if fold(label) in map(fold, name.split(","))]
-    )
-    if len(matches) > 1:
-        raise InvalidInputError(f"the label {label!r} names classes {matches[:5]}; use the index of one")
-    if matches:
-        return matches[0]
-    index = parse_index(label.removeprefix("+"))
-    if index is not None and index < len(labels):
-        return index
-    raise InvalidInputError(
-        f"the label {label!r} is neither a class name ({', '.join(map(repr, labels[:3]))}, ...) nor an index "
-        f"from 0 to {len(labels) - 1}; mend it, or export the model with --labels"
-    )
 
 
 def _table_rows(path: Path, label_column: str | None, split: str | None) -> list[Row]:

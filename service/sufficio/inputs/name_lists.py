@@ -7,9 +7,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from sufficio.audit.regions import FACE_NAMES
+from sufficio.bundle.names import parse_index
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.datasets import TABLE_SUFFIXES
-from sufficio.inputs.text_files import parse_index, read_table, read_text
+from sufficio.inputs.text_files import read_table, read_text
 
 # In order of preference: beside a name column, `label` or `class` is often the number.
 _NAME_COLUMNS = ("name", "class name", "label name", "region", "label", "class")

@@ -3,17 +3,18 @@
 import csv
 import io
 import re
-import unicodedata
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 import charset_normalizer
 
+from sufficio.bundle.names import fold
 from sufficio.errors import InvalidInputError
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_LINES = 50
+_FORMULA = re.compile(r"'*\s*[=+\-@]")
 
 
 @dataclass(frozen=True)
@@ -22,17 +23,6 @@ class Table:
 
     columns: list[str]
     rows: list[tuple[int, dict[str, str]]]
-
-
-def fold(text: str) -> str:
-    """The form in which names are compared: without regard to case, spacing or Unicode composition."""
-    return " ".join(unicodedata.normalize("NFKC", text).replace("_", " ").split()).casefold()
-
-
-def parse_index(text: str) -> int | None:
-    # Spreadsheets may write 3 as 3.0 or 3,00. Three zeros would be a thousands separator.
-    number = re.fullmatch(r"(\d{1,9})([.,]00?)?", text)
-    return int(number[1]) if number else None
 
 
 def read_text(path: Path) -> str:
@@ -69,7 +59,7 @@ def _read_rows(
     reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
     rows = []
     for raw in reader:
-        cells, line = [cell.strip() for cell in raw], start + reader.line_num
+        cells, line = [_unguard(cell.strip()) for cell in raw], start + reader.line_num
         if any(cells[len(columns) :]):
             raise InvalidInputError(
                 f"{path}, line {line}: more cells than the header has; quote any cell with a {delimiter!r}"
@@ -77,3 +67,12 @@ def _read_rows(
         if any(cells) and [fold(cell) for cell in cells] != columns:
             rows.append((line, dict(zip(columns, cells + [""] * len(columns), strict=False))))
     return rows
+
+
+def guard(text: str) -> str:
+    """A cell that a spreadsheet shows as text and does not run. `read_table` takes the guard off again."""
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def _unguard(cell: str) -> str:
+    return cell.removeprefix("'") if _FORMULA.match(cell) else cell

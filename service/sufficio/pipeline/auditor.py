@@ -4,10 +4,11 @@ import os
 from collections.abc import Sequence
 from typing import Self
 
-from sufficio.audit.probes import Probe, drive
+from sufficio.audit.probes import Outcome, Probe, drive
 from sufficio.audit.procedure import rank_classes
 from sufficio.audit.results import Prediction
 from sufficio.bundle.reading import open_bundle
+from sufficio.bundle.references import references_for
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.decoding import ImageSource
 from sufficio.pipeline.jobs import DEFAULT_TOP_K, Audit, Job, SearchDefaults
@@ -26,7 +27,8 @@ class Auditor:
         """Opens a bundle's folder. By default the model uses every core that the process may."""
         if threads is not None and threads < 1:
             raise InvalidInputError(f"threads is {threads}; give 1 or more, or leave it out")
-        return cls(Model(open_bundle(bundle), SearchDefaults(), threads or available_cpus()))
+        opened = open_bundle(bundle)
+        return cls(Model(opened, references_for(opened), SearchDefaults(), threads or available_cpus()))
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -47,11 +49,14 @@ class Auditor:
     ) -> Audit:
         """Audits a file's bytes, a path, a uint8 array or a Pillow image. `docs/api.md` has the options."""
         job = Job(image, top_k, budget, baseline, search, region_mask, region_names or (), region_mask_upright)
-        prepared = self._model.prepare(self._model.admit(job))
-        return drive(
-            self._model.steps(prepared),
-            lambda probes: self._model.backend.run([(prepared.canvas, probe) for probe in probes]),
-        )
+        model = self._model
+        prepared = model.prepare(model.admit(job))
+
+        def evaluate(probes: Sequence[Probe]) -> list[Outcome]:
+            return model.backend.run([(prepared.canvas, probe) for probe in probes])
+
+        opening = drive(model.opening(prepared), evaluate)
+        return model.conclude(prepared, drive(opening.search(), evaluate))
 
     def predict(self, image: ImageSource) -> Prediction:
         """The prediction alone, in one pass."""

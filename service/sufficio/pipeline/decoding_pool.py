@@ -7,8 +7,7 @@ from typing import TypeVar
 
 Result = TypeVar("Result")
 
-DEFAULT_MEGAPIXELS = 16
-_SMALL_PIXELS = 1_000_000
+SMALL_PIXELS = 1_000_000
 
 
 class DecodingPool:
@@ -26,7 +25,7 @@ class DecodingPool:
         self._freed = asyncio.Event()
 
     async def run(self, work: Callable[[], Result], pixels: int = 0) -> Result:
-        if pixels <= _SMALL_PIXELS:
+        if pixels <= SMALL_PIXELS:
             return await asyncio.wrap_future(self._small.submit(work))
         # The lock is first come, first served, so a very large image is not passed over for ever.
         async with self._turn:

@@ -6,12 +6,15 @@ from enum import StrEnum
 from typing import TypeVar
 
 from sufficio.audit.results import Evidence
-from sufficio.audit.settings import MAX_BUDGET
+from sufficio.audit.settings import MAX_BUDGET, Baseline, SearchMethod, SearchMode, SearchSettings, default_budget
+from sufficio.bundle.manifest import Manifest
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.decoding import ImageSource
 from sufficio.inputs.framing import Geometry
+from sufficio.inputs.tensors import InputTensor
 
 DEFAULT_TOP_K = 5
+MAX_TAG_LENGTH = 256
 
 Choice = TypeVar("Choice", bound=StrEnum)
 
@@ -20,7 +23,7 @@ Choice = TypeVar("Choice", bound=StrEnum)
 class Job:
     """A search setting of None takes the model's default."""
 
-    image: ImageSource = field(repr=False)
+    image: ImageSource | InputTensor = field(repr=False)
     top_k: int = DEFAULT_TOP_K
     budget: int | None = None
     baseline: str | None = None
@@ -32,6 +35,24 @@ class Job:
     def __post_init__(self) -> None:
         if self.top_k < 0 or (self.budget or 0) < 0:
             raise InvalidInputError("top_k and the budget cannot be negative; a budget of 0 skips the search")
+
+
+@dataclass(frozen=True)
+class Terms:
+    """How a server is to handle a job. A mode or sample rate of None takes the model's default."""
+
+    request_id: str
+    source: str = ""
+    mode: SearchMode | None = None
+    sample_rate: float | None = None
+    unmonitored: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("request_id", "source"):
+            if len(getattr(self, name)) > MAX_TAG_LENGTH:
+                raise InvalidInputError(f"{name} is over {MAX_TAG_LENGTH} characters; shorten it")
+        if self.sample_rate is not None and not 0 <= self.sample_rate <= 1:
+            raise InvalidInputError(f"sample_rate is {self.sample_rate}; give a share from 0 to 1")
 
 
 @dataclass(frozen=True)
@@ -55,6 +76,31 @@ class ModelIdentity:
 class Audit(Evidence):
     model: ModelIdentity
     geometry: Geometry
+    error_risk: float | None = None
+
+
+def search_settings(
+    manifest: Manifest,
+    defaults: SearchDefaults,
+    budget: int | None = None,
+    baseline: str | None = None,
+    search: str | None = None,
+) -> SearchSettings:
+    """The request's settings come first, then the operator's, then the bundle's."""
+    stored = manifest.audit
+    method = choose(SearchMethod, search or defaults.search or stored.search, "search")
+    # A budget set for one search would not suit the other.
+    budgets = (
+        budget,
+        defaults.budget if method == (defaults.search or stored.search) else None,
+        stored.budget if method == stored.search else None,
+        default_budget(method, has_grad_cam=manifest.graph.grad_cam is not None),
+    )
+    return SearchSettings(
+        method,
+        min(next(value for value in budgets if value is not None), defaults.max_budget),
+        choose(Baseline, baseline or defaults.baseline or stored.baseline, "baseline"),
+    )
 
 
 def choose(kind: type[Choice], name: str, what: str) -> Choice:

@@ -1,41 +1,48 @@
 """A loaded bundle, and the stages that a job goes through on it."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from sufficio.audit.baselines import make_canvas
 from sufficio.audit.decision import DecisionRule
-from sufficio.audit.probes import Canvas, MapRequest, Probe, Steps
-from sufficio.audit.procedure import Classifier, audit_steps
+from sufficio.audit.observation import Observation
+from sufficio.audit.probes import Canvas, Floats, MapRequest, Probe, Steps
+from sufficio.audit.procedure import Classifier, Opening, opening_steps
+from sufficio.audit.reference import flag_for
 from sufficio.audit.regions import RegionMap, grid_regions
-from sufficio.audit.results import AttributionMethod, RegionSource
-from sufficio.audit.settings import Baseline, SearchMethod, SearchSettings, default_budget
+from sufficio.audit.results import AttributionMethod, Evidence, RegionSource
+from sufficio.audit.settings import Baseline, SearchSettings
 from sufficio.bundle.reading import MANIFEST_FILE, MODEL_FILE, PARSER_FILE, Bundle
+from sufficio.bundle.references import StoredReference
 from sufficio.errors import BundleError, ModelError
 from sufficio.inputs.colour import to_eight_bit
 from sufficio.inputs.decoding import OpenedImage, open_image
 from sufficio.inputs.framing import Frame, Geometry
 from sufficio.inputs.region_masks import RegionMask, name_regions, open_region_mask
-from sufficio.inputs.tensors import to_tensor
-from sufficio.pipeline.jobs import Audit, Job, ModelIdentity, SearchDefaults, choose
+from sufficio.inputs.tensors import InputTensor, to_picture, to_tensor
+from sufficio.pipeline.jobs import Audit, Job, ModelIdentity, SearchDefaults, search_settings
 from sufficio.runtime.backend import Backend
 from sufficio.runtime.onnx_backend import DEFAULT_MAX_BATCH, OnnxBackend
 from sufficio.runtime.parser import RegionParser
+from sufficio.runtime.remote_backend import RemoteBackend
+from sufficio.runtime.sessions import Device
 
 
 @dataclass(frozen=True)
 class Admitted:
     """A job that is within the limits. Nothing has been decoded yet."""
 
-    image: OpenedImage
+    image: OpenedImage | Floats
     mask: RegionMask | None
     search: SearchSettings
     top_k: int
 
     @property
     def pixels(self) -> int:
-        return self.image.pixels + (self.mask.labels.pixels if self.mask else 0)
+        image_pixels = self.image.pixels if isinstance(self.image, OpenedImage) else 0
+        return image_pixels + (self.mask.labels.pixels if self.mask else 0)
 
 
 @dataclass(frozen=True)
@@ -51,12 +58,23 @@ class Prepared:
 
 class Model:
     def __init__(
-        self, bundle: Bundle, defaults: SearchDefaults, threads: int, max_batch: int = DEFAULT_MAX_BATCH
+        self,
+        bundle: Bundle,
+        references: Mapping[str, StoredReference],
+        defaults: SearchDefaults,
+        threads: int,
+        max_batch: int = DEFAULT_MAX_BATCH,
+        device: Device = Device.CPU,
     ) -> None:
         self.name, self.version, self.manifest = bundle.name, bundle.version, bundle.manifest
         self.defaults = defaults
+        self.default_search = search_settings(self.manifest, defaults)
+        self.reference = references.get(self.default_search.search_id)
+        self._references = references
+        # The band and the risk from the logits do not depend on the search, so any reference will do for them.
+        self._any_reference = self.reference or next(iter(references.values()), None)
         try:
-            self.backend: Backend = OnnxBackend(bundle.folder / MODEL_FILE, self.manifest, threads, max_batch)
+            self.backend = _open_backend(bundle, threads, max_batch, device)
             self._parser = RegionParser(bundle.folder / PARSER_FILE, threads) if self.manifest.regions.parser else None
         except ModelError as error:
             raise BundleError(f"{error} Copy the whole bundle, or export it again") from error
@@ -66,34 +84,21 @@ class Model:
     def attribution_method(self) -> AttributionMethod:
         return AttributionMethod.GRAD_CAM if self.manifest.graph.grad_cam else AttributionMethod.OCCLUSION
 
-    def search_settings(
-        self, budget: int | None = None, baseline: str | None = None, search: str | None = None
-    ) -> SearchSettings:
-        """The request's settings come first, then the operator's, then the bundle's."""
-        stored, defaults = self.manifest.audit, self.defaults
-        method = choose(SearchMethod, search or defaults.search or stored.search, "search")
-        # A budget set for one search would not suit the other.
-        budgets = (
-            budget,
-            defaults.budget if method == (defaults.search or stored.search) else None,
-            stored.budget if method == stored.search else None,
-            default_budget(method, has_grad_cam=self.manifest.graph.grad_cam is not None),
-        )
-        return SearchSettings(
-            method,
-            min(next(value for value in budgets if value is not None), defaults.max_budget),
-            choose(Baseline, baseline or defaults.baseline or stored.baseline, "baseline"),
-        )
-
     def warm_up(self) -> None:
         """Runs every batch size and the parser once, so that no request waits for their set-up."""
-        for size in range(2, self.backend.max_batch + 1) if not self.manifest.graph.fixed_batch else ():
+        has_set_up = not (self.manifest.graph.fixed_batch or self.manifest.remote)
+        for size in range(2, self.backend.max_batch + 1) if has_set_up else ():
             self.backend.run([(self._blank(), Probe(map=MapRequest()))] * size)
         self.prepare(self.admit(Job(np.zeros((8, 8, 3), np.uint8))))
 
     def admit(self, job: Job) -> Admitted:
-        search = self.search_settings(job.budget, job.baseline, job.search)
-        image, mask = open_image(job.image), None
+        search = search_settings(self.manifest, self.defaults, job.budget, job.baseline, job.search)
+        image = (
+            job.image.for_model(self.manifest.preprocessing)
+            if isinstance(job.image, InputTensor)
+            else open_image(job.image)
+        )
+        mask = None
         if job.region_mask is not None:
             names = job.region_names or self.manifest.regions.names
             mask = open_region_mask(job.region_mask, names, upright=job.region_mask_upright)
@@ -101,9 +106,14 @@ class Model:
 
     def prepare(self, job: Admitted) -> Prepared:
         preprocessing, scheme = self.manifest.preprocessing, self.manifest.regions
-        picture, orientation = job.image.decode()
-        picture = to_eight_bit(picture)
-        frame = Frame.plan(picture.size, preprocessing)
+        if isinstance(job.image, OpenedImage):
+            picture, orientation = job.image.decode()
+            picture = to_eight_bit(picture)
+            frame, tensor = Frame.plan(picture.size, preprocessing), to_tensor(picture, preprocessing)
+        else:
+            tensor, orientation = job.image, 1
+            picture = to_picture(tensor, preprocessing)
+            frame = Frame(picture.size, picture.size, (0, 0), picture.size)
         if job.mask:
             regions = job.mask.to_regions(frame, orientation)
         elif self._parser and scheme.parser:
@@ -111,13 +121,25 @@ class Model:
             regions = name_regions(frame.sample(labels), scheme.names, RegionSource.PARSER)
         else:
             regions = grid_regions(preprocessing.size)
-        canvas = make_canvas(to_tensor(picture, preprocessing), job.search.baseline)
+        canvas = make_canvas(tensor, job.search.baseline)
         return Prepared(canvas, regions, frame.geometry(orientation), job.search, job.top_k)
 
-    def steps(self, job: Prepared) -> Steps[Audit]:
-        evidence = yield from audit_steps(self.classifier, job.canvas.image, job.regions, job.search, job.top_k)
+    def opening(self, job: Prepared) -> Steps[Opening]:
+        return opening_steps(self.classifier, job.canvas.image, job.regions, job.search, job.top_k)
+
+    def conclude(self, job: Prepared, evidence: Evidence) -> Audit:
+        """Adds what the model's identity and its references have to say."""
         identity = ModelIdentity(self.name, self.version, job.search.search_id)
-        return Audit(**vars(evidence), model=identity, geometry=job.geometry)
+        audit = Audit(**vars(evidence), model=identity, geometry=job.geometry)
+        if self._any_reference is None:
+            return audit
+        seen, own = Observation.of(evidence), self._references.get(identity.search_id)
+        if own and own.reference.areas and (percentile := own.reference.areas.percentile(seen)) is not None:
+            audit = replace(audit, mps=replace(audit.mps, percentile=percentile, flag=flag_for(percentile)))
+        if own and own.reference.risks:
+            return replace(audit, error_risk=own.reference.risks.risk(seen))
+        risks = self._any_reference.reference.risks
+        return replace(audit, error_risk=risks.from_logits.risk(seen)) if risks else audit
 
     def _blank(self) -> Canvas:
         preprocessing = self.manifest.preprocessing
@@ -125,11 +147,20 @@ class Model:
 
     def _describe(self, bundle: Bundle) -> Classifier:
         manifest = self.manifest
-        mismatch = f"{bundle.folder / MANIFEST_FILE} does not match {MODEL_FILE}"
+        mismatch = (
+            f"{bundle.folder / MANIFEST_FILE} does not match {'the remote model' if manifest.remote else MODEL_FILE}"
+        )
         try:
             (zero,) = self.backend.run([(self._blank(), Probe())])
         except ModelError as error:
             raise BundleError(f"{mismatch}: {error}. Undo the edit, or export again") from error
         if max(len(zero.logits), 2) != len(manifest.labels):
             raise BundleError(f"{mismatch}: {len(manifest.labels)} labels for {len(zero.logits)} outputs")
-        return Classifier(manifest.labels, DecisionRule(manifest.threshold), manifest.audit.band_width, zero.logits)
+        band_width = self._any_reference.reference.band_width if self._any_reference else manifest.audit.band_width
+        return Classifier(manifest.labels, DecisionRule(manifest.threshold), band_width, zero.logits)
+
+
+def _open_backend(bundle: Bundle, threads: int, max_batch: int, device: Device) -> Backend:
+    if remote := bundle.manifest.remote:
+        return RemoteBackend.checked(remote, bundle.manifest)
+    return OnnxBackend(bundle.folder / MODEL_FILE, bundle.manifest, threads, max_batch, device)

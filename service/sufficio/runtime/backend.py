@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from sufficio.audit.probes import Canvas, Outcome, Probe
+import numpy as np
+
+from sufficio.audit.probes import Canvas, Floats, Outcome, Probe
 
 Pass = tuple[Canvas, Probe]
 
@@ -15,3 +17,12 @@ class Backend(Protocol):
 
     def run(self, passes: Sequence[Pass]) -> list[Outcome]:
         """Masks each canvas and runs the model. An output that the model lacks comes back as None."""
+
+
+def masked_batch(passes: Sequence[Pass], rows: int) -> Floats:
+    """Rows beyond the passes, which a fixed batch size may need, are zeros."""
+    batch = np.empty((rows, *passes[0][0].image.shape), np.float32)
+    batch[len(passes) :] = 0
+    for row, (canvas, probe) in zip(batch, passes, strict=False):
+        canvas.paint(probe.keep, row)
+    return batch

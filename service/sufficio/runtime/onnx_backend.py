@@ -1,4 +1,4 @@
-"""The Backend on ONNX Runtime's CPU provider."""
+"""The Backend on ONNX Runtime."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,8 +9,8 @@ from sufficio.audit.decision import DecisionRule
 from sufficio.audit.probes import Floats, Outcome
 from sufficio.bundle.manifest import Manifest
 from sufficio.errors import ModelError, first_line
-from sufficio.runtime.backend import Pass
-from sufficio.runtime.sessions import open_session
+from sufficio.runtime.backend import Pass, masked_batch
+from sufficio.runtime.sessions import Device, open_session
 
 DEFAULT_MAX_BATCH = 4
 # Lifts a class above any real logit, so that the graph maps it.
@@ -18,10 +18,16 @@ _FORCE = 1e9
 
 
 class OnnxBackend:
-    def __init__(self, model_file: Path, manifest: Manifest, threads: int, max_batch: int = DEFAULT_MAX_BATCH) -> None:
-        self._session = open_session(model_file, threads)
+    def __init__(
+        self,
+        model_file: Path,
+        manifest: Manifest,
+        threads: int,
+        max_batch: int = DEFAULT_MAX_BATCH,
+        device: Device = Device.CPU,
+    ) -> None:
+        self._session = open_session(model_file, threads, device=device)
         self._graph = manifest.graph
-        self._input_shape = (manifest.preprocessing.channels, *manifest.preprocessing.size)
         self._offsets = DecisionRule(manifest.threshold).offsets(len(manifest.labels)).astype(np.float32)
         self.max_batch = self._graph.fixed_batch or max_batch
 
@@ -32,7 +38,7 @@ class OnnxBackend:
     def _run_batch(self, passes: Sequence[Pass]) -> list[Outcome]:
         graph, grad_cam = self._graph, self._graph.grad_cam
         rows = graph.fixed_batch or len(passes)
-        feeds = {graph.input: self._images(passes, rows)}
+        feeds = {graph.input: masked_batch(passes, rows)}
         if grad_cam:
             feeds[grad_cam.offsets_input], feeds[grad_cam.contrast_input] = self._steering(passes, rows)
         names = [name for name in (graph.logits, graph.embedding, grad_cam and grad_cam.output) if name]
@@ -48,17 +54,6 @@ class OnnxBackend:
             )
             for row, (_, probe) in enumerate(passes)
         ]
-
-    def _images(self, passes: Sequence[Pass], rows: int) -> Floats:
-        batch = np.empty((rows, *self._input_shape), np.float32)
-        batch[len(passes) :] = 0
-        for row, (canvas, probe) in zip(batch, passes, strict=False):
-            if probe.keep is None:
-                row[...] = canvas.image
-            else:
-                row[...] = canvas.baseline
-                np.copyto(row, canvas.image, where=probe.keep)
-        return batch
 
     def _steering(self, passes: Sequence[Pass], rows: int) -> tuple[Floats, Floats]:
         offsets = np.tile(self._offsets, (rows, 1))

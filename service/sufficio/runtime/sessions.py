@@ -1,6 +1,7 @@
 """The one place that imports ONNX Runtime and opens its sessions."""
 
 import os
+from enum import StrEnum
 from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
@@ -16,9 +17,16 @@ import onnxruntime as ort
 Session: TypeAlias = ort.InferenceSession
 
 _FATAL_ONLY = 4
+_CUDA = "CUDAExecutionProvider"
+_NO_GPU = "--backend cuda cannot use a GPU"
 
 
-def open_session(model: Path | bytes, threads: int, *, optimise: bool = True) -> Session:
+class Device(StrEnum):
+    CPU = "cpu"
+    CUDA = "cuda"
+
+
+def open_session(model: Path | bytes, threads: int, *, optimise: bool = True, device: Device = Device.CPU) -> Session:
     _refuse_two_runtimes()
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
@@ -30,12 +38,26 @@ def open_session(model: Path | bytes, threads: int, *, optimise: bool = True) ->
     options.add_session_config_entry("session.force_spinning_stop", "1")
     if not optimise:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    providers = _cuda_providers() if device is Device.CUDA else ["CPUExecutionProvider"]
     try:
-        session = Session(model, options, providers=["CPUExecutionProvider"], enable_fallback=False)
+        session = Session(model, options, providers=providers, enable_fallback=False)
     except Exception as error:
+        if device is Device.CUDA and "CUDA" in str(error):
+            raise SetupError(f"{_NO_GPU}: {first_line(error)}") from error
         name = model if isinstance(model, Path) else "the model"
         raise ModelError(f"ONNX Runtime cannot load {name}: {first_line(error)}") from error
+    # ONNX Runtime only warns when a provider fails to load, and goes on with the CPU.
+    if device is Device.CUDA and _CUDA not in session.get_providers():
+        raise SetupError(f"{_NO_GPU}; check the NVIDIA driver, and that the container is given a GPU")
     return session
+
+
+def _cuda_providers() -> list[object]:
+    if _CUDA not in ort.get_available_providers():
+        raise SetupError("--backend cuda needs onnxruntime-gpu; install Sufficio with [gpu] in place of [cpu]")
+    ort.preload_dlls()
+    # TF32 would round products more coarsely than the search id's fp32 says.
+    return [(_CUDA, {"use_tf32": "0"})]
 
 
 @cache

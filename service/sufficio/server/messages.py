@@ -1,23 +1,48 @@
 """Translates between the API's messages and the pipeline's own types."""
 
-from dataclasses import asdict
+import uuid
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from google.protobuf.json_format import MessageToDict
+from google.protobuf.message import Message
 
 from sufficio.audit.probes import Floats, Mask
+from sufficio.audit.settings import Baseline, SearchMethod, SearchMode, SearchSettings
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.decoding import ImageSource, raw_pixels
-from sufficio.pipeline.jobs import DEFAULT_TOP_K, Audit, Job
-from sufficio.pipeline.model import Model
+from sufficio.pipeline.jobs import DEFAULT_TOP_K, Audit, Job, Terms
+from sufficio.pipeline.served import ServedModel
 from sufficio_client.v1 import audit_pb2 as pb
 
-MAX_REQUEST_ID_LENGTH = 256
+
+@dataclass(frozen=True)
+class Wanted:
+    """The parts of a response that are sent only on request."""
+
+    mask: bool = False
+    heat_map: bool = False
+    logits: bool = False
+
+    @classmethod
+    def by(cls, request: pb.AuditRequest) -> "Wanted":
+        return cls(request.return_mask, request.return_heat_map, request.return_logits)
+
+
+def to_terms(request: pb.AuditRequest) -> Terms:
+    search = request.search
+    mode = _choice(pb.SearchMode, "SEARCH_MODE_", search.mode)
+    return Terms(
+        request_id=request.request_id or uuid.uuid4().hex,
+        source=request.source,
+        mode=SearchMode(mode) if mode else None,
+        sample_rate=search.sample_rate if search.HasField("sample_rate") else None,
+        unmonitored=request.unmonitored,
+    )
 
 
 def to_job(request: pb.AuditRequest) -> Job:
-    if len(request.request_id) > MAX_REQUEST_ID_LENGTH:
-        raise InvalidInputError(f"request_id is over {MAX_REQUEST_ID_LENGTH} characters; shorten it")
     search = request.search
     return Job(
         image=_image(request, "image"),
@@ -31,13 +56,13 @@ def to_job(request: pb.AuditRequest) -> Job:
     )
 
 
-def to_response(audit: Audit, request_id: str, *, with_mask: bool, with_heat_map: bool) -> pb.AuditResponse:
+def to_response(audit: Audit, request_id: str, wanted: Wanted) -> pb.AuditResponse:
     mps, attribution = audit.mps, audit.attribution
     return pb.AuditResponse(
         request_id=request_id,
-        model=asdict(audit.model),
-        prediction=asdict(audit.prediction),
-        top_classes=map(asdict, audit.top_classes),
+        model=vars(audit.model),
+        prediction=vars(audit.prediction),
+        top_classes=map(vars, audit.top_classes),
         mps=pb.Mps(
             status=f"MPS_STATUS_{mps.status.name}",
             area=mps.area,
@@ -45,24 +70,36 @@ def to_response(audit: Audit, request_id: str, *, with_mask: bool, with_heat_map
             passes=mps.passes,
             budget=mps.budget,
             margin=mps.margin,
+            percentile=mps.percentile,
+            flag=f"AREA_FLAG_{mps.flag.name}" if mps.flag else None,
             baseline=f"BASELINE_{mps.baseline.name}",
-            mask=encode_mask(mps.mask) if with_mask and mps.mask is not None else None,
+            mask=encode_mask(mps.mask) if wanted.mask and mps.mask is not None else None,
         ),
         attribution=pb.Attribution(
             method=f"ATTRIBUTION_METHOD_{attribution.method.name}",
             flat=attribution.flat,
             passes=attribution.passes,
-            heat_map=_encode_heat_map(attribution.heat_map) if with_heat_map else None,
+            heat_map=_encode_heat_map(attribution.heat_map) if wanted.heat_map else None,
         ),
-        regions=map(asdict, audit.regions),
+        regions=map(vars, audit.regions),
         region_source=f"REGION_SOURCE_{audit.region_source.name}",
-        band=asdict(audit.band),
-        geometry=asdict(audit.geometry),
+        band=vars(audit.band),
+        geometry=vars(audit.geometry),
+        error_risk=audit.error_risk,
+        logits=audit.logits.tolist() if wanted.logits else None,
     )
 
 
-def to_model_info(model: Model) -> pb.ModelInfo:
-    search = model.search_settings()
+def to_json(message: Message) -> dict[str, Any]:
+    """Protobuf's JSON form, with the proto's own field names, and with its zeros."""
+    fields = MessageToDict(message, always_print_fields_with_no_presence=True, preserving_proto_field_name=True)
+    if not fields.get("logits"):
+        fields.pop("logits", None)
+    return fields
+
+
+def to_model_info(served: ServedModel) -> pb.ModelInfo:
+    model, search = served.model, served.model.default_search
     height, width = model.manifest.preprocessing.size
     return pb.ModelInfo(
         name=model.name,
@@ -77,9 +114,19 @@ def to_model_info(model: Model) -> pb.ModelInfo:
             budget=search.budget,
             baseline=f"BASELINE_{search.baseline.name}",
             method=f"SEARCH_METHOD_{search.method.name}",
+            mode=f"SEARCH_MODE_{served.mode.name}",
+            sample_rate=served.sample_rate,
         ),
         max_budget=model.defaults.max_budget,
+        reference_images=model.reference.reference.images if model.reference else 0,
     )
+
+
+def to_search_settings(options: pb.SearchOptions) -> SearchSettings:
+    """From a ModelInfo, in which every option is set."""
+    method = _choice(pb.SearchMethod, "SEARCH_METHOD_", options.method) or ""
+    baseline = _choice(pb.Baseline, "BASELINE_", options.baseline) or ""
+    return SearchSettings(SearchMethod(method), options.budget, Baseline(baseline))
 
 
 def encode_mask(mask: Mask) -> pb.Mask:

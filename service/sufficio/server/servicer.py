@@ -1,16 +1,18 @@
 """The RPCs of `sufficio.v1.AuditService`."""
 
 import asyncio
-import time
-import uuid
-from typing import Any
 
 import grpc
-from google.protobuf.message import Message
 
+import sufficio
 from sufficio.pipeline.engine import Engine
-from sufficio.server.messages import MAX_REQUEST_ID_LENGTH, to_job, to_model_info, to_response
+from sufficio.pipeline.jobs import MAX_TAG_LENGTH
+from sufficio.server.calls import Call, open_call
+from sufficio.server.handlers import Rpc, service_handler
+from sufficio.server.messages import Wanted, to_job, to_model_info, to_response, to_terms
+from sufficio.server.settings import ServerSettings
 from sufficio.server.statuses import status_of
+from sufficio.server.tokens import Tokens
 from sufficio_client.v1 import audit_pb2 as pb
 
 # A stream is not read further while this many of its requests await an answer.
@@ -18,78 +20,79 @@ STREAM_WINDOW = 8
 
 SERVICE_NAME = pb.DESCRIPTOR.services_by_name["AuditService"].full_name
 
-_CODES = {code.value[0]: code for code in grpc.StatusCode}
+
+async def answer(engine: Engine, call: Call, request: pb.AuditRequest, size: int) -> pb.AuditResponse:
+    """The caller must keep no reference to the request, so that its image is freed once it is decoded."""
+    call.served = served = engine.repository.get(request.model)
+    terms, wanted = to_terms(request), Wanted.by(request)
+    auditing = call.audit(served, to_job(request), terms, size)
+    del request
+    return to_response(await auditing, terms.request_id, wanted)
 
 
 class AuditServicer:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, engine: Engine, settings: ServerSettings) -> None:
+        self._engine, self._settings = engine, settings
 
-    def handler(self) -> grpc.GenericRpcHandler:
-        # Audit is unary on the wire. A unary handler would hold two copies of the image until it returned.
-        methods: dict[str, Any] = {
-            "Audit": grpc.stream_unary_rpc_method_handler(self._audit, pb.AuditRequest.FromString, _serialise),
-            "AuditStream": grpc.stream_stream_rpc_method_handler(
-                self._audit_stream, pb.AuditStreamRequest.FromString, _serialise
-            ),
-            "ListModels": grpc.unary_unary_rpc_method_handler(
-                self._list_models, pb.ListModelsRequest.FromString, _serialise
-            ),
-        }
-        return grpc.method_handlers_generic_handler(SERVICE_NAME, methods)
+    def handler(self, tokens: Tokens) -> grpc.GenericRpcHandler:
+        return service_handler(
+            SERVICE_NAME,
+            tokens,
+            unary={
+                "Audit": self._audit,
+                "ListModels": self._list_models,
+                "Feedback": self._feedback,
+                "GetSettings": self._get_settings,
+            },
+            streaming={"AuditStream": self._audit_stream},
+        )
 
-    async def _audit(self, requests: object, context: Any) -> pb.AuditResponse:
-        result = await self._answer(await context.read() or pb.AuditRequest())
-        if result.HasField("error"):
-            await context.abort(_CODES[result.error.code], result.error.message)
-        return result.response
+    async def _audit(self, rpc: Rpc) -> pb.AuditResponse:
+        with open_call(self._engine, f"{SERVICE_NAME}/Audit", rpc.headers, rpc.context.time_remaining()) as call:
+            return await answer(self._engine, call, await rpc.request(pb.AuditRequest), rpc.size)
 
-    async def _audit_stream(self, requests: object, context: Any) -> None:
+    async def _audit_stream(self, rpc: Rpc) -> None:
         answers: asyncio.Queue[asyncio.Task[pb.AuditStreamResponse] | None] = asyncio.Queue()
         window = asyncio.Semaphore(STREAM_WINDOW)
 
         async def read(tasks: asyncio.TaskGroup) -> None:
-            while await window.acquire() and (message := await context.read()) is not grpc.aio.EOF:
-                answers.put_nowait(tasks.create_task(self._answer(message.request)))
+            while await window.acquire() and (message := await rpc.read(pb.AuditStreamRequest)) is not None:
+                answers.put_nowait(tasks.create_task(self._answer_in_stream(rpc, message.request, rpc.size)))
                 del message
             answers.put_nowait(None)
 
-        # If the caller goes away, the group cancels every audit under way.
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(read(tasks))
-            while answer := await answers.get():
-                await context.write(await answer)
-                window.release()
-
-    async def _list_models(self, request: pb.ListModelsRequest, context: Any) -> pb.ListModelsResponse:
-        return pb.ListModelsResponse(models=map(to_model_info, self._engine.models.values()))
-
-    async def _answer(self, request: pb.AuditRequest) -> pb.AuditStreamResponse:
-        metrics, started = self._engine.metrics, time.perf_counter()
-        name = version = ""
-        code = grpc.StatusCode.CANCELLED
-        request_id, with_mask, with_heat_map = request.request_id, request.return_mask, request.return_heat_map
         try:
-            with metrics.in_flight.track_inprogress():
-                model = self._engine.model(request.model)
-                name, version = model.name, model.version
-                auditing = self._engine.audit(model, to_job(request))
+            # If the caller goes away, the group cancels every audit under way.
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(read(tasks))
+                while result := await answers.get():
+                    await rpc.context.write(await result)
+                    window.release()
+        except ExceptionGroup as failures:
+            raise failures.exceptions[0] from None
+
+    async def _answer_in_stream(self, rpc: Rpc, request: pb.AuditRequest, size: int) -> pb.AuditStreamResponse:
+        request_id, name = request.request_id[:MAX_TAG_LENGTH], f"{SERVICE_NAME}/AuditStream"
+        try:
+            with open_call(self._engine, name, rpc.headers, rpc.context.time_remaining()) as call:
+                answering = answer(self._engine, call, request, size)
                 del request
-                audit = await auditing
-            response = to_response(
-                audit, request_id or uuid.uuid4().hex, with_mask=with_mask, with_heat_map=with_heat_map
-            )
-            code = grpc.StatusCode.OK
-            return pb.AuditStreamResponse(response=response)
+                return pb.AuditStreamResponse(response=await answering)
         except Exception as error:
             code, message = status_of(error)
-            request_id = request_id[:MAX_REQUEST_ID_LENGTH]
             return pb.AuditStreamResponse(
                 error=pb.AuditError(request_id=request_id, code=code.value[0], message=message)
             )
-        finally:
-            metrics.observe_request(name, version, code.name, time.perf_counter() - started)
 
+    async def _list_models(self, rpc: Rpc) -> pb.ListModelsResponse:
+        await rpc.request(pb.ListModelsRequest)
+        return pb.ListModelsResponse(models=map(to_model_info, self._engine.repository.models.values()))
 
-def _serialise(message: Message) -> bytes:
-    return message.SerializeToString()
+    async def _feedback(self, rpc: Rpc) -> pb.FeedbackResponse:
+        request = await rpc.request(pb.FeedbackRequest)
+        await self._engine.feedback(request.request_id, request.label, request.model)
+        return pb.FeedbackResponse()
+
+    async def _get_settings(self, rpc: Rpc) -> pb.GetSettingsResponse:
+        await rpc.request(pb.GetSettingsRequest)
+        return pb.GetSettingsResponse(sufficio_version=sufficio.__version__, settings=self._settings.without_secrets())

@@ -1,20 +1,44 @@
-"""The one place where errors become gRPC status codes."""
+"""The one place where errors become status codes."""
 
 import logging
+from http import HTTPStatus
 
-import grpc
+from grpc import StatusCode
 
-from sufficio.errors import InvalidInputError, SufficioError, UnknownModelError
+from sufficio import errors
 
 _log = logging.getLogger(__name__)
 
 
-def status_of(error: Exception) -> tuple[grpc.StatusCode, str]:
-    if isinstance(error, InvalidInputError):
-        return grpc.StatusCode.INVALID_ARGUMENT, str(error)
-    if isinstance(error, UnknownModelError):
-        return grpc.StatusCode.NOT_FOUND, str(error)
-    _log.error("an audit failed", exc_info=error)
+class NoValidTokenError(errors.SufficioError):
+    def __init__(self) -> None:
+        super().__init__("this server needs a valid token; send it as `authorization: Bearer TOKEN`")
+
+
+_STATUSES = {
+    errors.InvalidInputError: (StatusCode.INVALID_ARGUMENT, HTTPStatus.BAD_REQUEST),
+    errors.UnknownModelError: (StatusCode.NOT_FOUND, HTTPStatus.NOT_FOUND),
+    errors.OverloadedError: (StatusCode.RESOURCE_EXHAUSTED, HTTPStatus.TOO_MANY_REQUESTS),
+    errors.UnavailableError: (StatusCode.UNAVAILABLE, HTTPStatus.SERVICE_UNAVAILABLE),
+    errors.LogError: (StatusCode.FAILED_PRECONDITION, HTTPStatus.CONFLICT),
+    NoValidTokenError: (StatusCode.UNAUTHENTICATED, HTTPStatus.UNAUTHORIZED),
+}
+
+
+def code_of(error: BaseException) -> StatusCode:
+    return next((code for kind, (code, _) in _STATUSES.items() if isinstance(error, kind)), StatusCode.INTERNAL)
+
+
+def status_of(error: Exception) -> tuple[StatusCode, str]:
+    code = code_of(error)
+    if code is StatusCode.INTERNAL:
+        _log.error("a request failed", exc_info=error)
     # Only our own messages are written for callers.
-    message = str(error) if isinstance(error, SufficioError) else "internal error; see the server's log"
-    return grpc.StatusCode.INTERNAL, message
+    message = str(error) if isinstance(error, errors.SufficioError) else "internal error; see the server's log"
+    # A status travels in a header, which clients cap at 8 KB.
+    return code, message[:600].encode(errors="replace").decode()
+
+
+def http_status_of(error: Exception) -> tuple[HTTPStatus, str]:
+    code, message = status_of(error)
+    return dict(_STATUSES.values()).get(code, HTTPStatus.INTERNAL_SERVER_ERROR), message

@@ -1,0 +1,46 @@
+"""Matches the names and indices that people write to a model's own."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from functools import lru_cache
+
+from sufficio.errors import InvalidInputError
+
+
+@lru_cache(maxsize=2**16)
+def fold(text: str) -> str:
+    """The form in which names are compared: without regard to case, spacing or Unicode composition."""
+    return " ".join(unicodedata.normalize("NFKC", text).replace("_", " ").split()).casefold()
+
+
+def parse_index(text: str) -> int | None:
+    # Spreadsheets may write 3 as 3.0 or 3,00. Three zeros would be a thousands separator.
+    number = re.fullmatch(r"(\d{1,9})([.,]00?)?", text)
+    return int(number[1]) if number else None
+
+
+def class_index(label: str, labels: Sequence[str]) -> int:
+    """A label is a class name, or failing that an index."""
+    matches = (
+        [i for i, name in enumerate(labels) if name == label]
+        or [i for i, name in enumerate(labels) if fold(name) == fold(label)]
+        # ImageNet's names list their synonyms: "tabby, tabby cat".
+        or [i for i, name in enumerate(labels) if fold(label) in map(fold, name.split(","))]
+    )
+    if len(matches) > 1:
+        raise InvalidInputError(f"the label {label!r} names classes {matches[:5]}; use the index of one")
+    if matches:
+        return matches[0]
+    index = parse_index(label.removeprefix("+"))
+    if index is not None and index < len(labels):
+        return index
+    raise InvalidInputError(
+        f"the label {label!r} is neither a class name ({', '.join(map(repr, labels[:3]))}, ...) nor an index "
+        f"from 0 to {len(labels) - 1}; mend it, or export the model with --labels"
+    )
+
+
+def short_name(label: str) -> str:
+    """A long list of synonyms, as ImageNet has, is cut to its first."""
+    return label.partition(", ")[0] if len(label) > 20 else label

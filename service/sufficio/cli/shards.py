@@ -1,0 +1,68 @@
+"""Splits a large audit among workers, and lets each resume."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from sufficio.errors import InvalidInputError
+from sufficio.inputs.datasets import Row
+
+_OUR_LINE = b'{"file": '
+
+
+def shard_indices(count: int, shard: str | None) -> range:
+    """Shard I of N takes every Nth row from row I. I counts from 0, as a Kubernetes Indexed Job does."""
+    match = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", shard or "0/1")
+    if not match or int(match[1]) >= int(match[2]):
+        raise InvalidInputError(f"--shard is {shard!r}; write I/N with I from 0 to N − 1, such as 0/4")
+    return range(int(match[1]), count, int(match[2]))
+
+
+class ResultsFile:
+    """Lines of JSON, kept across runs. A line for a failure, or one that a kill cut short, is done again."""
+
+    def __init__(self, path: Path, identity: tuple[str, str]) -> None:
+        """`identity` is this run's model version and search id."""
+        self._path = path
+        self._done: Counter[str] = Counter()
+        staging = path.with_name(f".{path.name}.partial")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+        try:
+            with path.open("rb") as old, staging.open("wb") as new:
+                new.writelines(line for line in old if self._keeps(line, identity))
+            staging.replace(path)
+        finally:
+            staging.unlink(missing_ok=True)
+
+    def still_to_do(self, rows: Sequence[Row], indices: Sequence[int]) -> list[int]:
+        done, remaining = self._done.copy(), []
+        for index in indices:
+            done[str(rows[index].file)] -= 1
+            if done[str(rows[index].file)] < 0:
+                remaining.append(index)
+        return remaining
+
+    def add(self, line: str) -> None:
+        with self._path.open("a", encoding="utf-8") as stream:
+            stream.write(line + "\n")
+
+    def _keeps(self, line: bytes, identity: tuple[str, str]) -> bool:
+        try:
+            if not line.endswith(b"\n") and _OUR_LINE.startswith(line[: len(_OUR_LINE)]):
+                return False
+            result = json.loads(line)
+            if "file" in result and ("error" in result or result["mps"]["status"].endswith(("SHED", "PENDING"))):
+                return False
+            file, found = result["file"], (result["model"]["version"], result["model"]["search_id"])
+        except (ValueError, KeyError, TypeError):
+            raise InvalidInputError(f"{self._path} holds something other than audits; name a new file") from None
+        if found != identity:
+            raise InvalidInputError(
+                f"{self._path} holds audits of version {found[0]} with search {found[1]}, and this run has "
+                f"{identity[0]} with {identity[1]}; name a new file"
+            )
+        self._done[file] += 1
+        return True

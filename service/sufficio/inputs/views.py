@@ -1,0 +1,52 @@
+"""Pictures of what a model saw, and of the part of it that was enough."""
+
+import math
+
+import numpy as np
+from PIL import Image, ImageChops, ImageFilter
+
+from sufficio.audit.probes import Mask
+from sufficio.inputs.framing import Geometry
+
+CROP_PIXELS = 96
+
+_OUTLINE = "#ffd60a"
+# Small masks all get crops of this share of the input's side, so that a watermark is the same size in each.
+_LEAST_CROP = 0.28
+
+
+def model_view(picture: Image.Image, geometry: Geometry, long_side: int) -> Image.Image:
+    """The model's crop, taken from the upright, full-size picture so that it is sharp."""
+    zoom = long_side / max(geometry.input_width, geometry.input_height)
+    size = (max(1, round(geometry.input_width * zoom)), max(1, round(geometry.input_height * zoom)))
+    left, top = geometry.crop_left, geometry.crop_top
+    box = (left, top, left + geometry.crop_width, top + geometry.crop_height)
+    if left < 0 or top < 0 or box[2] > picture.width or box[3] > picture.height:
+        return picture.transform(size, Image.Transform.EXTENT, box, Image.Resampling.BICUBIC).convert("RGB")
+    return picture.resize(size, Image.Resampling.LANCZOS, box).convert("RGB")
+
+
+def spotlight(view: Image.Image, mask: Image.Image | None, brightness: float = 0.25) -> Image.Image:
+    """Dims all but the mask, and outlines it."""
+    dimmed = view.convert("L").point(lambda level: 16 + int(level * brightness)).convert("RGB")
+    if mask is not None:
+        inside = mask.convert("L").resize(view.size, Image.Resampling.NEAREST)
+        dimmed.paste(view, mask=inside)
+        dimmed.paste(_OUTLINE, mask=ImageChops.subtract(inside.filter(ImageFilter.MaxFilter(3)), inside))
+    return dimmed
+
+
+def evidence_crop(view: Image.Image, mask: Mask, peak: tuple[int, int]) -> Image.Image:
+    """A square of the view, centred where the mask is densest, or for an empty one on the attribution's peak (x, y)."""
+    root, (column, row) = math.sqrt(np.count_nonzero(mask)), peak
+    if root:
+        blurred = np.asarray(Image.fromarray(mask).convert("L").filter(ImageFilter.GaussianBlur(root / 2)))
+        densest = np.argwhere(blurred == blurred.max() if blurred.any() else mask)
+        # The one nearest to their centre, which itself may lie between two parts.
+        row, column = densest[np.abs(densest - densest.mean(axis=0)).sum(axis=1).argmin()]
+    zoom = view.width / mask.shape[1]
+    half = min(max(_LEAST_CROP * min(mask.shape), 1.4 * root), max(mask.shape)) / 2
+    left, top, right, bottom = (round(zoom * edge) for edge in (column - half, row - half, column + half, row + half))
+    square = Image.new("RGB", (max(right - left, 1), max(bottom - top, 1)), "#808080")
+    square.paste(view, (-left, -top))
+    return square.resize((CROP_PIXELS, CROP_PIXELS), Image.Resampling.BICUBIC)

@@ -1,0 +1,51 @@
+"""Page's cumulative sum (Biometrika, 1954), and its three uses on ranks and rates.
+
+They assume independent audits. The reference is itself a sample, so each allowance grows as it shrinks: otherwise its
+sampling error would pass for drift in a long stream. `docs/benchmarks.md` has the false-alarm rates.
+"""
+
+import math
+
+LOW_RANK = 0.1
+
+# A larger reference is trusted no further, so that a shift too small to matter never alarms.
+_TRUSTED_ROWS = 2000
+_CAP, _CLEAR = 1.5, 0.5
+
+
+class Cusum:
+    """Sums what values have over an allowance. The sum is capped, so that an alarm clears in bounded time."""
+
+    def __init__(self, allowance: float, threshold: float) -> None:
+        self._allowance, self._threshold = allowance, threshold
+        self._sum = 0.0
+        self.firing = False
+
+    def add(self, value: float) -> None:
+        self._sum = min(max(self._sum + value - self._allowance, 0.0), _CAP * self._threshold)
+        self.firing = self._sum >= self._threshold * (_CLEAR if self.firing else 1)
+
+    def reset(self) -> None:
+        self._sum, self.firing = 0.0, False
+
+
+def rising_ranks(reference_rows: int, *, one_of_many: bool = False) -> Cusum:
+    """Takes ranks from 0 to 1. Each of many detectors behind one alarm needs to be stricter."""
+    allowance = 0.56 + 0.9 * _sampling_error(reference_rows)
+    return Cusum(allowance + 0.03, 6.0) if one_of_many else Cusum(allowance, 5.0)
+
+
+def more_low_ranks(reference_rows: int) -> Cusum:
+    """Takes 1 for a rank under `LOW_RANK`, and otherwise 0."""
+    return Cusum(LOW_RANK + 0.03 + 0.45 * _sampling_error(reference_rows), 12.0)
+
+
+def rising_rate(rate: float, reference_rows: int) -> Cusum:
+    """Takes 1 for an event that the reference has at `rate`, and otherwise 0."""
+    smoothed = (rate * reference_rows + 1) / (reference_rows + 2)
+    spread = math.sqrt(smoothed * (1 - smoothed))
+    return Cusum(smoothed + 0.01 + spread * (0.08 + 3.5 * _sampling_error(reference_rows)), 4 + 25 * spread)
+
+
+def _sampling_error(reference_rows: int) -> float:
+    return 1 / math.sqrt(min(reference_rows, _TRUSTED_ROWS))

@@ -1,0 +1,1 @@
+"""The audit log, in SQLite or PostgreSQL."""

@@ -1,0 +1,98 @@
+"""The log's tables. `docs/log.md` describes each column."""
+
+from datetime import UTC, datetime
+
+from sqlalchemy import (
+    JSON,
+    Boolean,
+    Column,
+    DateTime,
+    Dialect,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+)
+
+# A change to these tables needs a new number, and a migration in `LogDatabase.prepare`.
+SCHEMA_VERSION = 1
+
+
+class _Moment(TypeDecorator[datetime]):
+    """SQLite forgets time zones, so all times are stored in UTC."""
+
+    impl = DateTime(timezone=True)
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.astimezone(UTC)
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
+
+
+class _Words(TypeDecorator[str]):
+    """Text from outside. PostgreSQL refuses NUL, and one such request would cost a whole batch."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and value.replace("\0", "\ufffd").encode(errors="replace").decode()
+
+
+metadata = MetaData()
+
+versions = Table("sufficio_schema", metadata, Column("version", Integer, primary_key=True, autoincrement=False))
+
+audits = Table(
+    "sufficio_audits",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("time", _Moment, nullable=False, index=True),
+    *(Column(name, _Words, nullable=False) for name in ("request_id", "source", "replica", "model", "label")),
+    *(Column(name, Text, nullable=False) for name in ("version", "search_id", "status", "region_source")),
+    *(Column(name, Text, nullable=False) for name in ("image_hash", "image_kind")),
+    Column("reference_id", Text),
+    Column("class_index", Integer, nullable=False),
+    *(Column(name, Double, nullable=False) for name in ("probability", "margin", "entropy", "top_logit")),
+    *(Column(name, Double) for name in ("area", "coarse_area", "percentile", "error_risk")),
+    *(Column(name, Boolean, nullable=False) for name in ("flagged", "monitored")),
+    *(Column(name, JSON, nullable=False) for name in ("regions", "geometry", "peak", "alarms")),
+    *(Column(name, LargeBinary) for name in ("mask", "crop")),
+    Index("ix_sufficio_audits_request", "request_id", "model"),
+)
+
+feedback = Table(
+    "sufficio_feedback",
+    metadata,
+    Column("request_id", _Words, primary_key=True),
+    Column("model", _Words, primary_key=True),
+    Column("label", _Words, nullable=False),
+    Column("time", _Moment, nullable=False, index=True),
+)
+
+images = Table(
+    "sufficio_images",
+    metadata,
+    Column("hash", Text, primary_key=True),
+    Column("time", _Moment, nullable=False, index=True),
+    Column("size", Integer, nullable=False),
+    Column("data", LargeBinary, nullable=False),
+)
+
+models = Table(
+    "sufficio_models",
+    metadata,
+    Column("model", _Words, primary_key=True),
+    Column("version", Text, primary_key=True),
+    Column("labels", JSON, nullable=False),
+)
+
+references = Table(
+    "sufficio_references", metadata, Column("id", Text, primary_key=True), Column("document", Text, nullable=False)
+)

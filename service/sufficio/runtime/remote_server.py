@@ -1,0 +1,81 @@
+"""Calls to another Open Inference Protocol server, with timeouts, retries and a cap on their rate."""
+
+import os
+import random
+import threading
+import time
+import weakref
+from pathlib import Path
+from typing import Any
+
+import grpc
+
+from sufficio.bundle.manifest import Connection
+from sufficio.errors import ModelError, SetupError, UnavailableError
+from sufficio.oip.messages import SERVICE_NAME, message_class
+
+_TRANSIENT = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.RESOURCE_EXHAUSTED)
+_FIRST_BACKOFF_SECONDS = 0.2
+_OPTIONS = [
+    ("grpc.max_receive_message_length", 64 * 2**20),
+    ("grpc.lb_policy_name", "round_robin"),
+    # gRPC's own limit is two minutes, for which a server that is back would still be taken for down.
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+]
+
+
+class RemoteServer:
+    """Credentials come from the environment, since a bundle is no place for them."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        target = f"dns:///{connection.address}"
+        if connection.tls:
+            names = ("CA_FILE", "KEY_FILE", "CERT_FILE")
+            credentials = grpc.ssl_channel_credentials(*(_read(f"SUFFICIO_REMOTE_{name}") for name in names))
+            self._channel = grpc.secure_channel(target, credentials, _OPTIONS)
+        else:
+            self._channel = grpc.insecure_channel(target, _OPTIONS)
+        weakref.finalize(self, self._channel.close)
+        token = os.environ.get("SUFFICIO_REMOTE_TOKEN", "").strip()
+        self._metadata = (("authorization", f"Bearer {token}"),) if token else ()
+        self._lock = threading.Lock()
+        self._next_turn = 0.0
+
+    def call(self, method: str, request: Any, passes: int = 0) -> Any:
+        connection = self._connection
+        invoke: Any = self._channel.unary_unary(
+            f"/{SERVICE_NAME}/{method}", None, message_class(f"{method}Response").FromString
+        )
+        payload, attempt = request.SerializeToString(), 0
+        while True:
+            self._wait_for_turn(passes)
+            try:
+                return invoke(payload, timeout=connection.timeout_seconds, metadata=self._metadata)
+            except grpc.RpcError as error:
+                answer = f"{error.code().name}: {(error.details() or '')[:300]}"
+                if error.code() not in _TRANSIENT:
+                    raise ModelError(f"the server at {connection.address} answered {answer}.") from error
+                if attempt == connection.retries:
+                    raise UnavailableError(
+                        f"the server at {connection.address} did not answer in {attempt + 1} tries ({answer}); "
+                        "check that it is up, and that this is its gRPC port"
+                    ) from error
+            time.sleep(_FIRST_BACKOFF_SECONDS * 2**attempt * random.uniform(1, 1.5))
+            attempt += 1
+
+    def _wait_for_turn(self, passes: int) -> None:
+        with self._lock:
+            now = time.monotonic()
+            turn = max(now, self._next_turn)
+            self._next_turn = turn + passes / self._connection.passes_per_second
+        time.sleep(turn - now)
+
+
+def _read(variable: str) -> bytes | None:
+    path = os.environ.get(variable)
+    try:
+        return Path(path).read_bytes() if path else None
+    except OSError as error:
+        raise SetupError(f"cannot read {path}, which {variable} names: {error.strerror}") from error

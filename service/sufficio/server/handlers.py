@@ -1,0 +1,65 @@
+"""Wraps methods as gRPC handlers, which check the caller's token and turn errors into statuses."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import grpc
+from google.protobuf.message import DecodeError, Message
+
+from sufficio.errors import InvalidInputError
+from sufficio.server.statuses import status_of
+from sufficio.server.tokens import Tokens
+
+Method = Callable[["Rpc"], Awaitable[Message | None]]
+
+
+class Rpc:
+    """A method reads its own request. So it can refuse a call unread, and let go of an image once it is decoded."""
+
+    def __init__(self, context: Any) -> None:
+        self.context = context
+        self.headers = {key: value for key, value in context.invocation_metadata() or () if isinstance(value, str)}
+        self.size = 0
+
+    async def read(self, kind: Any) -> Any:
+        """The next message, or None at a stream's end."""
+        data = await self.context.read()
+        if data is grpc.aio.EOF:
+            return None
+        self.size = len(data)
+        try:
+            return kind.FromString(data)
+        except DecodeError:
+            raise InvalidInputError(f"the request is not a valid {kind.DESCRIPTOR.full_name}") from None
+
+    async def request(self, kind: Any) -> Any:
+        return await self.read(kind) or kind()
+
+
+def service_handler(
+    name: str, tokens: Tokens, unary: dict[str, Method], streaming: dict[str, Method] | None = None
+) -> grpc.GenericRpcHandler:
+    def guarded(method: Method) -> Any:
+        async def handle(requests: object, context: Any) -> Message | None:
+            rpc = Rpc(context)
+            try:
+                tokens.check(rpc.headers.get("authorization"))
+                return await method(rpc)
+            except Exception as error:
+                status = status_of(error)
+            await context.abort(*status)
+            return None
+
+        return handle
+
+    # A unary call and a client stream of one message are the same on the wire.
+    handlers: dict[str, Any] = {
+        key: grpc.stream_unary_rpc_method_handler(guarded(method), None, _serialise) for key, method in unary.items()
+    }
+    for key, method in (streaming or {}).items():
+        handlers[key] = grpc.stream_stream_rpc_method_handler(guarded(method), None, _serialise)
+    return grpc.method_handlers_generic_handler(name, handlers)
+
+
+def _serialise(message: Message) -> bytes:
+    return message.SerializeToString()

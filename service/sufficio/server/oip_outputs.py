@@ -1,0 +1,49 @@
+"""An audit as the Open Inference Protocol's named outputs. Each has a row for each image; a missing number is NaN."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sufficio.pipeline.jobs import Audit
+from sufficio.pipeline.served import ServedModel
+from sufficio.server.messages import Wanted, to_json, to_response
+
+
+@dataclass(frozen=True)
+class Output:
+    datatype: str
+    value: Callable[[Audit, str], Any]
+    row_shape: Callable[[ServedModel], tuple[int, ...]] = lambda served: ()
+    by_default: bool = True
+
+
+def _number(read: Callable[[Audit], float | None]) -> Output:
+    return Output("FP32", lambda audit, _: np.nan if (value := read(audit)) is None else value)
+
+
+def _mask(audit: Audit, request_id: str) -> Any:
+    return np.zeros_like(audit.attribution.heat_map) if audit.mps.mask is None else audit.mps.mask
+
+
+def _input_size(served: ServedModel) -> tuple[int, ...]:
+    return served.model.manifest.preprocessing.size
+
+
+OUTPUTS = {
+    "logits": Output("FP32", lambda audit, _: audit.logits, lambda served: served.model.classifier.zero_logits.shape),
+    "class_index": Output("INT64", lambda audit, _: audit.prediction.index),
+    "label": Output("BYTES", lambda audit, _: audit.prediction.label),
+    "probability": _number(lambda audit: audit.prediction.probability),
+    "margin": _number(lambda audit: audit.band.margin),
+    "band_flagged": Output("BOOL", lambda audit, _: audit.band.flagged),
+    "error_risk": _number(lambda audit: audit.error_risk),
+    "mps_status": Output("BYTES", lambda audit, _: str(audit.mps.status)),
+    "mps_area": _number(lambda audit: audit.mps.area),
+    "mps_percentile": _number(lambda audit: audit.mps.percentile),
+    "audit": Output("BYTES", lambda audit, request_id: json.dumps(to_json(to_response(audit, request_id, Wanted())))),
+    "mps_mask": Output("UINT8", _mask, _input_size, by_default=False),
+    "heat_map": Output("FP32", lambda audit, _: audit.attribution.heat_map, _input_size, by_default=False),
+}

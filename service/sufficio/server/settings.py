@@ -1,0 +1,97 @@
+"""A server's settings: the engine's, and those of its ports."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, SecretStr, ValidationError, model_validator
+
+from sufficio.errors import InvalidInputError
+from sufficio.monitor.log.database import without_password
+from sufficio.pipeline.settings import EngineSettings
+
+
+class LogFormat(StrEnum):
+    JSON = "json"
+    TEXT = "text"
+
+
+class LogLevel(StrEnum):
+    DEBUG = "debug"
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
+
+
+@dataclass(frozen=True)
+class Address:
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Address":
+        host, _, port = text.rpartition(":")
+        if not host or not port.isdecimal() or len(port) > 5 or int(port) > 65535:
+            raise InvalidInputError(
+                f"{text!r} is not HOST:PORT; use 127.0.0.1:PORT for this machine, or 0.0.0.0:PORT for any"
+            )
+        return cls(host, int(port))
+
+    def __str__(self) -> str:
+        return f"{self.host}:{self.port}"
+
+
+class ServerSettings(EngineSettings):
+    grpc: str = Field("127.0.0.1:50051", description="HOST:PORT of the gRPC APIs.")
+    metrics: str = Field("127.0.0.1:9464", description="HOST:PORT that Prometheus scrapes.")
+    health: str | None = Field(None, description="HOST:PORT for gRPC health checks alone, never with TLS.")
+    shadow: str | None = Field(None, description="HOST:PORT that takes KServe's payload-logger events.")
+    max_connection_age: float = Field(300, ge=1, le=10**6, description="Seconds until clients must reconnect.")
+    drain_seconds: float = Field(20, ge=0, le=10**5, description="How long work may go on after SIGTERM.")
+
+    tls_cert: Path | None = Field(None, description="The server's certificate chain, in PEM.")
+    tls_key: Path | None = Field(None, description="Its private key.")
+    tls_client_ca: Path | None = Field(None, description="Demand client certificates from these authorities.")
+    token: SecretStr | None = Field(None, description="Demand this bearer token. Prefer the variable to the flag.")
+    token_file: Path | None = Field(None, description="Demand one of this file's tokens, one on each line.")
+
+    log_format: LogFormat = Field(LogFormat.JSON, description="The form of the messages on standard error.")
+    log_level: LogLevel = Field(LogLevel.INFO, description="At debug, each request gets a message.")
+    otlp_endpoint: str | None = Field(None, description="Send traces to this OTLP/gRPC URL.")
+
+    @model_validator(mode="after")
+    def _check_ports(self) -> Self:
+        for address in (self.grpc, self.metrics, self.health, self.shadow):
+            if address is not None:
+                Address.parse(address)
+        if bool(self.tls_cert) != bool(self.tls_key) or (self.tls_client_ca and not self.tls_cert):
+            raise ValueError("TLS needs both --tls-cert and --tls-key")
+        if self.token is not None and not self.token.get_secret_value().strip():
+            raise ValueError("--token is empty; give one, or leave it out")
+        if self.shadow and self.tls_client_ca and not (self.token or self.token_file):
+            raise ValueError("KServe's logger has no client certificate, so --shadow with mutual TLS needs a token too")
+        return self
+
+    @classmethod
+    def of(cls, **flags: Any) -> Self:
+        """What is not given comes from the environment."""
+        try:
+            return cls(**flags)
+        except ValidationError as error:
+            first = error.errors()[0]
+            where = "".join(f"{flag_of(str(name))} ({variable_of(str(name))}): " for name in first["loc"][:1])
+            # Not chained, since pydantic's own text quotes the values.
+            raise InvalidInputError(where + first["msg"].removeprefix("Value error, ")) from None
+
+    def without_secrets(self) -> dict[str, str]:
+        values = {name: "" if value is None else str(value) for name, value in self}
+        return {variable_of(name): without_password(text) for name, text in values.items()}
+
+
+def flag_of(setting: str) -> str:
+    return "--" + setting.replace("_", "-")
+
+
+def variable_of(setting: str) -> str:
+    return f"SUFFICIO_{setting.upper()}"

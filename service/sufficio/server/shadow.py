@@ -1,0 +1,125 @@
+"""Shadow mode: audits what another server has already answered, from its payload logger's events."""
+
+import asyncio
+import logging
+import ssl
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import replace
+
+from aiohttp import web
+
+from sufficio.errors import InvalidInputError, OverloadedError
+from sufficio.inputs.decoding import MAX_BYTES
+from sufficio.inputs.hashes import SentImage
+from sufficio.pipeline.admission import Admission, Place
+from sufficio.pipeline.engine import Engine
+from sufficio.pipeline.jobs import MAX_TAG_LENGTH, Job, Terms
+from sufficio.pipeline.served import ServedModel
+from sufficio.server.calls import open_call
+from sufficio.server.cloud_events import Event
+from sufficio.server.settings import Address, ServerSettings
+from sufficio.server.statuses import http_status_of, status_of
+from sufficio.server.tensor_images import numbered
+from sufficio.server.tokens import Tokens
+
+_log = logging.getLogger(__name__)
+
+_READ_SECONDS = 30
+
+
+class ShadowReceiver:
+    """It has queues of its own, so that shadow traffic never takes a caller's place."""
+
+    def __init__(self, engine: Engine, settings: ServerSettings, tokens: Tokens) -> None:
+        self._engine, self._tokens = engine, tokens
+        self._events = Admission(settings.max_queue, settings.max_queue_megabytes * 2**19)
+        self._images = Admission(settings.max_queue, settings.max_queue_megabytes * 2**19)
+        self._parsing = asyncio.Lock()
+        self._audits: set[asyncio.Task[None]] = set()
+        self._results = {
+            name: engine.metrics.shadow_events.labels(name) for name in ("accepted", "ignored", "invalid", "refused")
+        }
+
+    @asynccontextmanager
+    async def listening(self, address: Address, tls: ssl.SSLContext | None) -> AsyncIterator[Address]:
+        application = web.Application(client_max_size=MAX_BYTES)
+        application.add_routes([web.post("/", self._receive), web.post("/models/{model}", self._receive)])
+        runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
+        await runner.setup()
+        try:
+            await web.TCPSite(runner, address.host.strip("[]"), address.port, ssl_context=tls).start()
+            yield replace(address, port=runner.addresses[0][1])
+        finally:
+            await runner.cleanup()
+
+    async def finish(self, seconds: float) -> None:
+        if audits := list(self._audits):
+            await asyncio.wait(audits, timeout=max(seconds, 0))
+            for task in audits:
+                task.cancel()
+            await asyncio.wait(audits)
+
+    async def _receive(self, request: web.Request) -> web.Response:
+        headers = {name.lower(): value for name, value in request.headers.items()}
+        try:
+            self._tokens.check(headers.get("authorization"))
+            result = await self._take(request, headers)
+        except Exception as error:
+            status, message = http_status_of(error)
+            self._results["refused" if isinstance(error, OverloadedError) else "invalid"].inc()
+            return web.json_response({"error": message}, status=status)
+        self._results[result].inc()
+        # KServe's logger reports any other success, 202 included, as an error.
+        return web.json_response({"result": result})
+
+    async def _take(self, request: web.Request, headers: Mapping[str, str]) -> str:
+        place = Place(self._events)
+        try:
+            place.hold(min(request.content_length or MAX_BYTES, MAX_BYTES))
+            body = await _read(request)
+            # Parsed JSON takes many times its text's memory.
+            async with self._parsing:
+                event = await asyncio.to_thread(Event.read, headers, body)
+                if not event.is_request:
+                    return "ignored"
+                served = self._choose(request.match_info.get("model"), event)
+                images = await asyncio.to_thread(event.images, served.model.manifest.preprocessing)
+        finally:
+            place.leave()
+        size = len(body) // len(images)
+        if not self._images.has_room_for(len(images), len(body)):
+            raise OverloadedError("the shadow queue is full, so this event was not audited; add replicas")
+        ids = numbered(event.attributes["id"], len(images))
+        all_terms = [Terms(each, event.source[:MAX_TAG_LENGTH]) for each in ids]
+        for image, terms in zip(images, all_terms, strict=True):
+            task = asyncio.create_task(self._audit(served, image, terms, headers, size))
+            self._audits.add(task)
+            task.add_done_callback(self._audits.discard)
+        return "accepted"
+
+    def _choose(self, named: str | None, event: Event) -> ServedModel:
+        repository = self._engine.repository
+        return repository.get(named or (event.service if len(repository.models) > 1 else ""))
+
+    async def _audit(
+        self, served: ServedModel, image: SentImage, terms: Terms, headers: Mapping[str, str], size: int
+    ) -> None:
+        try:
+            with open_call(self._engine, "shadow", headers, None, self._images) as call:
+                await call.audit(served, Job(image), terms, size)
+        except Exception as error:
+            details = {"model": served.name, "request_id": terms.request_id}
+            _log.warning("a shadow audit failed: %s", status_of(error)[1], extra=details)
+
+
+async def _read(request: web.Request) -> bytes:
+    too_large = InvalidInputError(f"the event is over the limit of {MAX_BYTES >> 20} MB; log smaller batches")
+    if (request.content_length or 0) > MAX_BYTES:
+        raise too_large
+    try:
+        return await asyncio.wait_for(request.read(), _READ_SECONDS)
+    except web.HTTPRequestEntityTooLarge:
+        raise too_large from None
+    except (OSError, web.RequestPayloadError):
+        raise InvalidInputError("the event's body did not arrive whole; send it again") from None

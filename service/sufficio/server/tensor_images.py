@@ -1,0 +1,53 @@
+"""Finds the images in a tensor from another serving stack."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sufficio.bundle.manifest import Preprocessing
+from sufficio.errors import InvalidInputError
+from sufficio.inputs.hashes import SentImage
+from sufficio.inputs.tensors import InputTensor
+
+MAX_IMAGES = 64
+
+_CHANNEL_COUNTS = (1, 3, 4)
+
+
+def images_in(tensor: NDArray[Any], preprocessing: Preprocessing) -> list[SentImage]:
+    """BYTES are image files, integers are pixels, and floats are the model's own, normalised input."""
+    if tensor.dtype == object:
+        check_count(tensor.size)
+        return list(tensor.ravel())
+    is_grey_batch = preprocessing.channels == 1 and tensor.shape[1:] == preprocessing.size
+    batch = tensor if tensor.ndim == 4 or is_grey_batch else tensor[None]
+    if batch.ndim not in (3, 4) or tensor.dtype.kind not in "fiu":
+        raise InvalidInputError(
+            f"a tensor of {tensor.dtype} and shape {list(tensor.shape)} is not images; send image files as BYTES, "
+            "pixels as UINT8, or normalised input as FP32"
+        )
+    check_count(len(batch))
+    return [InputTensor(image) if tensor.dtype.kind == "f" else _pixels(image, preprocessing) for image in batch]
+
+
+def check_count(images: int) -> None:
+    if not 0 < images <= MAX_IMAGES:
+        raise InvalidInputError(f"the request has {images:,} images; send from 1 to {MAX_IMAGES} at a time")
+
+
+def _pixels(image: NDArray[Any], preprocessing: Preprocessing) -> SentImage:
+    if not image.size or image.min() < 0 or image.max() > 255:
+        raise InvalidInputError("integer pixels must lie from 0 to 255; send normalised input as FP32")
+    if image.ndim == 3 and image.shape[0] in _CHANNEL_COUNTS and image.shape[2] not in _CHANNEL_COUNTS:
+        image = image.transpose(1, 2, 0)
+    takes_levels = preprocessing.scale == 1 and not any(preprocessing.mean) and set(preprocessing.std) == {1}
+    if takes_levels and np.atleast_3d(image).shape == (*preprocessing.size, preprocessing.channels):
+        # This is the model's own input, and must not be cropped a second time.
+        return InputTensor(image)
+    return np.ascontiguousarray(image, np.uint8)
+
+
+def numbered(request_id: str, count: int) -> list[str]:
+    """An id for each image of a request."""
+    return [request_id] if count == 1 else [f"{request_id}/{index}" for index in range(count)]

@@ -1,0 +1,49 @@
+"""Groups crops that show the same thing, wherever in each crop it lies.
+
+Each crop's centre is slid over every other crop, and the best normalised correlation is kept. That finds a logo, a
+stamp or a piece of text that recurs at one size, whatever is around it. It does not find like objects.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+from PIL import Image, ImageFilter
+from sklearn.cluster import AgglomerativeClustering
+
+_SIDE, _PATCH = 48, 18
+_ALIKE = 0.62
+# In levels of 255. A patch with less contrast than this is mostly noise, and matches nothing.
+_FLAT = 4
+
+
+def group_by_likeness(crops: Sequence[Image.Image]) -> list[list[int]]:
+    """Indices by group, the largest group first and each group's most typical crop first."""
+    if len(crops) < 2:
+        return [[index] for index in range(len(crops))]
+    pictures = [_edges(crop) for crop in crops]
+    inset = (_SIDE - _PATCH) // 2
+    centres = _unit_rows(np.array([picture[inset:-inset, inset:-inset].ravel() for picture in pictures]))
+    best = np.array([(_windows(picture) @ centres.T).max(axis=0) for picture in pictures])
+    likeness = (best + best.T) / 2
+    clustering = AgglomerativeClustering(None, metric="precomputed", linkage="average", distance_threshold=1 - _ALIKE)
+    labels = clustering.fit_predict(1 - likeness)
+    groups = [np.flatnonzero(labels == label) for label in np.unique(labels)]
+    ordered = [group[np.argsort(-likeness[np.ix_(group, group)].mean(axis=1))].tolist() for group in groups]
+    return sorted(ordered, key=len, reverse=True)
+
+
+def _edges(crop: Image.Image) -> NDArray[np.float32]:
+    """Without its slow changes, or any two crops that are light above and dark below would match."""
+    small = crop.convert("RGB").resize((_SIDE, _SIDE), Image.Resampling.BILINEAR)
+    return np.asarray(small, np.float32) - np.asarray(small.filter(ImageFilter.GaussianBlur(2)), np.float32)
+
+
+def _windows(picture: NDArray[np.float32]) -> NDArray[np.float32]:
+    return _unit_rows(sliding_window_view(picture, (_PATCH, _PATCH, 3)).reshape(-1, _PATCH * _PATCH * 3))
+
+
+def _unit_rows(patches: NDArray[np.float32]) -> NDArray[np.float32]:
+    lengths = np.linalg.norm(patches, axis=1, keepdims=True)
+    return np.asarray(patches / np.maximum(lengths, _FLAT * np.sqrt(patches.shape[1])), np.float32)
