@@ -1,0 +1,10 @@
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  name: sufficio
+  labels: {app.kubernetes.io/name: sufficio}
+spec:
+  selector:
+    matchLabels: {app.kubernetes.io/name: sufficio, app.kubernetes.io/component: headless}
+  endpoints:
+    - {port: metrics, interval: 15s}

@@ -1,0 +1,363 @@
+# Run with `promtool test rules rules.test.yaml`. Values are a minute apart, and counters rise by the step given.
+rule_files: [rules.yaml]
+evaluation_interval: 1m
+tests:
+  - name: larger areas on two replicas, each with too few to tell
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_area_rank_count{model="m",version="v",pod="a"}', values: 0+5x90}
+      - {series: 'sufficio_area_rank_sum{model="m",version="v",pod="a"}', values: 0+3.5x90}
+      - {series: 'sufficio_reference_areas{model="m",version="v",pod="a"}', values: 2000+0x90}
+      - {series: 'sufficio_area_rank_count{model="m",version="v",pod="b"}', values: 0+5x90}
+      - {series: 'sufficio_area_rank_sum{model="m",version="v",pod="b"}', values: 0+3.5x90}
+      - {series: 'sufficio_reference_areas{model="m",version="v",pod="b"}', values: 2000+0x90}
+    alert_rule_test:
+      - alertname: SufficioMpsDriftUp
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {model: m, version: v, severity: critical}
+            exp_annotations:
+              summary: "m needs larger MPS areas than its reference: its inputs may have degraded."
+              runbook: "docs/runbook.md#sufficiompsdriftup"
+  - name: one replica alarms and the fleet is normal
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_area_rank_count{model="m",version="v",pod="a"}', values: 0+5x90}
+      - {series: 'sufficio_area_rank_sum{model="m",version="v",pod="a"}', values: 0+4x90}
+      - {series: 'sufficio_reference_areas{model="m",version="v",pod="a"}', values: 2000+0x90}
+      - {series: 'sufficio_drift_alarm{model="m",version="v",pod="a",signal="mps_area",direction="larger"}', values: 1+0x90}
+      - {series: 'sufficio_area_rank_count{model="m",version="v",pod="b"}', values: 0+100x90}
+      - {series: 'sufficio_area_rank_sum{model="m",version="v",pod="b"}', values: 0+50x90}
+      - {series: 'sufficio_reference_areas{model="m",version="v",pod="b"}', values: 2000+0x90}
+    alert_rule_test:
+      - alertname: SufficioMpsDriftUp
+        eval_time: 80m
+        exp_alerts: []
+  - name: larger areas, but too few
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_area_rank_count{model="m",version="v",pod="a"}', values: 0+5x90}
+      - {series: 'sufficio_area_rank_sum{model="m",version="v",pod="a"}', values: 0+4.5x90}
+      - {series: 'sufficio_reference_areas{model="m",version="v",pod="a"}', values: 2000+0x90}
+    alert_rule_test:
+      - alertname: SufficioMpsDriftUp
+        eval_time: 80m
+        exp_alerts: []
+  - name: a significant shift that is too small to matter
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_area_rank_count{model="m",version="v",pod="a"}', values: 0+1000x90}
+      - {series: 'sufficio_area_rank_sum{model="m",version="v",pod="a"}', values: 0+580x90}
+      - {series: 'sufficio_reference_areas{model="m",version="v",pod="a"}', values: 2000+0x90}
+    alert_rule_test:
+      - alertname: SufficioMpsDriftUp
+        eval_time: 80m
+        exp_alerts: []
+  - name: a shift that a small reference explains
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_area_rank_count{model="m",version="v",pod="a"}', values: 0+100x90}
+      - {series: 'sufficio_area_rank_sum{model="m",version="v",pod="a"}', values: 0+63x90}
+      - {series: 'sufficio_reference_areas{model="m",version="v",pod="a"}', values: 50+0x90}
+    alert_rule_test:
+      - alertname: SufficioMpsDriftUp
+        eval_time: 80m
+        exp_alerts: []
+  - name: larger areas, not yet for long enough
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_area_rank_count{model="m",version="v",pod="a"}', values: 0+200x90}
+      - {series: 'sufficio_area_rank_sum{model="m",version="v",pod="a"}', values: 0+160x90}
+      - {series: 'sufficio_reference_areas{model="m",version="v",pod="a"}', values: 2000+0x90}
+    alert_rule_test:
+      - alertname: SufficioMpsDriftUp
+        eval_time: 4m
+        exp_alerts: []
+  - name: a shortcut on a tenth of the traffic
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_area_rank_count{model="m",version="v",pod="a"}', values: 0+50x90}
+      - {series: 'sufficio_area_rank_bucket{model="m",version="v",pod="a",le="0.1"}', values: 0+9x90}
+      - {series: 'sufficio_reference_areas{model="m",version="v",pod="a"}', values: 500+0x90}
+    alert_rule_test:
+      - alertname: SufficioMpsDriftDown
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {model: m, version: v, severity: critical}
+            exp_annotations:
+              summary: "m has too many very small MPS areas: a shortcut is suspected."
+              runbook: "docs/runbook.md#sufficiompsdriftdown"
+  - name: a slight surplus of small areas
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_area_rank_count{model="m",version="v",pod="a"}', values: 0+1000x90}
+      - {series: 'sufficio_area_rank_bucket{model="m",version="v",pod="a",le="0.1"}', values: 0+140x90}
+      - {series: 'sufficio_reference_areas{model="m",version="v",pod="a"}', values: 2000+0x90}
+    alert_rule_test:
+      - alertname: SufficioMpsDriftDown
+        eval_time: 80m
+        exp_alerts: []
+  - name: small areas, but too few
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_area_rank_count{model="m",version="v",pod="a"}', values: 0+4x90}
+      - {series: 'sufficio_area_rank_bucket{model="m",version="v",pod="a",le="0.1"}', values: 0+2x90}
+      - {series: 'sufficio_reference_areas{model="m",version="v",pod="a"}', values: 2000+0x90}
+    alert_rule_test:
+      - alertname: SufficioMpsDriftDown
+        eval_time: 80m
+        exp_alerts: []
+  - name: three times the band rate
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_margin_rank_count{model="m",version="v",pod="a"}', values: 0+20x90}
+      - {series: 'sufficio_monitored_band_flagged_total{model="m",version="v",pod="a"}', values: 0+6x90}
+      - {series: 'sufficio_reference_band_rate{model="m",version="v",pod="a"}', values: 0.1+0x90}
+      - {series: 'sufficio_reference_images{model="m",version="v",pod="a"}', values: 2000+0x90}
+    alert_rule_test:
+      - alertname: SufficioBandRateHigh
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {model: m, version: v, severity: warning}
+            exp_annotations:
+              summary: "m is near its decision boundary more often than its reference."
+              runbook: "docs/runbook.md#sufficiobandratehigh"
+  - name: a slightly higher band rate
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_margin_rank_count{model="m",version="v",pod="a"}', values: 0+1000x90}
+      - {series: 'sufficio_monitored_band_flagged_total{model="m",version="v",pod="a"}', values: 0+160x90}
+      - {series: 'sufficio_reference_band_rate{model="m",version="v",pod="a"}', values: 0.1+0x90}
+      - {series: 'sufficio_reference_images{model="m",version="v",pod="a"}', values: 2000+0x90}
+    alert_rule_test:
+      - alertname: SufficioBandRateHigh
+        eval_time: 80m
+        exp_alerts: []
+  - name: a high band rate in few predictions
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_margin_rank_count{model="m",version="v",pod="a"}', values: 0+4x90}
+      - {series: 'sufficio_monitored_band_flagged_total{model="m",version="v",pod="a"}', values: 0+3x90}
+      - {series: 'sufficio_reference_band_rate{model="m",version="v",pod="a"}', values: 0.1+0x90}
+      - {series: 'sufficio_reference_images{model="m",version="v",pod="a"}', values: 2000+0x90}
+    alert_rule_test:
+      - alertname: SufficioBandRateHigh
+        eval_time: 80m
+        exp_alerts: []
+  - name: a region loses its attribution
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_region_rank_count{model="m",version="v",pod="a",region="hat"}', values: 0+20x90}
+      - {series: 'sufficio_region_rank_sum{model="m",version="v",pod="a",region="hat"}', values: 0+6x90}
+      - {series: 'sufficio_reference_images{model="m",version="v",pod="a"}', values: 2000+0x90}
+    alert_rule_test:
+      - alertname: SufficioRegionShift
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {model: m, version: v, region: hat, severity: warning}
+            exp_annotations:
+              summary: "m has shifted its attribution in the region hat."
+              runbook: "docs/runbook.md#sufficioregionshift"
+  - name: a region moves a little
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_region_rank_count{model="m",version="v",pod="a",region="hat"}', values: 0+1000x90}
+      - {series: 'sufficio_region_rank_sum{model="m",version="v",pod="a",region="hat"}', values: 0+570x90}
+      - {series: 'sufficio_reference_images{model="m",version="v",pod="a"}', values: 2000+0x90}
+    alert_rule_test:
+      - alertname: SufficioRegionShift
+        eval_time: 80m
+        exp_alerts: []
+  - name: estimated accuracy falls from 90% to 75%
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_margin_rank_count{model="m",version="v",pod="a"}', values: 0+20x90}
+      - {series: 'sufficio_error_risk_count{model="m",version="v",pod="a"}', values: 0+20x90}
+      - {series: 'sufficio_error_risk_sum{model="m",version="v",pod="a"}', values: 0+5x90}
+      - {series: 'sufficio_reference_estimated_accuracy{model="m",version="v",pod="a"}', values: 0.9+0x90}
+      - {series: 'sufficio_reference_images{model="m",version="v",pod="a"}', values: 2000+0x90}
+    alert_rule_test:
+      - alertname: SufficioEstimatedAccuracyFalling
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {model: m, version: v, severity: critical}
+            exp_annotations:
+              summary: "m has an estimated accuracy over 5 points under its reference's."
+              runbook: "docs/runbook.md#sufficioestimatedaccuracyfalling"
+  - name: estimated accuracy falls by three points
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_margin_rank_count{model="m",version="v",pod="a"}', values: 0+1000x90}
+      - {series: 'sufficio_error_risk_count{model="m",version="v",pod="a"}', values: 0+1000x90}
+      - {series: 'sufficio_error_risk_sum{model="m",version="v",pod="a"}', values: 0+130x90}
+      - {series: 'sufficio_reference_estimated_accuracy{model="m",version="v",pod="a"}', values: 0.9+0x90}
+      - {series: 'sufficio_reference_images{model="m",version="v",pod="a"}', values: 2000+0x90}
+    alert_rule_test:
+      - alertname: SufficioEstimatedAccuracyFalling
+        eval_time: 80m
+        exp_alerts: []
+  - name: most searches are shed
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_requests_total{model="m",version="v",pod="a",code="OK"}', values: 0+100x90}
+      - {series: 'sufficio_monitored_searches_total{model="m",version="v",pod="a",status="found"}', values: 0+20x90}
+      - {series: 'sufficio_sample_rate{model="m",version="v",pod="a"}', values: 1+0x90}
+    alert_rule_test:
+      - alertname: SufficioAuditCoverageFalling
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {model: m, version: v, severity: warning}
+            exp_annotations:
+              summary: "m gets under half of the searches that it should."
+              runbook: "docs/runbook.md#sufficioauditcoveragefalling"
+  - name: few searches, because of sampling
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_requests_total{model="m",version="v",pod="a",code="OK"}', values: 0+100x90}
+      - {series: 'sufficio_monitored_searches_total{model="m",version="v",pod="a",status="found"}', values: 0+10x90}
+      - {series: 'sufficio_sample_rate{model="m",version="v",pod="a"}', values: 0.1+0x90}
+    alert_rule_test:
+      - alertname: SufficioAuditCoverageFalling
+        eval_time: 80m
+        exp_alerts: []
+  - name: the search is off
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_requests_total{model="m",version="v",pod="a",code="OK"}', values: 0+100x90}
+      - {series: 'sufficio_monitored_searches_total{model="m",version="v",pod="a",status="found"}', values: 0+0x90}
+      - {series: 'sufficio_sample_rate{model="m",version="v",pod="a"}', values: 0+0x90}
+    alert_rule_test:
+      - alertname: SufficioAuditCoverageFalling
+        eval_time: 80m
+        exp_alerts: []
+  - name: no reference
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_reference_images{model="m",version="v",pod="a"}', values: 0+0x90}
+    alert_rule_test:
+      - alertname: SufficioNoReference
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {model: m, version: v, severity: warning}
+            exp_annotations:
+              summary: "m has no reference for its version and search, so drift is not watched."
+              runbook: "docs/runbook.md#sufficionoreference"
+  - name: a reference
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_reference_images{model="m",version="v",pod="a"}', values: 500+0x90}
+    alert_rule_test:
+      - alertname: SufficioNoReference
+        eval_time: 80m
+        exp_alerts: []
+  - name: a fifth of requests are refused
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_requests_total{model="m",version="v",pod="a",code="OK"}', values: 0+80x90}
+      - {series: 'sufficio_requests_total{model="m",version="v",pod="a",code="RESOURCE_EXHAUSTED"}', values: 0+20x90}
+    alert_rule_test:
+      - alertname: SufficioErrors
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {model: m, version: v, severity: critical}
+            exp_annotations:
+              summary: "Over 5% of requests fail for m."
+              runbook: "docs/runbook.md#sufficioerrors"
+  - name: callers' own mistakes, and a rare failure
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_requests_total{model="m",version="v",pod="a",code="OK"}', values: 0+80x90}
+      - {series: 'sufficio_requests_total{model="m",version="v",pod="a",code="INVALID_ARGUMENT"}', values: 0+50x90}
+      - {series: 'sufficio_requests_total{model="m",version="v",pod="a",code="INTERNAL"}', values: 0+3x90}
+    alert_rule_test:
+      - alertname: SufficioErrors
+        eval_time: 80m
+        exp_alerts: []
+  - name: slow answers
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_request_duration_seconds_bucket{model="m",version="v",pod="a",le="2.5"}', values: 0+70x90}
+      - {series: 'sufficio_request_duration_seconds_bucket{model="m",version="v",pod="a",le="5.0"}', values: 0+70x90}
+      - {series: 'sufficio_request_duration_seconds_bucket{model="m",version="v",pod="a",le="10.0"}', values: 0+100x90}
+      - {series: 'sufficio_request_duration_seconds_bucket{model="m",version="v",pod="a",le="+Inf"}', values: 0+100x90}
+      - {series: 'sufficio_request_duration_seconds_count{model="m",version="v",pod="a"}', values: 0+100x90}
+    alert_rule_test:
+      - alertname: SufficioLatencyHigh
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {model: m, version: v, severity: warning}
+            exp_annotations:
+              summary: "m takes over 5 seconds for more than 5% of its answers."
+              runbook: "docs/runbook.md#sufficiolatencyhigh"
+  - name: a rare slow answer
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_request_duration_seconds_bucket{model="m",version="v",pod="a",le="2.5"}', values: 0+99x90}
+      - {series: 'sufficio_request_duration_seconds_bucket{model="m",version="v",pod="a",le="5.0"}', values: 0+99x90}
+      - {series: 'sufficio_request_duration_seconds_bucket{model="m",version="v",pod="a",le="10.0"}', values: 0+100x90}
+      - {series: 'sufficio_request_duration_seconds_bucket{model="m",version="v",pod="a",le="+Inf"}', values: 0+100x90}
+      - {series: 'sufficio_request_duration_seconds_count{model="m",version="v",pod="a"}', values: 0+100x90}
+    alert_rule_test:
+      - alertname: SufficioLatencyHigh
+        eval_time: 80m
+        exp_alerts: []
+  - name: the log is down
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_log_up{pod="a"}', values: 0+0x90}
+    alert_rule_test:
+      - alertname: SufficioLogDown
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "The audit log takes no writes. Audits wait in memory, and feedback is refused."
+              runbook: "docs/runbook.md#sufficiologdown"
+  - name: the log restarts
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_log_up{pod="a"}', values: '1+0x77 0 0 0 1'}
+    alert_rule_test:
+      - alertname: SufficioLogDown
+        eval_time: 80m
+        exp_alerts: []
+  - name: rows are dropped
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_log_dropped_total{pod="a",kind="audit"}', values: 0+5x90}
+    alert_rule_test:
+      - alertname: SufficioLogDropping
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {kind: audit, severity: warning}
+            exp_annotations:
+              summary: "The audit log's buffer is full, and audit rows are being lost."
+              runbook: "docs/runbook.md#sufficiologdropping"
+  - name: rows were dropped long ago
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_log_dropped_total{pod="a",kind="audit"}', values: 50+0x90}
+    alert_rule_test:
+      - alertname: SufficioLogDropping
+        eval_time: 80m
+        exp_alerts: []
+  - name: a broken bundle
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_bundle_load_failed{model="m",pod="a"}', values: 1+0x90}
+    alert_rule_test:
+      - alertname: SufficioBundleLoadFailed
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {model: m, severity: warning}
+            exp_annotations:
+              summary: "The bundle of m on disk cannot be loaded."
+              runbook: "docs/runbook.md#sufficiobundleloadfailed"
+  - name: a sound bundle
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_bundle_load_failed{model="m",pod="a"}', values: 0+0x90}
+    alert_rule_test:
+      - alertname: SufficioBundleLoadFailed
+        eval_time: 80m
+        exp_alerts: []
