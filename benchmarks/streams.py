@@ -11,6 +11,8 @@ from benchmarks.common import WORK, bundle, photos
 from benchmarks.shortcut import shortcut_bundle
 from sufficio import Auditor
 
+LOGO_PHOTOS = 250
+
 
 def audited(split, change="clean", *, shortcut=False, limit=None):
     """Pairs of a photo's row and its audit."""

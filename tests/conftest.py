@@ -1,4 +1,5 @@
 import os
+import shutil
 import sys
 from dataclasses import dataclass
 
@@ -10,11 +11,14 @@ from hypothesis import settings
 
 from sufficio import Auditor
 from sufficio.__main__ import main
+from sufficio.cli.calibrate import calibrate
 from sufficio_client import Client
 from sufficio_export.exporting import export
 from sufficio_export.options import ExportOptions
 from tests.support.models import LABELS, colour_model
+from tests.support.postgres import running_postgres
 from tests.support.servers import running_server
+from tests.support.traffic import write_dataset
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -87,3 +91,27 @@ def cli(monkeypatch, capsys):
         return Run(1, out, err + code) if isinstance(code, str) else Run(code, out, err)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def dataset(tmp_path_factory, auditor):
+    return write_dataset(tmp_path_factory.mktemp("data") / "normal", 300, auditor)
+
+
+@pytest.fixture(scope="session")
+def calibrated(tmp_path_factory, colours, dataset):
+    folder = shutil.copytree(colours, tmp_path_factory.mktemp("calibrated") / "colours")
+    calibrate(folder, str(dataset), threads=1)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with running_postgres() as running:
+        yield running
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def log(request, tmp_path):
+    """The location of a new, empty audit log."""
+    return str(tmp_path / "log.db") if request.param == "sqlite" else request.getfixturevalue("postgres").new_database()

@@ -27,7 +27,7 @@ _FORM = "oip://HOST:PORT/MODEL[/VERSION], or oips:// for TLS"
 _DATATYPES = ("FP16", "FP32", "FP64", "UINT8")
 _FINGERPRINT_LOGITS = 5
 _CONNECTION_OPTIONS = ("timeout_seconds", "retries", "passes_per_second", "max_batch")
-_TENSOR_OPTIONS = ("input", "datatype", "layout")
+_TENSOR_OPTIONS = ("input", "datatype", "layout", "scores")
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def describe_remote(spec: str, options: ExportOptions, earlier: Remote | None) -
     if not difference < 2e-2:
         raise ExportError(f"the model's scores change by {difference:.2g} from call to call; serve it in eval mode")
 
-    remote = _changed(remote, gives_probabilities=_are_probabilities(singly, graph.logits))
+    remote = _changed(remote, gives_probabilities=_are_probabilities(singly, graph.logits, hints.get("scores")))
     logits = RemoteBackend(remote, graph).run([fingerprint_pass(preprocessing)])[0].logits
     fingerprint = {int(index): round(float(logits[index]), 3) for index in np.argsort(-logits)[:_FINGERPRINT_LOGITS]}
     # Rounding noise must not give the same model a new version, which would orphan its references.
@@ -152,7 +152,12 @@ def _output_name(outputs: Any, chosen: str | None) -> str:
     return str((named or rows)[0])
 
 
-def _are_probabilities(scores: Array, name: str) -> bool:
-    if scores.min() < 0 or scores.max() > 1 + 1e-3:
+def _are_probabilities(scores: Array, name: str, stated: str | None) -> bool:
+    """Only the values can tell, since the graph is not ours to read."""
+    if stated not in (None, "logits", "probabilities"):
+        raise ExportError(f"scores is {stated!r}; write scores=logits or scores=probabilities")
+    if stated:
+        return stated == "probabilities"
+    if scores.min() < 0 or scores.max() > 1 + 1e-3 or np.isin(scores, (0, 1)).all():
         return False
     return "logit" not in name.lower() if scores.shape[1] == 1 else bool(np.allclose(scores.sum(axis=1), 1, atol=0.02))

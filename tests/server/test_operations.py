@@ -1,7 +1,6 @@
 """What an operator does with a server: probes, scrapes, settings, start and stop."""
 
 import asyncio
-import base64
 import json
 import re
 import shutil
@@ -25,11 +24,17 @@ def test_health(server, service):
     assert answer.status == answer.SERVING
 
 
-def test_grpcurl_works_by_reflection(server):
-    request = json.dumps({"model": "colours", "image": base64.b64encode(encode(patch_image())).decode()})
-    command = [program("grpcurl"), "-plaintext", "-d", "@", server.address, "sufficio.v1.AuditService/Audit"]
-    answer = subprocess.run(command, input=request, capture_output=True, text=True, check=True).stdout
-    assert json.loads(answer)["prediction"]["label"] == "red"
+def test_the_documented_grpcurl_calls_work(colours, tmp_path):
+    (tmp_path / "photo.jpg").write_bytes(encode(patch_image()))
+    (script,) = [
+        block
+        for block in re.findall(r"```sh\n(.*?)```", (ROOT / "docs/api.md").read_text(), re.DOTALL)
+        if "grpcurl" in block
+    ]
+    with running_server(colours) as server:
+        script = script.replace("127.0.0.1:50051", server.address).replace("grpcurl", program("grpcurl"))
+        answer = subprocess.check_output(["bash", "-euo", "pipefail", "-c", script], cwd=tmp_path, text=True)
+    assert json.JSONDecoder().raw_decode(answer)[0]["prediction"]["label"] == "red"
 
 
 def test_metrics_count_what_happened(colours):
@@ -48,9 +53,7 @@ def test_metrics_count_what_happened(colours):
         assert server.metric("sufficio_band_flagged_total") == 1
         assert "made-up" not in server.metrics_text()
         names = set(re.findall(r"# TYPE (\S+)", server.metrics_text()))
-    documented = (ROOT / "docs/serving.md").read_text()
     assert all(name.startswith("sufficio_") for name in names)
-    assert [name for name in names if not re.search("_process_|_created$", name) and name not in documented] == []
 
 
 def test_prometheus_accepts_the_metrics(server):

@@ -19,7 +19,7 @@ from bentoml.images import Image
 
 Sufficio = sufficio.bento_service(
     {tags!r},
-    image=Image(lock_python_packages=False).python_packages({requirements}),
+    image=Image(lock_python_packages=False){requirements},
 )
 """
 
@@ -42,13 +42,14 @@ def bento(
         raise InvalidInputError("two bundles have one name; a model's name is its folder's, so rename one")
     tags = [_save(bundle) for bundle in opened]
     output.mkdir(parents=True, exist_ok=True)
+    requirements = ""
     if wheel:
+        requirements = f".python_packages({f'./wheels/{wheel.name}[cpu,postgres]'!r})"
         (output / "wheels").mkdir(exist_ok=True)
         shutil.copyfile(wheel, output / "wheels" / wheel.name)
     else:
         # Naming it as a requirement would fetch whatever an index has under that name.
         say("Without --wheel, the Bento runs only where Sufficio is already installed.")
-    requirements = repr(f"./wheels/{wheel.name}[cpu,postgres]") if wheel else ""
     service.write_text(_SERVICE.format(tags=tags, requirements=requirements), encoding="utf-8")
     print(printable(f"Saved {', '.join(tags)}. Next: cd {shlex.quote(str(output))} && bentoml serve"))
 

@@ -31,13 +31,13 @@ class Cusum:
 
 def rising_ranks(reference_rows: int, *, one_of_many: bool = False) -> Cusum:
     """Takes ranks from 0 to 1. Each of many detectors behind one alarm needs to be stricter."""
-    allowance = 0.56 + 0.9 * _sampling_error(reference_rows)
-    return Cusum(allowance + 0.03, 6.0) if one_of_many else Cusum(allowance, 5.0)
+    allowance = max(0.59, 0.56 + 0.9 * _sampling_error(reference_rows))
+    return Cusum(allowance + 0.02, 6.0) if one_of_many else Cusum(allowance, 4.0)
 
 
 def more_low_ranks(reference_rows: int) -> Cusum:
     """Takes 1 for a rank under `LOW_RANK`, and otherwise 0."""
-    return Cusum(LOW_RANK + 0.03 + 0.45 * _sampling_error(reference_rows), 12.0)
+    return Cusum(LOW_RANK + 0.03 + 0.45 * _sampling_error(reference_rows), 14.0)
 
 
 def rising_rate(rate: float, reference_rows: int) -> Cusum:

@@ -20,7 +20,6 @@ from sufficio.runtime.allocator import return_large_buffers_to_the_system
 from sufficio.server.oip_servicer import OipServicer
 from sufficio.server.servicer import SERVICE_NAME, AuditServicer
 from sufficio.server.settings import Address, ServerSettings, flag_of
-from sufficio.server.shadow import ShadowReceiver
 from sufficio.server.telemetry import tracing
 from sufficio.server.tls import Certificates
 from sufficio.server.tokens import Tokens
@@ -72,6 +71,8 @@ async def serving(paths: Sequence[Path], settings: ServerSettings) -> AsyncItera
 
         shadow_port = AsyncExitStack()
         if settings.shadow:
+            from sufficio.server.shadow import ShadowReceiver
+
             shadow = ShadowReceiver(engine, settings, tokens)
             stack.push_async_callback(lambda: shadow.finish(drained_by - time.monotonic()))
             await stack.enter_async_context(shadow_port)

@@ -28,7 +28,10 @@ def images_in(tensor: NDArray[Any], preprocessing: Preprocessing) -> list[SentIm
             "pixels as UINT8, or normalised input as FP32"
         )
     check_count(len(batch))
-    return [InputTensor(image) if tensor.dtype.kind == "f" else _pixels(image, preprocessing) for image in batch]
+    if tensor.dtype.kind == "f":
+        # Checked now, while a shadow event's sender can still be told.
+        return [InputTensor(InputTensor(image).for_model(preprocessing)) for image in batch]
+    return [_pixels(image, preprocessing) for image in batch]
 
 
 def check_count(images: int) -> None:

@@ -1,0 +1,98 @@
+"""Bundles for a model that stays on a real MLServer."""
+
+import json
+import signal
+import time
+
+import grpc
+import numpy as np
+import onnx
+import pytest
+
+from sufficio import Auditor, BundleError
+from sufficio.bundle.reading import open_bundle
+from sufficio_client import Client, audit_request
+from sufficio_client.v1 import audit_pb2 as pb
+from tests.support.images import patch_image
+from tests.support.mlserver import running_mlserver
+from tests.support.models import colour_model
+from tests.support.servers import free_port, running_server
+
+
+def described(file, shape, datatype="FP32"):
+    inputs, outputs = (
+        [{"name": "pixels", "datatype": datatype, "shape": shape}],
+        [{"name": "scores", "datatype": "FP32", "shape": [-1, 3]}],
+    )
+    return {"parameters": {"uri": str(file)}, "inputs": inputs, "outputs": outputs}
+
+
+@pytest.fixture(scope="module")
+def mlserver(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("mlserver")
+    onnx.save(colour_model(), folder / "plain.onnx")
+    onnx.save(colour_model(layout="nhwc", dtype=np.uint8, tail="Softmax", batch=1), folder / "keras.onnx")
+    models = {
+        "plain": described(folder / "plain.onnx", [-1, 3, 48, 48]),
+        "keras": described(folder / "keras.onnx", [-1, 48, 48, 3], "UINT8"),
+        "bare": {"parameters": {"uri": str(folder / "plain.onnx")}},
+    }
+    with running_mlserver(folder, models) as running:
+        yield running
+
+
+@pytest.mark.parametrize("source", [["plain"], ["keras"], ["bare?input=pixels", "--size", 48, "--logits", "scores"]])
+def test_a_remote_audit_equals_the_local_black_box(cli, mlserver, black_box, source, tmp_path):
+    result = cli("export", f"oip://{mlserver[0]}/{source[0]}", *source[1:], "-o", tmp_path / "remote")
+    assert result.status == 0, result.err
+    assert [file.name for file in (tmp_path / "remote").iterdir()] == ["manifest.json"]
+    remote, local = (Auditor.load(each).audit(patch_image(), budget=40) for each in (tmp_path / "remote", black_box))
+    assert (remote.prediction.index, remote.attribution.method, remote.mps.passes) == (1, "occlusion", local.mps.passes)
+    assert remote.band.margin == pytest.approx(local.band.margin, abs=1e-3)
+    assert remote.mps.area == pytest.approx(local.mps.area, rel=0.3)
+
+
+def test_refusals_name_the_fix(cli, mlserver, tmp_path):
+    for source, message in (
+        (f"{mlserver[0]}/absent", "Check the model's name"),
+        (f"{mlserver[0]}/bare", "?input=NAME"),
+        (f"{mlserver[0]}/plain?rate=1", "passes_per_second"),
+        ("127.0.0.1/plain", "oip://HOST:PORT/MODEL"),
+        (f"127.0.0.1:{free_port()}/plain?retries=1", "did not answer in 2 tries"),
+    ):
+        assert message in cli("export", f"oip://{source}", "-o", tmp_path / "remote").err
+    assert not (tmp_path / "remote").exists()
+
+
+def test_passes_are_capped_and_changed_weights_are_noticed(cli, mlserver, tmp_path):
+    cli("export", f"oip://{mlserver[0]}/plain", "-o", tmp_path / "remote")
+    version, file = open_bundle(tmp_path / "remote").version, tmp_path / "remote/manifest.json"
+    manifest = json.loads(file.read_text())
+    manifest["remote"]["connection"]["passes_per_second"] = 20
+    file.write_text(json.dumps(manifest))
+    auditor, started = Auditor.load(tmp_path / "remote"), time.monotonic()
+    audit = auditor.audit(patch_image(), budget=24)
+    assert (time.monotonic() - started >= audit.mps.passes / 20, audit.model.version) == (True, version)
+    manifest["remote"]["fingerprint"]["0"] += 1
+    file.write_text(json.dumps(manifest))
+    with pytest.raises(BundleError, match="other logits"):
+        Auditor.load(tmp_path / "remote")
+
+
+def test_a_hung_server_times_out_alone_and_a_brief_stall_is_retried(cli, mlserver, colours, tmp_path):
+    address, process = mlserver
+    cli("export", f"oip://{address}/plain?timeout_seconds=1&retries=2", "-o", tmp_path / "remote")
+    with running_server(tmp_path / "remote", colours) as server, grpc.insecure_channel(server.address) as channel:
+        call = channel.unary_unary("/sufficio.v1.AuditService/Audit", None, pb.AuditResponse.FromString)
+        request = audit_request(patch_image(), model="remote", budget=8).SerializeToString()
+        process.send_signal(signal.SIGSTOP)
+        try:
+            hung = call.future(request)
+            with Client(server.address) as client:
+                assert client.audit(patch_image(), model="colours").prediction.label == "red"
+            assert (hung.code(), "3 tries" in hung.details()) == (grpc.StatusCode.UNAVAILABLE, True)
+            stalled = call.future(request)
+            time.sleep(1.3)
+        finally:
+            process.send_signal(signal.SIGCONT)
+        assert stalled.result().prediction.index == 1

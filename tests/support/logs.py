@@ -1,0 +1,7 @@
+from sufficio.monitor.log.database import LogDatabase
+from sufficio.monitor.log.queries import read_audits
+
+
+def rows_of(log):
+    """Oldest first."""
+    return [audit for audit, _ in read_audits(LogDatabase.open(str(log)), [], with_evidence=True)][::-1]
