@@ -19,9 +19,9 @@ def test_clean_traffic_pages_nobody_and_degraded_traffic_does(calibrated, tmp_pa
         monitoring(tmp_path, [first, second]) as fleet,
         Client([first.address, second.address]) as client,
     ):
-        for seed in range(1000, 1200):
-            image, colour = scene(seed)
-            client.feedback(client.audit(image).request_id, colour)
+        labels = {client.audit(image).request_id: colour for image, colour in map(scene, range(1000, 1200))}
+        for request_id, colour in labels.items():
+            client.feedback(request_id, colour)
         wait_until(lambda: fleet.value("sum(sufficio_area_rank_count)") == 200)
         wait_until(lambda: fleet.value("model:sufficio_areas:increase15m") >= 200)
         # Longer than any rule's shortened duration.

@@ -21,6 +21,8 @@ from sufficio.inputs.decoding import open_image
 from sufficio_client import Client
 
 _REFERENCE, _CLEAN, _MOST_BLURRED, _ROUND = 60, 20, 80, 4
+# Enough for the report's timeline to show it.
+_ROUNDS_IN_ALARM = 3
 _SIDE, _BLUR_RADIUS = 256, 5
 _RELOAD_SECONDS = 120
 
@@ -46,12 +48,12 @@ def show_drift(photos: Sequence[Path], bundle: Path, address: str, metrics_url: 
         areas = list(with_progress(send([next(views) for _ in range(_CLEAN)], "sharp-camera"), _CLEAN, "Clean traffic"))
         _describe("Clean traffic", areas, metrics_url)
         say("Sending blurred traffic until the area alarm is raised ...")
-        areas = []
-        while len(areas) < _MOST_BLURRED and not any('"mps_area"' in alarm for alarm in _alarms(metrics_url)):
+        areas, rounds_in_alarm = [], 0
+        while len(areas) < _MOST_BLURRED and rounds_in_alarm < _ROUNDS_IN_ALARM:
             blurred = [next(views).filter(ImageFilter.GaussianBlur(_BLUR_RADIUS)) for _ in range(_ROUND)]
             areas += send(blurred, "blurred-camera")
-        if areas:
-            _describe("Blurred traffic", areas, metrics_url)
+            rounds_in_alarm += any('"mps_area"' in alarm for alarm in _alarms(metrics_url))
+        _describe("Blurred traffic", areas, metrics_url)
 
 
 def _describe(title: str, areas: list[float], metrics_url: str) -> None:

@@ -47,6 +47,7 @@ def evidence_crop(view: Image.Image, mask: Mask, peak: tuple[int, int]) -> Image
     zoom = view.width / mask.shape[1]
     half = min(max(_LEAST_CROP * min(mask.shape), 1.4 * root), max(mask.shape)) / 2
     left, top, right, bottom = (round(zoom * edge) for edge in (column - half, row - half, column + half, row + half))
-    square = Image.new("RGB", (max(right - left, 1), max(bottom - top, 1)), "#808080")
-    square.paste(view, (-left, -top))
+    # Beyond the view its edge is drawn out. A plain fill would make every crop at a border look alike.
+    rows, columns = np.arange(top, max(bottom, top + 1)), np.arange(left, max(right, left + 1))
+    square = Image.fromarray(np.asarray(view.convert("RGB")).take(rows, 0, mode="clip").take(columns, 1, mode="clip"))
     return square.resize((CROP_PIXELS, CROP_PIXELS), Image.Resampling.BICUBIC)

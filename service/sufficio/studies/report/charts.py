@@ -104,7 +104,7 @@ def timeline_chart(traffic: Traffic, episodes: Sequence[Episode]) -> bytes:
 def _draw_dots(axes: Axes, traffic: Traffic, count: int) -> None:
     dots = [row.audit for row in traffic.rows if row.rank is not None][:: 1 + count // _MOST_DOTS]
     areas = [max(audit.area or 0, _LEAST_AREA) for audit in dots]
-    axes.scatter([_day(audit.time) for audit in dots], areas, s=7, color=_LIVE, alpha=0.25, linewidths=0)
+    axes.scatter([_day(audit.time) for audit in dots], areas, s=9, color=_LIVE, alpha=0.3, linewidths=0)
     axes.set_yscale("log")
     axes.set_ylim(0.8 * _LEAST_AREA, 1.25)
     axes.yaxis.set_major_formatter(FuncFormatter(lambda area, _: f"{100 * area:g}%"))

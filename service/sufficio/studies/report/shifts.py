@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from statistics import fmean, median
 
 from sufficio.audit.reference import Reference
@@ -14,6 +14,8 @@ from sufficio.studies.report.traffic import Ranked
 
 # As in the alert rules, a shift must be both this large and this many standard errors.
 _RANK_EFFECT, _LOW_SHARE_EFFECT, _STANDARD_ERRORS = 0.1, 0.05, 3
+# A row has its prediction's time and the alarms at its search's end, so an alarm's edges flicker.
+_SHORTEST_LULL = timedelta(seconds=30)
 
 
 @dataclass(frozen=True)
@@ -127,7 +129,7 @@ def alarm_episodes(rows: Sequence[Ranked]) -> list[Episode]:
     episodes: list[Episode] = []
     for alarm, start, end in sorted([*spans, *((alarm, *span) for (_, alarm), span in raised.items())]):
         is_open = (alarm, end) in still_open
-        if episodes and episodes[-1].alarm == alarm and start <= episodes[-1].end:
+        if episodes and episodes[-1].alarm == alarm and start <= episodes[-1].end + _SHORTEST_LULL:
             earlier = episodes.pop()
             start, end, is_open = earlier.start, max(end, earlier.end), is_open or earlier.is_open
         episodes.append(Episode(alarm, start, end, is_open))
