@@ -242,10 +242,25 @@ tests:
             exp_annotations:
               summary: "m has no reference for its version and search, so drift is not watched."
               runbook: "docs/runbook.md#sufficionoreference"
+  - name: searches, and a reference with no areas
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_reference_images{model="m",version="v",pod="a"}', values: 500+0x90}
+      - {series: 'sufficio_sample_rate{model="m",version="v",pod="a"}', values: 1+0x90}
+    alert_rule_test:
+      - alertname: SufficioNoReference
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {model: m, version: v, severity: warning}
+            exp_annotations:
+              summary: "m has no reference for its version and search, so drift is not watched."
+              runbook: "docs/runbook.md#sufficionoreference"
   - name: a reference
     interval: 1m
     input_series:
       - {series: 'sufficio_reference_images{model="m",version="v",pod="a"}', values: 500+0x90}
+      - {series: 'sufficio_reference_areas{model="m",version="v",pod="a"}', values: 500+0x90}
+      - {series: 'sufficio_sample_rate{model="m",version="v",pod="a"}', values: 1+0x90}
     alert_rule_test:
       - alertname: SufficioNoReference
         eval_time: 80m

@@ -131,7 +131,9 @@ groups:
           summary: "{{ $labels.model }} gets under half of the searches that it should."
           runbook: docs/runbook.md#sufficioauditcoveragefalling
       - alert: SufficioNoReference
-        expr: avg by (namespace, model, version) (sufficio_reference_images == bool 0) >= 0.5
+        expr: >-
+          avg by (namespace, model, version) (sufficio_reference_images == bool 0) >= 0.5
+          or (avg by (namespace, model, version) (sufficio_sample_rate) > 0 unless model:sufficio_reference_areas:min)
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -16,6 +16,7 @@ from sufficio.pipeline.calibration.examples import Example
 from sufficio.pipeline.calibration.risk_fit import fit_risks
 from sufficio_client import Client
 from tests.support.images import encode
+from tests.support.logs import rows_of
 from tests.support.servers import running_server, wait_until
 from tests.support.traffic import made_up, scene, scenes, write_dataset
 
@@ -109,11 +110,18 @@ def test_a_new_baseline_from_the_log_clears_the_alarm_and_keeps_the_risk(cli, ca
 
         assert (alarm_after(scenes(1000, 10), "old"), alarm_after(scenes(2000, 80, "faded"), "new")) == (0, 1)
         wait_until(lambda: server.metric("sufficio_log_written_total") == 90)
+        for index, row in enumerate(rows_of(log)[-12:]):
+            client.feedback(row.request_id, row.label if index % 2 else "nothing")
         result = cli("calibrate", bundle, "--from-log", "--log", log, "--since", "1h", "--source", "new")
         assert "error risk is kept" in result.out
         wait_until(lambda: server.metric("sufficio_reference_images") == 80)
         assert alarm_after(scenes(3000, 60, "faded"), "new") == 0
-    assert stored(bundle).risks == stored(calibrated).risks
+        for image in scenes(4000, 20):
+            client.audit(image, source="unsearched", sample_rate=0)
+    assert "is kept" in cli("calibrate", bundle, "--from-log", log, "--source", "unsearched").err
+    assert (stored(bundle).risks, stored(bundle).images) == (stored(calibrated).risks, 80)
+    cli("calibrate", bundle, "--from-log", log, "--refit-risk")
+    assert stored(bundle).risks.from_logits != stored(calibrated).risks.from_logits
 
 
 def test_masks_give_a_profile_beside_the_grids(cli, bundle, tmp_path):

@@ -3,6 +3,7 @@
 import json
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import numpy as np
@@ -16,7 +17,7 @@ from sufficio_client.v1 import audit_pb2 as pb
 from tests.support.images import patch_image
 from tests.support.mlserver import running_mlserver
 from tests.support.models import colour_model
-from tests.support.servers import free_port, running_server
+from tests.support.servers import free_port, running_server, wait_until
 
 
 def described(file, shape, datatype="FP32"):
@@ -96,3 +97,16 @@ def test_a_hung_server_times_out_alone_and_a_brief_stall_is_retried(cli, mlserve
         finally:
             process.send_signal(signal.SIGCONT)
         assert stalled.result().prediction.index == 1
+
+
+def test_a_server_that_fails_during_the_search_still_leaves_the_prediction(cli, mlserver, tmp_path):
+    address, process = mlserver
+    cli("export", f"oip://{address}/plain?timeout_seconds=1&retries=0&passes_per_second=20", "-o", tmp_path / "remote")
+    with running_server(tmp_path / "remote") as server, Client(server.address) as client, ThreadPoolExecutor(1) as pool:
+        call = pool.submit(client.audit, patch_image())
+        wait_until(lambda: server.metric("sufficio_queued_searches"))
+        process.send_signal(signal.SIGSTOP)
+        try:
+            assert (call.result().prediction.index, call.result().mps.status) == (1, pb.MPS_STATUS_SHED)
+        finally:
+            process.send_signal(signal.SIGCONT)

@@ -86,3 +86,12 @@ def test_a_server_with_another_search_serves_with_drift_off(calibrated):
     with running_server(calibrated, "--budget", 9) as server, Client(server.address) as client:
         assert client.audit(scene(1)[0]).mps.status == pb.MPS_STATUS_FOUND
         assert client.list_models()[0].reference_images == server.metric("sufficio_reference_images") == 0
+
+
+def test_searches_that_a_caller_adds_do_not_count_towards_drift(calibrated):
+    with running_server(calibrated, "--sample-rate", 0.1) as server, Client(server.address) as client:
+        assert all(client.audit(image, sample_rate=1).mps.HasField("area") for image in scenes(1000, 60))
+        assert (server.metric("sufficio_area_rank_count") < 20, server.metric("sufficio_margin_rank_count")) == (
+            True,
+            60,
+        )

@@ -10,6 +10,7 @@ from datetime import UTC, datetime, timedelta
 
 import grpc
 import numpy as np
+import psycopg
 import pytest
 
 from sufficio.inputs.datasets import read_dataset
@@ -21,7 +22,7 @@ from sufficio_client import Client, decode_mask
 from tests.support.images import encode, patch_image
 from tests.support.logs import rows_of
 from tests.support.postgres import PASSWORD
-from tests.support.servers import running_server, wait_until
+from tests.support.servers import free_port, running_server, wait_until
 from tests.support.traffic import scene, scenes
 
 HOSTILE = "=cmd|'/c calc'!A1\"; DROP TABLE sufficio_audits; --\n<b>é"
@@ -215,3 +216,32 @@ def test_an_export_finds_the_users_own_copies(cli, colours, tmp_path):
     (tmp_path / "mine/sent-as-pixels.bmp").write_bytes(encode(patch_image(), "BMP"))
     found = cli("log", "export", "--log", log, "-o", tmp_path / "found", "--images", tmp_path / "mine")
     assert ("2 audits with their images" in found.out, "1 with no image" in found.err) == (True, True)
+
+
+def test_a_row_that_the_database_refuses_is_dropped_alone(colours, postgres):
+    log = postgres.new_database("TEMPLATE template0 ENCODING LATIN1")
+    with running_server(colours, "--log", log) as server, Client(server.address) as client:
+        for source in ("first", "カメラ", "last"):
+            client.audit(patch_image(), source=source, budget=0)
+        wait_until(lambda: server.metric("sufficio_log_dropped_total") == 1)
+    assert [row.source for row in rows_of(log)] == ["first", "last"]
+
+
+def test_a_locked_database_counts_as_down_and_does_not_hold_up_a_stop(colours, postgres):
+    log = postgres.new_database()
+    with (
+        running_server(colours, "--log", log) as server,
+        Client(server.address) as client,
+        psycopg.connect(log) as lock,
+    ):
+        lock.execute("LOCK TABLE sufficio_audits, sufficio_feedback")
+        client.audit(patch_image())
+        wait_until(lambda: not server.metric("sufficio_log_up"))
+        server.process.terminate()
+        assert server.process.wait(60) == 0
+
+
+@pytest.mark.parametrize("location", ["postgresql://me@corp:SECRET@127.0.0.1:PORT/db", "host=db password='SECRET too'"])
+def test_no_form_of_password_reaches_a_message(cli, location):
+    message = cli("report", "--log", location.replace("PORT", str(free_port()))).err
+    assert ("***" in message, "SECRET" in message, "no audit log at" in message) == (True, False, False)

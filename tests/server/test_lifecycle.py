@@ -103,6 +103,10 @@ def test_a_canary_comes_and_goes_in_a_folder_of_bundles(calibrated, second_versi
             wait_until(lambda: "canary" not in server.metrics_text())
         with pytest.raises(grpc.RpcError, match="NOT_FOUND"):
             client.audit(patch_image(), model="canary")
+        shutil.rmtree(tmp_path / "colours")
+        server.process.send_signal(signal.SIGHUP)
+        wait_until(lambda: server.metric("sufficio_bundle_load_failed", model="colours"))
+        assert client.audit(patch_image()).prediction.label == "red"
 
 
 def test_a_rolling_restart_loses_no_call_and_no_row(colours, tmp_path):

@@ -10,7 +10,7 @@ from google.protobuf import descriptor_pool
 
 from sufficio.oip.messages import SERVICE_NAME, message_class
 from tests.support.images import BLUE, ROOT, encode, patch_image
-from tests.support.servers import peer
+from tests.support.servers import peer, running_server
 
 IMAGES = patch_image(), patch_image(BLUE, top=20, left=4, side=20)
 
@@ -36,7 +36,15 @@ def test_tritonclient_gets_the_logits_and_the_audit(server, auditor, tmp_path):
         assert expected in refusal
 
 
-def test_typed_contents_work_and_a_bad_image_fails_its_batch_clearly(server):
+@pytest.fixture
+def small_queue(colours):
+    with running_server(colours, "--max-queue", 4) as running:
+        yield running
+
+
+def test_a_batch_of_typed_contents_is_admitted_or_refused_whole(small_queue):
+    server = small_queue
+
     def infer(*files):
         image = {"name": "any", "datatype": "BYTES", "shape": [len(files), 1], "contents": {"bytes_contents": files}}
         request = message_class("ModelInferRequest")(
@@ -48,9 +56,10 @@ def test_typed_contents_work_and_a_bad_image_fails_its_batch_clearly(server):
             message_class("ModelInferResponse").FromString(answer).raw_output_contents[0], "<i8"
         ).tolist()
 
-    assert infer(*map(encode, IMAGES)) == [1, 2]
+    assert infer(*map(encode, IMAGES * 5)) == [1, 2] * 5
     with pytest.raises(grpc.RpcError, match="not an image file"):
         infer(encode(IMAGES[0]), b"junk")
+    assert server.metric("sufficio_mps_results_total") == 10
     with pytest.raises(grpc.RpcError, match="from 1 to 64"):
         infer(*[b"x"] * 65)
 

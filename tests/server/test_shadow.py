@@ -19,7 +19,7 @@ def post(url, body, event_id="1", headers=None, **options):
 @pytest.fixture(scope="module")
 def shadow(colours, black_box, tmp_path_factory):
     log = tmp_path_factory.mktemp("shadow") / "log.db"
-    with running_server(colours, black_box, "--shadow", "127.0.0.1:0", "--log", log) as server:
+    with running_server(colours, black_box, "--shadow", "127.0.0.1:0", "--log", log, "--max-queue", 8) as server:
         yield (
             f"http://{server.ports['shadow']}",
             lambda name: [r for r in rows_of(log) if r.request_id.startswith(name)],
@@ -51,6 +51,12 @@ def test_batches_paths_structured_events_and_responses(shadow):
     wait_until(lambda: len(rows("pair")) == 2 and rows("whole"))
     assert {(row.request_id, row.model) for row in rows("pair")} == {("pair/0", "black-box"), ("pair/1", "black-box")}
     assert rows("answer") == []
+
+
+def test_an_accepted_event_is_audited_whole_even_if_it_is_larger_than_the_queue(shadow):
+    url, rows = shadow
+    assert post(url, {"instances": [TEXT] * 20}, "many")[0] == 200
+    wait_until(lambda: len(rows("many")) == 20)
 
 
 @pytest.mark.parametrize(

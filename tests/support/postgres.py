@@ -31,10 +31,10 @@ class Postgres:
     def stop(self):
         self._run("pg_ctl", "stop", "--wait", "--mode=fast")
 
-    def new_database(self):
+    def new_database(self, options=""):
         name, base = f"log_{uuid.uuid4().hex}", f"postgresql://sufficio:{PASSWORD}@127.0.0.1:{self.port}"
         with psycopg.connect(f"{base}/postgres", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} {options}")
         return f"{base}/{name}"
 
     def _run(self, name, *arguments):

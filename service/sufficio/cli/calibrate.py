@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from sufficio.audit.ranks import LEAST_ROWS
+from sufficio.audit.reference import Reference
 from sufficio.audit.risk import Risks
 from sufficio.audit.settings import MAX_BUDGET, Baseline, SearchMethod, SearchSettings
 from sufficio.bundle.reading import Bundle, open_bundle
@@ -47,6 +48,9 @@ def calibrate(
     since: SinceOption = None,
     until: UntilOption = None,
     source: SourceOption = None,
+    refit_risk: Annotated[
+        bool, typer.Option("--refit-risk", help="With --from-log: feedback is a random sample.")
+    ] = False,
     label_column: Annotated[str | None, typer.Option(metavar="NAME", help="The data set's label column.")] = None,
     no_labels: Annotated[bool, typer.Option("--no-labels", help="Pass over labels and folder names.")] = False,
     split: Annotated[str | None, typer.Option(metavar="NAME", help="Use only this split's rows.")] = None,
@@ -68,11 +72,13 @@ def calibrate(
         # Unless told, take the search that the servers really ran.
         live = [series for series in series_in(database, window) if series.monitored and asked == SearchDefaults()]
         search_id = max(live, key=lambda series: series.last).search_id if live else settings.search_id
-        examples, first, last = logged_examples(
-            database, replace(window, search_id=search_id), () if no_labels else opened.manifest.labels
-        )
+        earlier = _earlier(opened, search_id)
+        risks = earlier.risks if earlier else None
+        # People label what they doubt, and a risk fitted on that would be far too high.
+        names = opened.manifest.labels if refit_risk and not no_labels else ()
+        examples, first, last = logged_examples(database, replace(window, search_id=search_id), names)
         origin = f"live traffic from {first:%Y-%m-%d %H:%M} to {last:%Y-%m-%d %H:%M} UTC"
-        _store(opened, examples, search_id, origin, band_share, _earlier_risks(opened, search_id), as_json)
+        _store(opened, examples, search_id, origin, band_share, risks, as_json)
         return
     if dataset is None or since or until or source:
         raise InvalidInputError(
@@ -130,9 +136,9 @@ def _calibrator(
     return Calibrator(audit, place, bundle.version, settings.search_id, options, at_once)
 
 
-def _earlier_risks(bundle: Bundle, search_id: str) -> Risks | None:
+def _earlier(bundle: Bundle, search_id: str) -> Reference | None:
     with suppress(BundleError, KeyError):
-        return references_for(bundle)[search_id].reference.risks
+        return references_for(bundle)[search_id].reference
     return None
 
 
@@ -151,6 +157,11 @@ def _store(
     from sufficio.pipeline.calibration.fitting import fit_reference
 
     reference = fit_reference(examples, bundle.version, search_id, printable(origin), band_share, earlier_risks)
+    if reference.areas is None and (earlier := _earlier(bundle, search_id)) and earlier.areas:
+        raise InvalidInputError(
+            f"under {LEAST_ROWS} of these images have an MPS, so area could no longer be watched. "
+            "The earlier reference is kept; use more images, or a longer window"
+        )
     held_out = evaluate(examples, band_share)
     file = write_reference(bundle.folder, reference)
     notes = list(cautions(reference, held_out, examples))

@@ -54,7 +54,7 @@ def cautions(reference: Reference, held_out: HeldOut | None, examples: Sequence[
     labelled, errors = sum(each.label is not None for each in examples), sum(bool(each.wrong) for each in examples)
     if not held_out:
         cause = (
-            f"{errors} wrong and {labelled - errors} right answers are too few" if labelled else "There are no labels"
+            f"{errors} wrong and {labelled - errors} right answers are too few" if labelled else "No labels were used"
         )
         outcome = "the earlier reference's error risk is kept" if reference.risks else "there is no error risk"
         yield f"{cause}, so {outcome}. Fitting one takes at least {LEAST_OF_EACH} wrong answers and as many right ones."

@@ -2,7 +2,10 @@
 
 import asyncio
 import inspect
+import logging
+import os
 import signal
+import threading
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,6 +17,7 @@ from sufficio.server.serving import serving
 from sufficio.server.settings import ServerSettings, flag_of, variable_of
 from sufficio.server.telemetry import set_up_logging
 
+_SECONDS_AFTER_DRAINING = 10
 _BUNDLES = Annotated[list[Path], typer.Argument(envvar="SUFFICIO_BUNDLES", help="Bundles, or folders of bundles.")]
 
 
@@ -33,6 +37,15 @@ async def _serve_until_signalled(bundles: list[Path], settings: ServerSettings) 
         loop.add_signal_handler(signal.SIGHUP, running.engine.repository.reload_now)
         print(running.announcement, flush=True)
         await stop.wait()
+        watchdog = threading.Timer(settings.drain_seconds + _SECONDS_AFTER_DRAINING, _give_up)
+        watchdog.daemon = True
+        watchdog.start()
+
+
+def _give_up() -> None:
+    """Python would wait for ever on a thread that a hung database or remote model holds."""
+    logging.getLogger(__name__).warning("stopping without waiting for a database or remote model that does not answer")
+    os._exit(0)
 
 
 def _flag(name: str, field: FieldInfo) -> inspect.Parameter:

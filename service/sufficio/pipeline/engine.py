@@ -15,7 +15,7 @@ from sufficio.audit.probes import Probe, Steps
 from sufficio.audit.procedure import Opening
 from sufficio.audit.results import MpsStatus
 from sufficio.audit.settings import SearchMode
-from sufficio.errors import InvalidInputError, LogError
+from sufficio.errors import InvalidInputError, LogError, UnavailableError
 from sufficio.inputs.hashes import ImageName, SentImage
 from sufficio.monitor.log.labels import Label, models_that_know
 from sufficio.monitor.metrics.sets import MetricSet, registry_of
@@ -84,8 +84,7 @@ class Engine:
         self._decoding.close()
 
     async def audit(self, served: ServedModel, job: Job, terms: Terms, caller: Caller) -> Audit:
-        preprocessing = served.model.manifest.preprocessing
-        caller.place.hold(4 * preprocessing.channels * math.prod(preprocessing.size))
+        caller.place.hold(served.input_bytes)
         with self.tracer.start_as_current_span("decode", record_exception=False):
             name, prepared = await self._prepare(served, job)
         original = cast(SentImage, job.image) if self._recorder.keeps_originals else None
@@ -97,8 +96,10 @@ class Engine:
         case = self._recorder.begin(served, prepared, terms, name, original)
         del original
         sample_rate = served.sample_rate if terms.sample_rate is None else terms.sample_rate
-        if prepared.search.budget and random.random() < sample_rate:
-            return await self._search(case, opening, caller)
+        draw = random.random()
+        if prepared.search.budget and draw < sample_rate:
+            # A caller may ask for more searches on the images that it doubts. Those extra areas are no fair sample.
+            return await self._search(replace(case, area_counts=draw < served.sample_rate), opening, caller)
         audit = served.model.conclude(prepared, opening.evidence)
         self._recorder.finish(case, audit)
         return audit
@@ -159,9 +160,11 @@ class Engine:
             goes_on = search.started and case.monitored
             if not goes_on:
                 search.task.cancel()
-        if search.task.done() and not search.task.cancelled():
-            return search.task.result()
-        return without_mps(MpsStatus.PENDING if goes_on else MpsStatus.SHED)
+        if not search.task.done():
+            return without_mps(MpsStatus.PENDING if goes_on else MpsStatus.SHED)
+        if search.task.cancelled() or isinstance(search.task.exception(), UnavailableError):
+            return without_mps(MpsStatus.SHED)
+        return search.task.result()
 
     async def _drive(
         self,

@@ -35,6 +35,7 @@ class Case:
     image: ImageName
     monitored: bool
     time: datetime
+    area_counts: bool = True
 
 
 class Recorder:
@@ -76,7 +77,7 @@ class Recorder:
         served, seen = case.served, Observation.of(audit)
         served.metrics.observe_audit(audit, default_search=case.prepared.search == served.model.default_search)
         if case.monitored:
-            served.watch.add(seen, audit.error_risk)
+            served.watch.add(seen if case.area_counts else seen.without_search(), audit.error_risk)
         if self.log and not case.terms.unmonitored:
             self.log.add_audit(self._row(case, audit, seen))
 

@@ -127,11 +127,10 @@ class Repository:
         return self._metrics[name]
 
     def _find(self) -> list[Path]:
-        """A served bundle that has lost its files is broken, not gone."""
+        """A served bundle that has lost its files is broken, not gone. So are all, if a mount is lost."""
         children = (child for shelf in self._shelves for child in _folders_in(shelf))
-        return [
-            *dict.fromkeys([*self._named, *(child for child in children if _is_bundle(child) or child in self._tried)])
-        ]
+        found = [*self._named, *(child for child in children if _is_bundle(child) or child in self._tried)]
+        return list(dict.fromkeys(found or self._tried))
 
 
 def _is_bundle(folder: Path) -> bool:

@@ -1,6 +1,7 @@
 """A model in a server: loaded, warm and watched."""
 
 import logging
+import math
 import time
 from pathlib import Path
 from typing import Self
@@ -26,6 +27,7 @@ class ServedModel:
         stored = model.manifest.audit
         self.mode = settings.search_mode or stored.mode
         self.sample_rate = stored.sample_rate if settings.sample_rate is None else settings.sample_rate
+        self.input_bytes = 4 * model.manifest.preprocessing.channels * math.prod(model.manifest.preprocessing.size)
         self.pass_seconds = 0.0
         self.runner = Runner(model.backend, self._observe_batch)
         # Counters go on, and alarms stay raised, unless what they measure has changed.

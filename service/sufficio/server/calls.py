@@ -25,14 +25,16 @@ _RETURN_SHARE, _LEAST_RETURN, _MOST_RETURN = 0.2, 0.05, 1.0
 
 
 class Call:
-    def __init__(self, engine: Engine, seconds: float | None, shadow_queue: Admission | None) -> None:
+    def __init__(self, engine: Engine, seconds: float | None, shadow_queue: Admission | None, reserved: bool) -> None:
         self.started = time.monotonic()
         self.expires = math.inf if seconds is None else self.started + seconds
         self.served: ServedModel | None = None
         self.details: dict[str, str] = {}
         self._engine = engine
         spare = min(max(_RETURN_SHARE * (seconds or 0), _LEAST_RETURN), _MOST_RETURN)
-        self.caller = Caller(Place(shadow_queue or engine.queue), self.expires - spare, shadow_queue is not None)
+        self.caller = Caller(
+            Place(shadow_queue or engine.queue, reserved=reserved), self.expires - spare, shadow_queue is not None
+        )
 
     def audit(self, served: ServedModel, job: Job, terms: Terms, size: int) -> Coroutine[Any, Any, Audit]:
         """`size` is the request's, in bytes. Not itself a coroutine, which would hold on to the image."""
@@ -44,14 +46,20 @@ class Call:
 
 @contextmanager
 def open_call(
-    engine: Engine, name: str, headers: Mapping[str, Any], seconds: float | None, shadow_queue: Admission | None = None
+    engine: Engine,
+    name: str,
+    headers: Mapping[str, Any],
+    seconds: float | None,
+    shadow_queue: Admission | None = None,
+    *,
+    reserved: bool = False,
 ) -> Iterator[Call]:
-    """Raises at once if the queue is full. `seconds` is what is left of the caller's deadline."""
+    """Raises at once if the queue is full and no room was `reserved`. `seconds` is the time until the deadline."""
     call, code, parent = None, StatusCode.OK, propagate.extract(headers)
     options: dict[str, Any] = {"record_exception": False, "set_status_on_exception": False}
     with engine.tracer.start_as_current_span(name, parent, trace.SpanKind.SERVER, **options) as span:
         try:
-            call = Call(engine, seconds, shadow_queue)
+            call = Call(engine, seconds, shadow_queue, reserved)
             with engine.metrics.in_flight.track_inprogress():
                 yield call
         except asyncio.CancelledError:

@@ -21,7 +21,7 @@ from sufficio.pipeline.served import ServedModel
 from sufficio.server.calls import Call, open_call
 from sufficio.server.handlers import Method, Rpc, service_handler
 from sufficio.server.oip_outputs import OUTPUTS
-from sufficio.server.tensor_images import images_in, numbered
+from sufficio.server.tensor_images import check_headers, images_in, numbered
 from sufficio.server.tokens import Tokens
 
 _PARAMETERS: dict[str, Any] = {
@@ -89,10 +89,16 @@ class OipServicer:
             names, request_id, options = _output_names(request), request.id or uuid.uuid4().hex, _options(request)
             images = _images(request, served)
             del request
+            if len(images) > 1:
+                await asyncio.to_thread(check_headers, images)
+                self._engine.queue.check_room(len(images), rpc.size + len(images) * served.input_bytes, already_in=1)
+                call.caller.place.reserved = True
             ids, size = numbered(request_id, len(images)), rpc.size // len(images)
 
             async def audit_another(request_id: str) -> Audit:
-                with open_call(self._engine, _SPAN, rpc.headers, rpc.context.time_remaining()) as another:
+                with open_call(
+                    self._engine, _SPAN, rpc.headers, rpc.context.time_remaining(), reserved=True
+                ) as another:
                     return await _audit(another, served, images.pop(0), request_id, options, size)
 
             try:

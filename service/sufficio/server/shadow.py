@@ -20,7 +20,7 @@ from sufficio.server.calls import open_call
 from sufficio.server.cloud_events import Event
 from sufficio.server.settings import Address, ServerSettings
 from sufficio.server.statuses import http_status_of, status_of
-from sufficio.server.tensor_images import numbered
+from sufficio.server.tensor_images import check_headers, numbered
 from sufficio.server.tokens import Tokens
 
 _log = logging.getLogger(__name__)
@@ -85,11 +85,11 @@ class ShadowReceiver:
                     return "ignored"
                 served = self._choose(request.match_info.get("model"), event)
                 images = await asyncio.to_thread(event.images, served.model.manifest.preprocessing)
+                await asyncio.to_thread(check_headers, images)
         finally:
             place.leave()
         size = len(body) // len(images)
-        if not self._images.has_room_for(len(images), len(body)):
-            raise OverloadedError("the shadow queue is full, so this event was not audited; add replicas")
+        self._images.check_room(len(images), len(body) + len(images) * served.input_bytes)
         ids = numbered(event.attributes["id"], len(images))
         all_terms = [Terms(each, event.source[:MAX_TAG_LENGTH]) for each in ids]
         for image, terms in zip(images, all_terms, strict=True):
@@ -106,7 +106,7 @@ class ShadowReceiver:
         self, served: ServedModel, image: SentImage, terms: Terms, headers: Mapping[str, str], size: int
     ) -> None:
         try:
-            with open_call(self._engine, "shadow", headers, None, self._images) as call:
+            with open_call(self._engine, "shadow", headers, None, self._images, reserved=True) as call:
                 await call.audit(served, Job(image), terms, size)
         except Exception as error:
             details = {"model": served.name, "request_id": terms.request_id}

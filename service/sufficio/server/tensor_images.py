@@ -1,5 +1,6 @@
 """Finds the images in a tensor from another serving stack."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ from numpy.typing import NDArray
 
 from sufficio.bundle.manifest import Preprocessing
 from sufficio.errors import InvalidInputError
+from sufficio.inputs.decoding import open_image
 from sufficio.inputs.hashes import SentImage
 from sufficio.inputs.tensors import InputTensor
 
@@ -32,6 +34,13 @@ def images_in(tensor: NDArray[Any], preprocessing: Preprocessing) -> list[SentIm
         # Checked now, while a shadow event's sender can still be told.
         return [InputTensor(InputTensor(image).for_model(preprocessing)) for image in batch]
     return [_pixels(image, preprocessing) for image in batch]
+
+
+def check_headers(images: Sequence[SentImage]) -> None:
+    """So that a batch with a file that is no image is refused before any of it counts."""
+    for image in images:
+        if not isinstance(image, InputTensor):
+            open_image(image)
 
 
 def check_count(images: int) -> None:

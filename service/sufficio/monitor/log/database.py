@@ -20,8 +20,8 @@ _FORMS = "give a SQLite file's path, or postgresql://USER@HOST/DATABASE"
 
 
 def without_password(location: str) -> str:
-    hidden = re.sub(r"(?<=://)([^:/@]*):.*@", r"\1:***@", location)
-    return re.sub(r"(?i)(password=)[^&\s]*", r"\1***", hidden)
+    hidden = re.sub(r"(?<=://)([^:/]*):.*@", r"\1:***@", location)
+    return re.sub(r"(?i)(password\s*=\s*)('[^']*'|[^&\s]*)", r"\1***", hidden)
 
 
 class LogDatabase:
@@ -35,6 +35,7 @@ class LogDatabase:
         options: dict[str, Any] = {"timeout": _WAIT_SECONDS}
         if not self._is_sqlite:
             options = {"connect_timeout": _WAIT_SECONDS, "tcp_user_timeout": 30_000, "keepalives_idle": 15}
+            options |= {"client_encoding": "utf8"}
             options = {key: value for key, value in options.items() if key not in url.query}
         try:
             # Parameters may be images, which must not reach an error's text.
@@ -75,7 +76,14 @@ class LogDatabase:
     def transaction(self) -> Iterator[sql.Connection]:
         try:
             with self._engine.begin() as connection:
+                if not self._is_sqlite:
+                    # For this transaction alone, as a connection pooler needs.
+                    connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{_WAIT_SECONDS}s'")
                 yield connection
+        except sql.exc.DataError as error:
+            raise InvalidInputError(
+                f"the audit log cannot hold this value: {first_line(error.orig or error)}"
+            ) from error
         except (sql.exc.DBAPIError, sql.exc.TimeoutError) as error:
             cause = first_line(getattr(error, "orig", None) or error)
             raise UnavailableError(
@@ -100,6 +108,8 @@ class LogDatabase:
         return version is not None
 
     def _parse(self, location: str) -> sql.URL:
+        if "://" not in location and re.search(r"(?i)\b(host|dbname|password)\s*=|^postgres(ql)?:", location):
+            raise InvalidInputError(f"the log's location {self.name!r} is neither a file nor a URL; {_FORMS}")
         try:
             url = sql.make_url(location) if "://" in location else sql.URL.create("sqlite", database=location)
         except (sql.exc.ArgumentError, ValueError):

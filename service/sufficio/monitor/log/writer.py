@@ -15,7 +15,7 @@ from typing import Any
 import sqlalchemy as sql
 
 from sufficio.bundle.references import StoredReference
-from sufficio.errors import SufficioError, UnavailableError
+from sufficio.errors import SufficioError, UnavailableError, first_line
 from sufficio.monitor.log import schema
 from sufficio.monitor.log.database import LogDatabase
 from sufficio.monitor.log.entries import LoggedAudit
@@ -26,6 +26,7 @@ from sufficio.monitor.metrics.log import LogMetrics
 _log = logging.getLogger(__name__)
 
 _GATHER_SECONDS, _RETRY_SECONDS, _PRUNE_SECONDS, _TALLY_SECONDS = 0.25, 1.0, 60.0, 15.0
+_STALLED_SECONDS = 15.0
 _BATCH_ROWS, _BATCH_BYTES = 500, 16 * 2**20
 # About what a row's Python objects take.
 _ROW_BYTES, _REGION_BYTES = 2000, 100
@@ -42,7 +43,7 @@ class _Waiting:
 
 class LogWriter:
     def __init__(self, database: LogDatabase, retention: Retention, buffer_bytes: int) -> None:
-        self.metrics = LogMetrics(buffered=lambda: len(self._buffer))
+        self.metrics = LogMetrics(is_up=self._is_up, buffered=lambda: len(self._buffer))
         self._database, self._retention, self._limit = database, retention, buffer_bytes
         self._buffer: deque[_Waiting] = deque()
         self._bytes = 0
@@ -51,6 +52,7 @@ class LogWriter:
         self._described: set[str] = set()
         self._is_prepared, self._is_down = False, False
         self._next_prune = self._next_tally = 0.0
+        self._last_progress = time.monotonic()
         self._has_news, self._earliest_tally = False, 0.0
         self._label_threads = ThreadPoolExecutor(2, thread_name_prefix="sufficio-labels")
         self._closing = threading.Event()
@@ -60,10 +62,9 @@ class LogWriter:
         """A log from a later release is refused. One that is merely down is waited for."""
         try:
             self._prepare()
+            self._last_progress = time.monotonic()
         except UnavailableError as error:
             self._note_down(error)
-        else:
-            self.metrics.up.set(1)
         self._thread.start()
 
     def describe(self, model: str, version: str, labels: Sequence[str], reference: StoredReference | None) -> None:
@@ -87,7 +88,7 @@ class LogWriter:
 
     async def add_labels(self, labels: Sequence[Label]) -> None:
         """Returns once they are stored. Otherwise it raises, so that the caller can send them again."""
-        if self._is_down:
+        if not self._is_up():
             raise UnavailableError("the audit log is down, so the label was not stored; send it again later")
         await asyncio.wrap_future(self._label_threads.submit(store_labels, self._database, labels))
         self._has_news = True
@@ -98,6 +99,10 @@ class LogWriter:
         self._thread.join(seconds)
         if self._buffer:
             _log.error("%d rows were not written to the audit log before the server stopped", len(self._buffer))
+
+    def _is_up(self) -> bool:
+        """A database that hangs raises no error."""
+        return not self._is_down and time.monotonic() < self._last_progress + _STALLED_SECONDS
 
     def _add(self, item: _Waiting, limit: int) -> None:
         with self._lock:
@@ -120,6 +125,7 @@ class LogWriter:
         self._database.close()
 
     def _work(self, closing: bool) -> None:
+        self._last_progress = time.monotonic()
         self._prepare()
         # First, since it may be what makes room in a full database.
         if not closing and time.monotonic() >= self._next_prune:
@@ -135,7 +141,6 @@ class LogWriter:
         if self._is_down:
             _log.warning("the audit log %s is back", self._database.name)
         self._is_down = False
-        self.metrics.up.set(1)
 
     def _tally_if_due(self) -> None:
         started = time.monotonic()
@@ -170,18 +175,32 @@ class LogWriter:
         batch = [item for item, before in zip(first, totals, strict=False) if before < _BATCH_BYTES]
         if not batch:
             return False
-        audits = [item.row() for item in batch if item.table is schema.audits]
-        images = {row["hash"]: row for row in (item.row() for item in batch if item.table is schema.images)}
-        with self._database.transaction() as connection:
-            if audits:
-                connection.execute(self._upsert(schema.audits), audits)
-            if images:
-                connection.execute(self._upsert(schema.images, "time"), [images[key] for key in sorted(images)])
+        self._insert(batch)
         with self._lock:
             self._bytes -= sum(self._buffer.popleft().size for _ in batch)
-        self.metrics.written.inc(len(audits))
-        self._has_news = True
+        self._has_news, self._last_progress = True, time.monotonic()
         return len(batch) < len(first) or len(first) == _BATCH_ROWS
+
+    def _insert(self, batch: Sequence[_Waiting]) -> None:
+        try:
+            audits = [item.row() for item in batch if item.table is schema.audits]
+            images = {row["hash"]: row for row in (item.row() for item in batch if item.table is schema.images)}
+            with self._database.transaction() as connection:
+                if audits:
+                    connection.execute(self._upsert(schema.audits), audits)
+                if images:
+                    connection.execute(self._upsert(schema.images, "time"), [images[key] for key in sorted(images)])
+            self.metrics.written.inc(len(audits))
+        except UnavailableError:
+            raise
+        except Exception as error:
+            # A row that can never be written must not hold up the others.
+            if len(batch) > 1:
+                for item in batch:
+                    self._insert([item])
+            else:
+                _log.error("a row was dropped: %s", first_line(error))
+                self.metrics.drop(is_image=batch[0].table is schema.images)
 
     def _upsert(self, table: sql.Table, refreshed: str | None = None) -> sql.Insert:
         insert = self._database.insert(table)
@@ -197,4 +216,3 @@ class LogWriter:
         # The database that comes back may be a new, empty one.
         self._is_prepared, self._is_down = False, True
         self._described.clear()
-        self.metrics.up.set(0)

@@ -19,12 +19,12 @@ class _Measured(MetricSet):
 
 
 class LogMetrics(MetricSet):
-    def __init__(self, buffered: Callable[[], int]) -> None:
+    def __init__(self, is_up: Callable[[], bool], buffered: Callable[[], int]) -> None:
         super().__init__()
-        self.up = self._gauge("log_up", "1 while the audit log takes writes.")
+        self._gauge("log_up", "1 while the audit log takes writes.").set_function(is_up)
         self.written = self._counter("log_written", "Audits written to the log.")
         self._gauge("log_buffered", "Rows waiting to be written.").set_function(buffered)
-        dropped = self._counter("log_dropped", "Rows dropped because the buffer was full.", "kind")
+        dropped = self._counter("log_dropped", "Rows dropped by a full buffer, or refused by the database.", "kind")
         self._dropped_audits, self._dropped_images = dropped.labels("audit"), dropped.labels("image")
         self._measured: list[_Measured] = []
 
