@@ -13,6 +13,7 @@ from benchmarks.shortcut import LOGO_CLASS
 from benchmarks.streams import LOGO_PHOTOS, audited
 from sufficio.audit.observation import Observation
 from sufficio.audit.ranks import Distribution
+from sufficio.monitor.cusum import LOW_RANK
 from sufficio.monitor.drift import DriftDetectors, RankWatch
 from sufficio.pipeline.calibration.evaluation import calibration_error
 from sufficio.pipeline.calibration.examples import Example
@@ -147,6 +148,8 @@ def logo_figures(rng):
         "fooled": f"{len(fooled)} of {len(marked)}",
         # The margin may raise either of its alarms.
         "delay": delays(reference, clean, fooled, LOGO_SHARE, {"area": ["low"], "margin": ["low", "rising"]}, rng),
+        "delay_with_no_logo": delays(reference, clean, clean, 0, {"area": ["low"], "margin": ["low", "rising"]}, rng),
+        "clean_share_of_low_ranks": round(float(np.mean(ranks_of(reference, clean)["area"] < LOW_RANK)), 3),
         **accuracies(reference, clean + fooled, weights),
     }
 
@@ -155,6 +158,8 @@ def main():
     rng, known, clean = np.random.default_rng(0), examples("reference"), examples("test")
     reference = reference_of(known)
     figures = {"risk": risk_figures(reference, clean), "clean": accuracies(reference, clean)}
+    either = dict.fromkeys(("area", "margin"), ("low", "rising"))
+    figures["clean"]["delay"] = delays(reference, clean, clean, 0, either, rng)
     for name in DEGRADATIONS:
         changed = examples("test", name)
         delay = delays(reference, clean, changed, 1, {"area": ["rising"], "margin": ["rising"]}, rng)

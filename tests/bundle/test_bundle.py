@@ -91,3 +91,14 @@ def test_another_folder_is_never_replaced(tmp_path):
     (tmp_path / "model.onnx").write_text("mine")
     with pytest.raises(BundleError, match="is not a bundle"), staged_bundle(tmp_path):
         pass
+
+
+def test_a_carried_over_file_never_replaces_a_new_one(colours, tmp_path):
+    bundle = shutil.copytree(colours, tmp_path / "bundle")
+    (bundle / "references").mkdir()
+    for name in ("both", "old"):
+        (bundle / "references" / name).write_text("old")
+    with staged_bundle(bundle) as staging:
+        (staging / "references").mkdir()
+        (staging / "references/both").write_text("new")
+    assert {file.name: file.read_text() for file in (bundle / "references").iterdir()} == {"both": "new", "old": "old"}

@@ -9,6 +9,7 @@ from sufficio.audit.settings import MAX_BUDGET, Baseline, SearchMethod, SearchMo
 
 FORMAT_VERSION = 1
 
+Name = Annotated[str, Field(min_length=1)]
 Side = Annotated[int, Field(ge=1, le=4096)]
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
 
@@ -64,17 +65,17 @@ class Head(_Section):
 class GradCam(_Section):
     """The map's output, the two optional inputs that steer it, and the tensor that it explains."""
 
-    output: str
-    offsets_input: str
-    contrast_input: str
+    output: Name
+    offsets_input: Name
+    contrast_input: Name
     layer: str
 
 
 class Graph(_Section):
     """Names in `model.onnx`. Its input is float32, batch × channels × height × width."""
 
-    input: str
-    logits: str
+    input: Name
+    logits: Name
     fixed_batch: Annotated[int, Field(ge=1, le=1024)] | None = None
     embedding: str | None = None
     head: Head | None = None

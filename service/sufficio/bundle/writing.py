@@ -43,20 +43,22 @@ def staged_bundle(destination: Path) -> Iterator[Path]:
     try:
         yield staging
         if target.exists():
-            ours = [MANIFEST_FILE, MODEL_FILE, PARSER_FILE]
-            shutil.copytree(
-                target,
-                staging,
-                symlinks=True,
-                dirs_exist_ok=True,
-                ignore=lambda folder, _: ours if Path(folder) == target else [],
-            )
+            _carry_over(target, staging)
         for path in (*staging.rglob("*"), staging):
             _flush(path)
         _swap_in(staging, target)
         _flush(target.parent)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
+
+
+def _carry_over(old: Path, new: Path) -> None:
+    def replaced(folder: str, names: list[str]) -> list[str]:
+        place = new / Path(folder).relative_to(old)
+        ours = [MANIFEST_FILE, MODEL_FILE, PARSER_FILE] if place == new else []
+        return ours + [name for name in names if (place / name).is_file()]
+
+    shutil.copytree(old, new, symlinks=True, dirs_exist_ok=True, ignore=replaced)
 
 
 def _is_replaceable(folder: Path) -> bool:

@@ -32,12 +32,17 @@ class Cusum:
 def rising_ranks(reference_rows: int, *, one_of_many: bool = False) -> Cusum:
     """Takes ranks from 0 to 1. Each of many detectors behind one alarm needs to be stricter."""
     allowance = max(0.59, 0.56 + 0.9 * _sampling_error(reference_rows))
-    return Cusum(allowance + 0.02, 6.0) if one_of_many else Cusum(allowance, 4.0)
+    return Cusum(allowance + 0.02, 6.0) if one_of_many else Cusum(allowance, 3.7)
 
 
 def more_low_ranks(reference_rows: int) -> Cusum:
-    """Takes 1 for a rank under `LOW_RANK`, and otherwise 0."""
-    return Cusum(LOW_RANK + 0.03 + 0.45 * _sampling_error(reference_rows), 14.0)
+    """Takes each rank's `lowness`, whose mean without drift is 0.065."""
+    return Cusum(0.085 + 0.67 * _sampling_error(reference_rows), 10.0)
+
+
+def lowness(rank: float) -> float:
+    """Most of a shortcut's masks are in the lowest twentieth, and a weakly learnt one's just above it."""
+    return 1.0 if rank < LOW_RANK / 2 else 0.3 if rank < LOW_RANK else 0.0
 
 
 def rising_rate(rate: float, reference_rows: int) -> Cusum:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from sufficio.audit.observation import Observation
 from sufficio.audit.reference import Reference
 from sufficio.audit.results import MpsStatus
-from sufficio.monitor.cusum import LOW_RANK, Cusum, more_low_ranks, rising_ranks, rising_rate
+from sufficio.monitor.cusum import Cusum, lowness, more_low_ranks, rising_ranks, rising_rate
 
 Alarm = tuple[str, str]
 
@@ -22,7 +22,7 @@ class RankWatch:
 
     def add(self, rank: float) -> None:
         self.rising.add(rank)
-        self.low.add(rank < LOW_RANK)
+        self.low.add(lowness(rank))
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,8 @@ _STYLE = {
     "legend.frameon": False,
 }
 _LEAST_AREA = 0.001
-_LEAST_IN_A_POINT, _MOST_POINTS, _MOST_DOTS = 10, 80, 1500
+_LEAST_POINTS = 5
+_LEAST_IN_A_POINT, _MOST_POINTS, _MOST_DOTS = 30, 80, 1500
 
 
 def area_chart(traffic: Traffic) -> bytes | None:
@@ -62,7 +63,7 @@ def timeline_chart(traffic: Traffic, episodes: Sequence[Episode]) -> bytes:
     """Each point stands for an equal number of audits, so that quiet hours do not look noisy."""
     rows, reference = traffic.rows, traffic.reference
     areas = sum(row.rank is not None for row in rows)
-    count = max(1, min(_MOST_POINTS, (areas or len(rows)) // _LEAST_IN_A_POINT))
+    count = min(len(rows), max(_LEAST_POINTS, min(_MOST_POINTS, (areas or len(rows)) // _LEAST_IN_A_POINT)))
     parts = [rows[len(rows) * step // count : len(rows) * (step + 1) // count] for step in range(count)]
     times, points = [_day(part[len(part) // 2].audit.time) for part in parts], [Slice.of("", part) for part in parts]
     known = reference.areas.final.pooled if reference and reference.areas else None
