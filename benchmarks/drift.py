@@ -52,7 +52,7 @@ def alarms_in(ranks, reference_rows):
 
 
 def spread(counts):
-    return {"mean": round(float(np.mean(counts)), 2), "95th_percentile": float(np.percentile(counts, 95))}
+    return {"mean": round(float(np.mean(counts)), 2), "95th_percentile": round(float(np.percentile(counts, 95)), 2)}
 
 
 def false_alarms(pool, rng):
