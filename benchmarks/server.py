@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from benchmarks.common import bundle, photos, publish
+from benchmarks.common import WORK, bundle, photos, publish
 from sufficio_client import Client
 from tests.support.images import encode
 from tests.support.servers import running_server
@@ -44,10 +44,12 @@ def main():
     files = [photo.file for photo in photos()[:96]]
     images = [file.read_bytes() for file in files]
     large, largest = [enlarged(file, (4000, 3000)) for file in files[:8]], enlarged(files[0], (12_000, 8_300))
-    with running_server(bundle("resnet18")) as server, Client(server.address) as client:
+    # Nothing is shed, so that every answer is a full audit.
+    arguments = bundle("resnet18"), "--max-search-wait", 300, "--log", WORK / "server-log.db"
+    with running_server(*arguments) as server, Client(server.address) as client:
         figures = {
-            "one_caller": load(server, client, images[:32], 1),
-            "many_callers": load(server, client, images, 32),
+            "one_caller": load(server, client, images[:24], 1),
+            "many_callers": load(server, client, images[:64], 32),
             "search_off": load(server, client, images * 3, 8, budget=0),
             "12_megapixels": load(server, client, large * 4, 16),
             "100_megapixels": load(server, client, [largest] * 2, 2),
