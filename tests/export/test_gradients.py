@@ -63,7 +63,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("op", RULES)
+@pytest.mark.parametrize("op", sorted(RULES))
 def test_rule(op):
     b, rng = Builder(), np.random.default_rng(0)
     graph = GraphEditor(b.model(SHAPE, {"y": CASES[op](b, "pixels")}, opset=20))
