@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from sufficio.pipeline.draining import finish_or_cancel
 from sufficio.pipeline.jobs import Audit
 
 
@@ -72,12 +73,7 @@ class SearchQueue:
             self._released().set_result(None)
 
     async def close(self, seconds: float) -> None:
-        tasks = [search.task for search in self._searches]
-        if tasks:
-            await asyncio.wait(tasks, timeout=max(seconds, 0))
-            for task in tasks:
-                task.cancel()
-            await asyncio.wait(tasks)
+        await finish_or_cancel((search.task for search in self._searches), seconds)
 
     def _released(self) -> asyncio.Future[None]:
         self._release = self._release or asyncio.get_running_loop().create_future()

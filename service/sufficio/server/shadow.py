@@ -13,6 +13,7 @@ from sufficio.errors import InvalidInputError, OverloadedError
 from sufficio.inputs.decoding import MAX_BYTES
 from sufficio.inputs.hashes import SentImage
 from sufficio.pipeline.admission import Admission, Place
+from sufficio.pipeline.draining import finish_or_cancel
 from sufficio.pipeline.engine import Engine
 from sufficio.pipeline.jobs import MAX_TAG_LENGTH, Job, Terms
 from sufficio.pipeline.served import ServedModel
@@ -54,11 +55,7 @@ class ShadowReceiver:
             await runner.cleanup()
 
     async def finish(self, seconds: float) -> None:
-        if audits := list(self._audits):
-            await asyncio.wait(audits, timeout=max(seconds, 0))
-            for task in audits:
-                task.cancel()
-            await asyncio.wait(audits)
+        await finish_or_cancel(self._audits, seconds)
 
     async def _receive(self, request: web.Request) -> web.Response:
         headers = {name.lower(): value for name, value in request.headers.items()}

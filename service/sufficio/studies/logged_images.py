@@ -1,6 +1,5 @@
 """Finds the images of logged audits: in the log, or among the user's own copies."""
 
-import hashlib
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -41,7 +40,7 @@ def _find_copies(folder: Path, wanted: set[ImageName], progress: Progress) -> di
     for file in progress(find_images(folder)):
         with suppress(InvalidInputError):
             data = read_image_file(file)
-            names = {hashlib.sha256(data).hexdigest()}
+            names = {ImageName.of(data).hash}
             if any_sent_as_pixels and not names & hashes:
                 picture = open_image(data).decode()[0]
                 names |= {ImageName.of(np.asarray(each)).hash for each in (picture, picture.convert("RGB"))}
