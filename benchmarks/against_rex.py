@@ -7,11 +7,13 @@ import time
 import numpy as np
 
 from benchmarks.common import bundle, geometric_mean, photos, publish, read_rows, with_interval
-from benchmarks.independent import TimmChecker
-from benchmarks.rex import KEPT, explain
+from benchmarks.independent import Checker
+from benchmarks.rex import explain, kept_file
 from sufficio import Auditor
 from sufficio.bundle.reading import open_bundle
 from sufficio.runtime.sessions import Session
+
+KEPT = kept_file("resnet18")
 
 
 class ModelClock:
@@ -63,7 +65,7 @@ def main():
     if {row["model_version"] for row in kept} != {open_bundle(bundle("resnet18")).version}:
         sys.exit(f"{KEPT} is missing, or is from another ONNX file; delete it and run benchmarks.rex")
     files = [photos()[0].file.with_name(row["file"]) for row in kept]
-    auditor, checker = Auditor.load(bundle(arguments.model), threads=1), TimmChecker()
+    auditor, checker = Auditor.load(bundle(arguments.model), threads=1), Checker()
     auditor.predict(files[0])
     search_id, areas, passes, seconds, inside, verified = measure(
         auditor, files, checker, ModelClock(), arguments.search

@@ -8,12 +8,12 @@ import argparse
 import numpy as np
 
 from benchmarks.common import WORK, append_row, auroc, bundle, geometric_mean, photos, publish, read_rows, with_interval
-from benchmarks.independent import TimmChecker
+from benchmarks.independent import Checker
 from sufficio import Auditor
 
 
 def audit_split(split):
-    auditor, checker, rows = Auditor.load(bundle("resnet18"), threads=1), TimmChecker(), photos(split)
+    auditor, checker, rows = Auditor.load(bundle("resnet18"), threads=1), Checker(), photos(split)
     identity = auditor.audit(rows[0].file).model
     kept = WORK / f"audits-{split}-{identity.version}-{identity.search_id}.jsonl"
     for photo in rows[len(read_rows(kept)) :]:

@@ -12,7 +12,7 @@ from PIL import Image
 from pytorch_grad_cam import GradCAM
 
 from benchmarks.common import SOURCES, bundle, photos, publish
-from benchmarks.independent import TimmChecker
+from benchmarks.independent import Checker
 from sufficio import Auditor
 
 
@@ -29,7 +29,7 @@ def source_library(spec):
     """The torch model, its preprocessing, and a GradCAM on the layer that grad-cam's docs recommend."""
     library, _, name = spec.partition(":")
     if library == "timm":
-        checker = TimmChecker(name)
+        checker = Checker(name)
         return checker.model, checker.tensor, GradCAM(checker.model, [checker.model.layer4[-1]])
     model = Logits(transformers.AutoModelForImageClassification.from_pretrained(name)).eval()
     processor = transformers.AutoImageProcessor.from_pretrained(name)

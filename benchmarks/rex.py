@@ -10,10 +10,15 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import HERE, RESULTS, WORK, append_row, bundle, photos, read_rows
-from benchmarks.independent import TimmChecker
+from benchmarks.independent import Checker
 from sufficio.bundle.reading import open_bundle
 
-KEPT = RESULTS / "rex-resnet18.jsonl"
+# ReX takes about 2, 4 and 15 minutes on each.
+IMAGES = {"resnet18": 32, "resnet50": 5, "vit-b16": 3}
+
+
+def kept_file(model):
+    return RESULTS / f"rex-{model}.jsonl"
 
 
 def rex_python():
@@ -47,12 +52,14 @@ def explain(file, folder, checker):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--images", type=int, default=32)
-    folder, checker = bundle("resnet18"), TimmChecker()
-    done = {row["file"] for row in read_rows(KEPT)}
-    for photo in photos()[: parser.parse_args().images]:
+    parser.add_argument("--model", choices=IMAGES, default="resnet18")
+    parser.add_argument("--images", type=int)
+    arguments = parser.parse_args()
+    folder, checker, kept = bundle(arguments.model), Checker(arguments.model), kept_file(arguments.model)
+    done = {row["file"] for row in read_rows(kept)}
+    for photo in photos()[: arguments.images or IMAGES[arguments.model]]:
         if photo.file.name not in done:
-            append_row(KEPT, row := explain(photo.file, folder, checker))
+            append_row(kept, row := explain(photo.file, folder, checker))
             print(row, flush=True)
 
 

@@ -15,7 +15,19 @@ Floats = NDArray[np.float32]
 Mask = NDArray[np.bool_]
 
 
-@dataclass(frozen=True)
+def cell_of(pixels: int, cells: int) -> NDArray[np.intp]:
+    """For each pixel along one side, the cell of a compact mask that covers it."""
+    return np.arange(pixels) * cells // pixels
+
+
+def expand(keep: Mask, shape: tuple[int, ...]) -> Mask:
+    """A mask on a grid of cells, at the input's height and width."""
+    if keep.shape == shape:
+        return keep
+    return keep.take(cell_of(shape[1], keep.shape[1]), axis=1).take(cell_of(shape[0], keep.shape[0]), axis=0)
+
+
+@dataclass(frozen=True, eq=False)
 class Canvas:
     """A normalised image and the baseline that shows where it is masked: channels × height × width."""
 
@@ -28,7 +40,7 @@ class Canvas:
             out[...] = self.image
         else:
             out[...] = self.baseline
-            np.copyto(out, self.image, where=keep)
+            np.copyto(out, self.image, where=expand(keep, self.image.shape[1:]))
 
 
 @dataclass(frozen=True)
@@ -44,11 +56,15 @@ class MapRequest:
 
 @dataclass(frozen=True)
 class Probe:
-    """One pass of the model, on the pixels in `keep` (default: all of them)."""
+    """One pass on the pixels in `keep` (default: all of them), which may be a coarser grid: see `expand`.
+
+    With `proxy`, a cheaper copy of the model may answer, so the outcome proves nothing.
+    """
 
     keep: Mask | None = None
     map: MapRequest | None = None
     embedding: bool = False
+    proxy: bool = False
 
 
 @dataclass(frozen=True)
