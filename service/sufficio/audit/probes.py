@@ -14,6 +14,14 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float32]
 Mask = NDArray[np.bool_]
 
+_CELLS_ON_SHORT_SIDE = 56
+
+
+def search_grid(shape: tuple[int, ...]) -> tuple[int, int]:
+    """The rows and columns of cells that the presets' masks are made of."""
+    side = max(1, min(shape) // _CELLS_ON_SHORT_SIDE)
+    return shape[0] // side, shape[1] // side
+
 
 def cell_of(pixels: int, cells: int) -> NDArray[np.intp]:
     """For each pixel along one side, the cell of a compact mask that covers it."""

@@ -11,6 +11,7 @@ FORMAT_VERSION = 1
 
 Name = Annotated[str, Field(min_length=1)]
 Side = Annotated[int, Field(ge=1, le=4096)]
+Precision = Literal["fp32", "fp16", "int8"]
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
 
 
@@ -138,6 +139,7 @@ class Manifest(_Section):
     threshold: Annotated[float, Field(gt=0, lt=1)] | None = None
     audit: AuditDefaults = AuditDefaults()
     graph: Graph
+    precision: Precision = "fp32"
     remote: Remote | None = None
     regions: Regions = Regions()
     labels: Annotated[tuple[str, ...], Field(min_length=2)]
