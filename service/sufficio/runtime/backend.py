@@ -5,7 +5,8 @@ from typing import Protocol
 
 import numpy as np
 
-from sufficio.audit.probes import Canvas, Floats, Outcome, Probe
+from sufficio.audit.probes import Canvas, Floats, MapRequest, Outcome, Probe
+from sufficio.bundle.manifest import Preprocessing
 
 Pass = tuple[Canvas, Probe]
 
@@ -17,6 +18,14 @@ class Backend(Protocol):
 
     def run(self, passes: Sequence[Pass]) -> list[Outcome]:
         """Masks each canvas and runs the model. An output that the model lacks comes back as None."""
+
+    def warm_up(self) -> None:
+        """Runs every shape that needs setting up, so that no request waits for it."""
+
+
+def blank_pass(preprocessing: Preprocessing) -> Pass:
+    blank = np.zeros((preprocessing.channels, *preprocessing.size), np.float32)
+    return Canvas(blank, blank), Probe(map=MapRequest())
 
 
 def masked_batch(passes: Sequence[Pass], rows: int) -> Floats:

@@ -9,7 +9,7 @@ from sufficio.audit.decision import DecisionRule
 from sufficio.audit.probes import Floats, Outcome
 from sufficio.bundle.manifest import Manifest
 from sufficio.errors import ModelError, first_line
-from sufficio.runtime.backend import Pass, masked_batch
+from sufficio.runtime.backend import Pass, blank_pass, masked_batch
 from sufficio.runtime.sessions import Device, open_session
 
 DEFAULT_MAX_BATCH = 4
@@ -27,13 +27,17 @@ class OnnxBackend:
         device: Device = Device.CPU,
     ) -> None:
         self._session = open_session(model_file, threads, device=device)
-        self._graph = manifest.graph
+        self._graph, self._preprocessing = manifest.graph, manifest.preprocessing
         self._offsets = DecisionRule(manifest.threshold).offsets(len(manifest.labels)).astype(np.float32)
         self.max_batch = self._graph.fixed_batch or max_batch
 
     def run(self, passes: Sequence[Pass]) -> list[Outcome]:
         starts = range(0, len(passes), self.max_batch)
         return [out for start in starts for out in self._run_batch(passes[start : start + self.max_batch])]
+
+    def warm_up(self) -> None:
+        for size in range(self._graph.fixed_batch or 1, self.max_batch + 1):
+            self.run([blank_pass(self._preprocessing)] * size)
 
     def _run_batch(self, passes: Sequence[Pass]) -> list[Outcome]:
         graph, grad_cam = self._graph, self._graph.grad_cam

@@ -56,6 +56,9 @@ class RemoteBackend:
         starts = range(0, len(passes), self.max_batch)
         return [Outcome(row) for start in starts for row in self._logits(passes[start : start + self.max_batch])]
 
+    def warm_up(self) -> None:
+        """The other server warms its own model, and `checked` has opened the connection."""
+
     def _logits(self, passes: Sequence[Pass]) -> Floats:
         remote, rows = self._remote, self._graph.fixed_batch or len(passes)
         batch = native_batch(masked_batch(passes, rows), remote.layout, dtype_of(remote.datatype))
