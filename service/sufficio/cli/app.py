@@ -6,6 +6,7 @@ from sufficio.cli.audit import audit
 from sufficio.cli.bento import bento
 from sufficio.cli.calibrate import calibrate
 from sufficio.cli.demo import demo
+from sufficio.cli.engine import engine
 from sufficio.cli.export import export
 from sufficio.cli.log import log_app
 from sufficio.cli.report import report
@@ -19,6 +20,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, export, audit, calibrate, serve, report, bento):
+for command in (demo, export, audit, calibrate, serve, engine, report, bento):
     app.command()(command)
 app.add_typer(log_app, name="log")

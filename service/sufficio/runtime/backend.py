@@ -10,6 +10,9 @@ from sufficio.bundle.manifest import Preprocessing
 
 Pass = tuple[Canvas, Probe]
 
+# Lifts a class above any real logit, so that the graph maps it.
+FORCING_OFFSET = 1e9
+
 
 class Backend(Protocol):
     @property

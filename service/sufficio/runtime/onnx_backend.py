@@ -9,12 +9,10 @@ from sufficio.audit.decision import DecisionRule
 from sufficio.audit.probes import Floats, Outcome
 from sufficio.bundle.manifest import Manifest
 from sufficio.errors import ModelError, first_line
-from sufficio.runtime.backend import Pass, blank_pass, masked_batch
+from sufficio.runtime.backend import FORCING_OFFSET, Pass, blank_pass, masked_batch
 from sufficio.runtime.sessions import Device, open_session
 
 DEFAULT_MAX_BATCH = 4
-# Lifts a class above any real logit, so that the graph maps it.
-_FORCE = 1e9
 
 
 class OnnxBackend:
@@ -66,5 +64,5 @@ class OnnxBackend:
             if probe.map:
                 contrast[row] = probe.map.contrast
                 if probe.map.target is not None:
-                    offsets[row, probe.map.target] = _FORCE
+                    offsets[row, probe.map.target] = FORCING_OFFSET
         return offsets, contrast

@@ -52,12 +52,21 @@ def open_session(model: Path | bytes, threads: int, *, optimise: bool = True, de
     return session
 
 
-def _cuda_providers() -> list[object]:
+def open_cuda_session(model: bytes, threads: int) -> Session:
+    return open_session(model, threads, device=Device.CUDA)
+
+
+def require_cuda_provider() -> None:
+    _refuse_two_runtimes()
     if _CUDA not in ort.get_available_providers():
         raise SetupError("--backend cuda needs onnxruntime-gpu; install Sufficio with [gpu] in place of [cpu]")
+
+
+def _cuda_providers() -> list[object]:
+    require_cuda_provider()
     ort.preload_dlls()
     # TF32 would round products more coarsely than the search id's fp32 says.
-    return [(_CUDA, {"use_tf32": "0"})]
+    return [(_CUDA, {"use_tf32": "0", "arena_extend_strategy": "kSameAsRequested"})]
 
 
 @cache

@@ -1,0 +1,129 @@
+"""The Backend for every runtime that masks on its device. A runtime supplies only memory and a launch."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sufficio.audit.probes import Canvas, Outcome
+from sufficio.bundle.manifest import Manifest
+from sufficio.errors import ModelError, first_line
+from sufficio.runtime.backend import Pass, blank_pass
+from sufficio.runtime.device.masking import CANVASES, CELLS, CONTRAST, LAYOUT, Signature
+from sufficio.runtime.device.slots import Slots
+
+_EVERYTHING = np.ones((1, 1), np.bool_)
+
+
+class Memory(Protocol):
+    """A device's copy of each tensor, and a host array to stage it in. Copies and launches run in order."""
+
+    @property
+    def host(self) -> Mapping[str, NDArray[Any]]: ...
+
+    def upload(self, name: str, count: int, at: int = 0) -> None:
+        """Starts to copy the first `count` staged rows to the device's rows from `at` on."""
+
+    def download(self, name: str, count: int) -> None: ...
+
+    def wait(self) -> None: ...
+
+
+def staging_shapes(signature: Signature) -> dict[str, tuple[int, ...]]:
+    """Canvases go up one at a time, since pinned memory is scarce."""
+    return {name: (1, *t.shape[1:]) if name == CANVASES else t.shape for name, t in signature.tensors.items()}
+
+
+class DeviceBackend:
+    """`launch` runs the masked graph on so many rows. A batch is padded to the next of `sizes`."""
+
+    def __init__(
+        self,
+        manifest: Manifest,
+        signature: Signature,
+        memory: Memory,
+        launch: Callable[[int], None],
+        sizes: Sequence[int],
+    ) -> None:
+        self._manifest, self._memory, self._launch, self._sizes = manifest, memory, launch, sizes
+        self._slots = Slots(signature.inputs[CANVASES].shape[0], partial(_upload_canvas, memory))
+        # There is one set of buffers, and an Auditor may be called from many threads.
+        self._lock = threading.Lock()
+        self.max_batch = signature.max_batch
+
+    def run(self, passes: Sequence[Pass]) -> list[Outcome]:
+        outcomes = []
+        for start in range(0, len(passes), self.max_batch):
+            with self._lock:
+                try:
+                    outcomes += self._run_batch(passes[start : start + self.max_batch])
+                except Exception as error:
+                    raise ModelError(f"the model failed to run: {first_line(error)}") from error
+        return outcomes
+
+    def warm_up(self) -> None:
+        blank = blank_pass(self._manifest.preprocessing)
+        # The largest first, so that the others fit in the memory that it took.
+        for size in reversed(self._sizes):
+            self.run([blank] * size)
+
+    def _run_batch(self, passes: Sequence[Pass]) -> list[Outcome]:
+        memory, graph = self._memory, self._manifest.graph
+        rows = next(size for size in self._sizes if size >= len(passes))
+        self._upload(passes, rows)
+        self._launch(rows)
+
+        def fetch(name: str | None, is_wanted: bool) -> NDArray[np.float32] | None:
+            if not (name and is_wanted):
+                return None
+            memory.download(name, len(passes))
+            return memory.host[name]
+
+        memory.download(graph.logits, len(passes))
+        maps = fetch(graph.grad_cam.output if graph.grad_cam else None, any(probe.map for _, probe in passes))
+        embeddings = fetch(graph.embedding, any(probe.embedding for _, probe in passes))
+        memory.wait()
+        logits = memory.host[graph.logits]
+        return [
+            Outcome(
+                logits[row].copy(),
+                maps[row].copy() if probe.map and maps is not None else None,
+                embeddings[row].copy() if probe.embedding and embeddings is not None else None,
+            )
+            for row, (_, probe) in enumerate(passes)
+        ]
+
+    def _upload(self, passes: Sequence[Pass], rows: int) -> None:
+        memory = self._memory
+        slots = {canvas: self._slots.of(canvas) for canvas in dict.fromkeys(canvas for canvas, _ in passes)}
+        layout, masks, used = [], [], 0
+        for canvas, probe in passes:
+            keep = _EVERYTHING if probe.keep is None else probe.keep
+            if keep.ndim != 2 or not keep.size:
+                raise ValueError(f"a mask has the shape {keep.shape}")
+            target = -1 if probe.map is None or probe.map.target is None else probe.map.target
+            layout.append((slots[canvas], used, *keep.shape, target))
+            masks.append(keep.ravel())
+            used += keep.size
+        np.concatenate(masks, out=memory.host[CELLS][:used])
+        memory.upload(CELLS, used)
+        # Padding repeats a real pass, so that no row reads memory that was never written.
+        memory.host[LAYOUT][:rows] = layout + layout[:1] * (rows - len(passes))
+        memory.upload(LAYOUT, rows)
+        if CONTRAST in memory.host:
+            contrasts = [probe.map.contrast if probe.map else 0.0 for _, probe in passes]
+            memory.host[CONTRAST][:rows, 0] = contrasts + [0.0] * (rows - len(passes))
+            memory.upload(CONTRAST, rows)
+
+
+def _upload_canvas(memory: Memory, slot: int, canvas: Canvas) -> None:
+    (staged,) = memory.host[CANVASES]
+    if canvas.image.shape != staged.shape[1:]:
+        raise ValueError(f"the image has the shape {canvas.image.shape}, and the model takes {staged.shape[1:]}")
+    # The last canvas may still be on its way out of the same buffer.
+    memory.wait()
+    staged[0], staged[1] = canvas.image, canvas.baseline
+    memory.upload(CANVASES, 1, at=slot)

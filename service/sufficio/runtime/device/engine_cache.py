@@ -1,0 +1,66 @@
+"""Keeps TensorRT's engines and timings on disk, outside the bundle."""
+
+import hashlib
+import json
+import os
+import uuid
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+
+def cache_folder() -> Path:
+    # The XDG specification says to ignore a relative path.
+    root = Path(os.environ.get("XDG_CACHE_HOME", ""))
+    return (root if root.is_absolute() else Path.home() / ".cache") / "sufficio" / "engines"
+
+
+@dataclass(frozen=True)
+class Platform:
+    """An engine or a timing holds only for the GPU and the TensorRT that made it."""
+
+    gpu: str
+    tensorrt: str
+
+
+@dataclass(frozen=True)
+class EngineKey:
+    """`graph` is a hash of all that TensorRT is given: weights, operators, and the shapes of the inputs."""
+
+    graph: str
+    precision: str
+    profiles: tuple[range, ...]
+    platform: Platform
+
+
+class CacheEntry:
+    """A file that holds its key on one line, its content's hash on the next, and then the content."""
+
+    def __init__(self, key: EngineKey | Platform) -> None:
+        self._key = json.dumps(asdict(key), sort_keys=True, default=lambda span: [span[0], span[-1]]).encode()
+        suffix = "engine" if isinstance(key, EngineKey) else "timings"
+        self.file = cache_folder() / f"{hashlib.sha256(self._key).hexdigest()[:24]}.{suffix}"
+
+    def read(self) -> bytes | None:
+        """None if the file is missing, damaged, or was made for another key. TensorRT must never be given those."""
+        try:
+            key, digest, content = self.file.read_bytes().split(b"\n", 2)
+        except (OSError, ValueError):
+            return None
+        return content if (key, digest) == (self._key, _digest(content)) else None
+
+    def write(self, content: bytes) -> None:
+        self.file.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(self.file, b"\n".join([self._key, _digest(content), content]))
+
+
+def write_atomically(file: Path, content: bytes) -> None:
+    partial = file.with_name(f".{file.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        partial.write_bytes(content)
+        partial.replace(file)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _digest(content: bytes) -> bytes:
+    return hashlib.sha256(content).hexdigest().encode()

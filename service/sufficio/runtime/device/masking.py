@@ -1,0 +1,179 @@
+"""Puts masking in front of a bundle's graph, so that a pass needs only its compact mask to be uploaded.
+
+Every device backend runs this one graph. Masks of any grid share a batch, and only the batch axis varies in size,
+which is what TensorRT's profiles and CUDA graphs need.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import helper, numpy_helper
+
+from sufficio.audit.decision import DecisionRule
+from sufficio.bundle.manifest import Manifest
+from sufficio.bundle.reading import MODEL_FILE, Bundle
+from sufficio.errors import ModelError, SetupError, first_line
+from sufficio.runtime.backend import FORCING_OFFSET
+
+# Slots of an image and its baseline.
+CANVASES = "sufficio/canvases"
+# A batch's masks, flattened and laid end to end.
+CELLS = "sufficio/cells"
+# For each pass: its slot, its mask's start in the cells, the mask's height and width, and the class to map, or -1.
+LAYOUT = "sufficio/layout"
+CONTRAST = "sufficio/contrast"
+LAYOUT_COLUMNS = 5
+
+_LEAST_OPSET = 13
+_MOST_SLOTS, _SLOT_MEMORY = 256, 256 * 2**20
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """An input or output, at its largest. With `per_pass`, its first axis is the batch."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    per_pass: bool = True
+
+    def shape_at(self, rows: int) -> tuple[int, ...]:
+        return (rows, *self.shape[1:]) if self.per_pass else self.shape
+
+
+@dataclass(frozen=True)
+class Signature:
+    """A graph's inputs and outputs, and the batch sizes that it takes."""
+
+    inputs: dict[str, Tensor]
+    outputs: dict[str, Tensor]
+    min_batch: int
+    max_batch: int
+
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        return self.inputs | self.outputs
+
+    def sizes(self, factor: int) -> list[int]:
+        """Batch sizes that grow by `factor`, for a runtime that sets each one up."""
+        powers = (factor**power for power in range(self.max_batch.bit_length()))
+        return [*(size for size in powers if self.min_batch <= size < self.max_batch), self.max_batch]
+
+
+def masked_graph(bundle: Bundle, max_batch: int) -> tuple[onnx.ModelProto, Signature]:
+    manifest = bundle.manifest
+    max_batch, prefix = manifest.graph.fixed_batch or max_batch, _Prefix()
+    shape = (manifest.preprocessing.channels, *manifest.preprocessing.size)
+    # Enough for a batch of different images, and for the audits that wait between two of their rounds.
+    slots = max(max_batch, min(_MOST_SLOTS, _SLOT_MEMORY // (2 * 4 * int(np.prod(shape)))))
+    inputs = {
+        CANVASES: Tensor((slots, 2, *shape), np.dtype(np.float32), per_pass=False),
+        CELLS: Tensor((max_batch * shape[1] * shape[2],), np.dtype(np.bool_), per_pass=False),
+        LAYOUT: Tensor((max_batch, LAYOUT_COLUMNS), np.dtype(np.int32)),
+    }
+    _paint(prefix, shape, manifest.graph.input)
+    if grad_cam := manifest.graph.grad_cam:
+        inputs[CONTRAST] = Tensor((max_batch, 1), np.dtype(np.float32))
+        classes = prefix.constant([range(len(manifest.labels))])
+        is_target = prefix.add("Equal", prefix.column(4, rank=2), classes)
+        offsets = prefix.constant(FORCING_OFFSET, np.float32), prefix.constant(_offsets(manifest), np.float32)
+        prefix.add("Where", is_target, *offsets, output=grad_cam.offsets_input)
+        prefix.add("Identity", CONTRAST, output=grad_cam.contrast_input)
+    return _joined(bundle, prefix, inputs, max_batch)
+
+
+def plain_graph(bundle: Bundle, max_batch: int) -> tuple[onnx.ModelProto, Signature]:
+    """The model with the image as its only input. Its map is that of the predicted class."""
+    manifest, prefix = bundle.manifest, _Prefix()
+    max_batch = manifest.graph.fixed_batch or max_batch
+    if grad_cam := manifest.graph.grad_cam:
+        prefix.add("Identity", prefix.constant(_offsets(manifest), np.float32), output=grad_cam.offsets_input)
+        prefix.add("Identity", prefix.constant([[0]], np.float32), output=grad_cam.contrast_input)
+    image = Tensor((max_batch, manifest.preprocessing.channels, *manifest.preprocessing.size), np.dtype(np.float32))
+    return _joined(bundle, prefix, {manifest.graph.input: image}, max_batch)
+
+
+class _Prefix:
+    def __init__(self) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[onnx.TensorProto] = []
+
+    def constant(self, value: object, dtype: type = np.int32) -> str:
+        name = f"sufficio/constant_{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(np.asarray(value, dtype), name))
+        return name
+
+    def add(self, op: str, *inputs: str, output: str | None = None, **attributes: Any) -> str:
+        output = output or f"sufficio/{op}_{len(self.nodes)}"
+        self.nodes.append(helper.make_node(op, inputs, [output], **attributes))
+        return output
+
+    def reshape(self, tensor: str, *shape: int) -> str:
+        return self.add("Reshape", tensor, self.constant(shape, np.int64))
+
+    def column(self, index: int, rank: int) -> str:
+        return self.reshape(self.add("Gather", LAYOUT, self.constant([index]), axis=1), -1, *[1] * (rank - 1))
+
+
+def _paint(prefix: _Prefix, shape: tuple[int, int, int], output: str) -> None:
+    """`Canvas.paint`, as operators."""
+    add, constant = prefix.add, prefix.constant
+    start, height, width = (prefix.column(index, rank=4) for index in (1, 2, 3))
+
+    def cell_of(positions: np.ndarray[Any, Any], cells: str) -> str:
+        return add("Div", add("Mul", constant(positions[None, None]), cells), constant(positions.size))
+
+    rows, columns = np.ogrid[: shape[1], : shape[2]]
+    row_starts = add("Add", start, add("Mul", cell_of(rows, height), width))
+    keep = add("Gather", CELLS, add("Add", row_starts, cell_of(columns, width)), axis=0)
+    pictures, first = prefix.reshape(CANVASES, -1, *shape), add("Mul", prefix.column(0, rank=1), constant(2))
+    image, baseline = (add("Gather", pictures, index, axis=0) for index in (first, add("Add", first, constant(1))))
+    add("Where", keep, image, baseline, output=output)
+
+
+def _offsets(manifest: Manifest) -> object:
+    return DecisionRule(manifest.threshold).offsets(len(manifest.labels))[None]
+
+
+def _joined(
+    bundle: Bundle, prefix: _Prefix, inputs: dict[str, Tensor], max_batch: int
+) -> tuple[onnx.ModelProto, Signature]:
+    model, fixed_batch = _load(bundle), bundle.manifest.graph.fixed_batch
+    graph, computed = model.graph, {node.output[0] for node in prefix.nodes}
+    outputs = {value.name: Tensor((max_batch, *_shape(value)[1:]), np.dtype(np.float32)) for value in graph.output}
+    for index in reversed([i for i, tensor in enumerate(graph.initializer) if tensor.name in computed]):
+        del graph.initializer[index]
+    graph.initializer.extend(prefix.constants)
+    for index, node in enumerate(prefix.nodes):
+        graph.node.insert(index, node)
+    del graph.input[:]
+    for name, tensor in inputs.items():
+        shape = (fixed_batch or "batch", *tensor.shape[1:]) if tensor.per_pass else tensor.shape
+        graph.input.append(helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(tensor.dtype), shape))
+    return model, Signature(inputs, outputs, fixed_batch or 1, max_batch)
+
+
+def _load(bundle: Bundle) -> onnx.ModelProto:
+    file, manifest = bundle.folder / MODEL_FILE, bundle.manifest
+    try:
+        model = onnx.load_model_from_string(file.read_bytes())
+    except DecodeError as error:
+        raise ModelError(f"cannot load {file}: {first_line(error)}.") from error
+    # A device would read past the end of a buffer, where the CPU's runtime gives an error.
+    names, cam, preprocessing = manifest.graph, manifest.graph.grad_cam, manifest.preprocessing
+    shapes = {value.name: _shape(value)[1:] for value in (*model.graph.input, *model.graph.output)}
+    outputs = [name for name in (names.logits, names.embedding, cam and cam.output) if name]
+    if shapes.get(names.input) != (preprocessing.channels, *preprocessing.size) or not all(
+        shapes.get(name) and all(shapes[name]) for name in outputs
+    ):
+        raise ModelError(f"the inputs and outputs of {file} are not those that its manifest describes.")
+    opset = max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=0)
+    if opset < _LEAST_OPSET:
+        raise SetupError(f"{file} has opset {opset}, and this backend needs {_LEAST_OPSET} or more; use --backend cpu")
+    return model
+
+
+def _shape(value: onnx.ValueInfoProto) -> tuple[int, ...]:
+    return tuple(dimension.dim_value for dimension in value.type.tensor_type.shape.dim)

@@ -1,0 +1,33 @@
+"""`--backend cuda`: ONNX Runtime's CUDA provider, bound to our own device memory."""
+
+from sufficio.bundle.reading import Bundle
+from sufficio.runtime.device.backend import DeviceBackend
+from sufficio.runtime.device.cuda import CudaMemory, find_gpu
+from sufficio.runtime.device.masking import masked_graph
+from sufficio.runtime.sessions import open_cuda_session
+
+_DEVICE = "cuda"
+# Each size costs a copy of the weights.
+_SIZE_FACTOR = 4
+
+
+def open_cuda(bundle: Bundle, threads: int, max_batch: int) -> DeviceBackend:
+    find_gpu("cuda")
+    model, signature = masked_graph(bundle, max_batch)
+    serialized, memory, bound = model.SerializeToString(), CudaMemory(signature), {}
+    # A session plans its convolutions again whenever the batch size differs from the last, so each size has its own.
+    for rows in signature.sizes(_SIZE_FACTOR):
+        session = open_cuda_session(serialized, threads)
+        binding = session.io_binding()
+        for bind, tensors in ((binding.bind_input, signature.inputs), (binding.bind_output, signature.outputs)):
+            for name, tensor in tensors.items():
+                bind(name, _DEVICE, 0, tensor.dtype.type, tensor.shape_at(rows), memory.addresses[name])
+        bound[rows] = session, binding
+
+    def launch(rows: int) -> None:
+        session, binding = bound[rows]
+        # The session has a stream of its own, and returns once that has drained.
+        memory.wait()
+        session.run_with_iobinding(binding)
+
+    return DeviceBackend(bundle.manifest, signature, memory, launch, list(bound))

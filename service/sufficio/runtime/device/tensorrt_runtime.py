@@ -1,0 +1,44 @@
+"""`--backend tensorrt`: runs a cached engine on our own memory and stream."""
+
+from sufficio.bundle.reading import Bundle
+from sufficio.errors import ModelError, SetupError
+from sufficio.runtime.device.backend import DeviceBackend
+from sufficio.runtime.device.cuda import CudaMemory
+from sufficio.runtime.device.engines import Engine, load_engine
+
+
+def open_tensorrt(bundle: Bundle, max_batch: int) -> DeviceBackend:
+    engine = load_engine(bundle, max_batch)
+    memory = CudaMemory(engine.signature)
+    contexts = [_Context(engine, index, memory) for index in range(len(engine.profiles))]
+    context_for = {rows: context for context, sizes in zip(contexts, engine.profiles, strict=True) for rows in sizes}
+    return DeviceBackend(
+        bundle.manifest, engine.signature, memory, lambda rows: context_for[rows].launch(rows), list(context_for)
+    )
+
+
+class _Context:
+    """One for each profile, since switching a context between profiles is slow."""
+
+    def __init__(self, engine: Engine, profile: int, memory: CudaMemory) -> None:
+        self._engine, self._stream, self._rows = engine, memory.stream, 0
+        self._context = engine.engine.create_execution_context()
+        if self._context is None:
+            raise SetupError("TensorRT has no room on the GPU to run the model; lower --max-batch")
+        _require(self._context.set_optimization_profile_async(profile, self._stream), "select a batch profile")
+        for name, address in memory.addresses.items():
+            _require(self._context.set_tensor_address(name, address), f"bind {name}")
+        memory.wait()
+
+    def launch(self, rows: int) -> None:
+        if rows != self._rows:
+            self._rows = 0
+            for name, tensor in self._engine.signature.inputs.items():
+                _require(self._context.set_input_shape(name, tensor.shape_at(rows)), f"take a batch of {rows}")
+            self._rows = rows
+        _require(self._context.execute_async_v3(self._stream), "start the engine")
+
+
+def _require(succeeded: bool, action: str) -> None:
+    if not succeeded:
+        raise ModelError(f"TensorRT could not {action}, and has printed why.")
