@@ -64,6 +64,25 @@ async def test_background_passes_go_last_and_singly(held):
     assert backend.batches == [[0], [3], [1], [2]]
 
 
+async def test_with_a_gpu_s_batch_size_background_passes_go_a_few_at_a_time(held):
+    _, backend, submit = held
+    backend.max_batch = 128
+    call = submit(1, [MASKED] * 20, urgency=Urgency.BACKGROUND_SEARCH)
+    backend.gate.set()
+    await call
+    assert list(map(len, backend.batches)) == [1, 16, 4]
+
+
+async def test_a_round_may_span_batches_and_one_that_fails_runs_no_further(held):
+    batcher, backend, submit = held
+    calls = [submit(1, [MASKED] * 6), submit(-1, [MASKED] * 9), submit(2, []), submit(3, [MASKED] * 2)]
+    await asyncio.sleep(0)
+    backend.gate.set()
+    first, poisoned, empty, last = await asyncio.gather(*calls, return_exceptions=True)
+    assert (len(first), str(poisoned), empty, len(last), batcher.queued) == (6, "poisoned", [], 2, 0)
+    assert backend.batches == [[0], [1, 1, 1, 1], [1, 1, -1, -1], [1], [1], [-1], [3, 3]]
+
+
 async def test_models_never_share_a_batch(held):
     _, backend, submit = held
     other = EchoBackend()

@@ -13,6 +13,9 @@ from sufficio.audit.probes import Canvas, Outcome, Probe
 from sufficio.errors import UnavailableError
 from sufficio.runtime.backend import Backend, Pass
 
+# Background passes run in batches of this part of a full one.
+_BACKGROUND_PARTS = 8
+
 
 class Urgency(IntEnum):
     PREDICTION = 0
@@ -31,44 +34,50 @@ class Runner:
 
 
 @dataclass(eq=False)
-class _Waiting:
-    work: Pass = field(repr=False)
-    outcome: asyncio.Future[Outcome]
+class _Round:
+    """One future serves a whole round: at a GPU's rate, one for each pass would keep the event loop busy."""
+
+    canvas: Canvas = field(repr=False)
+    probes: Sequence[Probe] = field(repr=False)
+    finished: asyncio.Future[None]
+    taken: int = 0
+    outcomes: list[Outcome] = field(default_factory=list, repr=False)
+
+
+_Batch = list[tuple[_Round, Probe]]
 
 
 class Batcher:
     """Runs one batch at a time, since each uses every thread. It never waits to fill one.
 
     The most urgent passes go first, in order of arrival, and never share a batch with less urgent ones. Those that
-    nobody waits for run singly, so that a prediction that arrives meanwhile waits for one pass at most.
+    nobody waits for run in small batches (singly, on a CPU), so that a prediction that arrives meanwhile waits little.
     """
 
     def __init__(self) -> None:
-        self._queues: dict[tuple[Urgency, Runner], OrderedDict[int, _Waiting]] = {}
+        self._queues: dict[tuple[Urgency, Runner], OrderedDict[int, _Round]] = {}
         self._arrivals = itertools.count()
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="sufficio-model")
         self._worker: asyncio.Task[None] | None = None
-
-    @property
-    def queued(self) -> int:
-        return sum(map(len, list(self._queues.values())))
+        self.queued = 0
 
     async def evaluate(
         self, runner: Runner, canvas: Canvas, probes: Sequence[Probe], urgency: Urgency
     ) -> list[Outcome]:
         """If the caller is cancelled, its passes that have not started never run."""
-        loop, key = asyncio.get_running_loop(), (urgency, runner)
-        items = {next(self._arrivals): _Waiting((canvas, probe), loop.create_future()) for probe in probes}
-        if items:
-            self._queues.setdefault(key, OrderedDict()).update(items)
+        if not probes:
+            return []
+        key, arrival = (urgency, runner), next(self._arrivals)
+        waiting = _Round(canvas, probes, asyncio.get_running_loop().create_future())
+        self._queues.setdefault(key, OrderedDict())[arrival] = waiting
+        self.queued += len(probes)
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._drain())
         try:
-            return await asyncio.gather(*(item.outcome for item in items.values()))
+            await waiting.finished
         finally:
-            for arrival, item in items.items():
-                item.outcome.cancel()
-                self._remove(key, arrival)
+            self._remove(key, arrival)
+        return waiting.outcomes
 
     async def close(self) -> None:
         if self._worker:
@@ -78,34 +87,47 @@ class Batcher:
     async def _drain(self) -> None:
         while self._queues:
             key = urgency, runner = min(self._queues, key=lambda key: (key[0], next(iter(self._queues[key]))))
-            size = runner.backend.max_batch if urgency <= Urgency.INLINE_SEARCH else 1
-            taken = dict(itertools.islice(self._queues[key].items(), size))
-            for arrival in taken:
-                self._remove(key, arrival)
-            if batch := [item for item in taken.values() if not item.outcome.done()]:
+            size = runner.backend.max_batch
+            if batch := self._take(
+                key, size if urgency <= Urgency.INLINE_SEARCH else max(1, size // _BACKGROUND_PARTS)
+            ):
                 await self._run(runner, batch)
+
+    def _take(self, key: tuple[Urgency, Runner], size: int) -> _Batch:
+        batch: _Batch = []
+        while key in self._queues and len(batch) < size:
+            arrival, waiting = next(iter(self._queues[key].items()))
+            probes = () if waiting.finished.done() else waiting.probes[waiting.taken :][: size - len(batch)]
+            batch += [(waiting, probe) for probe in probes]
+            waiting.taken += len(probes)
+            self.queued -= len(probes)
+            if not probes or waiting.taken == len(waiting.probes):
+                self._remove(key, arrival)
+        return batch
 
     def _remove(self, key: tuple[Urgency, Runner], arrival: int) -> None:
         if arrival in self._queues.get(key, ()):
-            del self._queues[key][arrival]
+            waiting = self._queues[key].pop(arrival)
+            self.queued -= len(waiting.probes) - waiting.taken
             if not self._queues[key]:
                 del self._queues[key]
 
-    async def _run(self, runner: Runner, batch: list[_Waiting]) -> None:
-        passes = [item.work for item in batch]
+    async def _run(self, runner: Runner, batch: _Batch) -> None:
+        passes = [(waiting.canvas, probe) for waiting, probe in batch]
         try:
             outcomes = await asyncio.wrap_future(self._thread.submit(_timed_run, runner, passes))
         except Exception as error:
-            for item in (item for item in batch if not item.outcome.done()):
+            for waiting, probe in (item for item in batch if not item[0].finished.done()):
                 if len(batch) == 1 or isinstance(error, UnavailableError):
-                    item.outcome.set_exception(error)
+                    waiting.finished.set_exception(error)
                 else:
                     # One by one, so that only the pass at fault fails.
-                    await self._run(runner, [item])
+                    await self._run(runner, [(waiting, probe)])
             return
-        for item, outcome in zip(batch, outcomes, strict=True):
-            if not item.outcome.done():
-                item.outcome.set_result(outcome)
+        for (waiting, _), outcome in zip(batch, outcomes, strict=True):
+            waiting.outcomes.append(outcome)
+            if len(waiting.outcomes) == len(waiting.probes) and not waiting.finished.done():
+                waiting.finished.set_result(None)
 
 
 def _timed_run(runner: Runner, passes: list[Pass]) -> list[Outcome]:
