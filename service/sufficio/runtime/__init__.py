@@ -1,1 +1,1 @@
-"""Runs models: the Backend protocol, its implementation on ONNX Runtime, and the batcher."""
+"""Runs models: the Backend protocol, its implementations, and the batcher."""

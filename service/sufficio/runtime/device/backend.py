@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from sufficio.audit.probes import Canvas, Outcome
 from sufficio.bundle.manifest import Manifest
-from sufficio.errors import ModelError, first_line
+from sufficio.errors import ModelError, SetupError, first_line
 from sufficio.runtime.backend import Pass, blank_pass
 from sufficio.runtime.device.masking import CANVASES, CELLS, CONTRAST, LAYOUT, Signature
 from sufficio.runtime.device.slots import Slots
+from sufficio.runtime.graph_io import GraphIo
 
 _EVERYTHING = np.ones((1, 1), np.bool_)
 
@@ -49,10 +50,16 @@ class DeviceBackend:
         sizes: Sequence[int],
     ) -> None:
         self._manifest, self._memory, self._launch, self._sizes = manifest, memory, launch, sizes
+        self._io = GraphIo(manifest)
         self._slots = Slots(signature.inputs[CANVASES].shape[0], partial(_upload_canvas, memory))
         # There is one set of buffers, and an Auditor may be called from many threads.
         self._lock = threading.Lock()
         self.max_batch = signature.max_batch
+        try:
+            self._run_batch([blank_pass(manifest.preprocessing)])
+        except Exception as error:
+            # Here the runtime is at fault, or the machine, and not the bundle.
+            raise SetupError(f"this backend cannot run the model: {first_line(error)}") from error
 
     def run(self, passes: Sequence[Pass]) -> list[Outcome]:
         outcomes = []
@@ -71,30 +78,13 @@ class DeviceBackend:
             self.run([blank] * size)
 
     def _run_batch(self, passes: Sequence[Pass]) -> list[Outcome]:
-        memory, graph = self._memory, self._manifest.graph
-        rows = next(size for size in self._sizes if size >= len(passes))
+        probes, rows = [probe for _, probe in passes], next(size for size in self._sizes if size >= len(passes))
         self._upload(passes, rows)
         self._launch(rows)
-
-        def fetch(name: str | None, is_wanted: bool) -> NDArray[np.float32] | None:
-            if not (name and is_wanted):
-                return None
-            memory.download(name, len(passes))
-            return memory.host[name]
-
-        memory.download(graph.logits, len(passes))
-        maps = fetch(graph.grad_cam.output if graph.grad_cam else None, any(probe.map for _, probe in passes))
-        embeddings = fetch(graph.embedding, any(probe.embedding for _, probe in passes))
-        memory.wait()
-        logits = memory.host[graph.logits]
-        return [
-            Outcome(
-                logits[row].copy(),
-                maps[row].copy() if probe.map and maps is not None else None,
-                embeddings[row].copy() if probe.embedding and embeddings is not None else None,
-            )
-            for row, (_, probe) in enumerate(passes)
-        ]
+        for name in self._io.wanted(probes):
+            self._memory.download(name, len(passes))
+        self._memory.wait()
+        return self._io.outcomes(probes, self._memory.host)
 
     def _upload(self, passes: Sequence[Pass], rows: int) -> None:
         memory = self._memory

@@ -1,7 +1,7 @@
 """`--backend tensorrt`: runs a cached engine on our own memory and stream."""
 
 from sufficio.bundle.reading import Bundle
-from sufficio.errors import ModelError, SetupError
+from sufficio.errors import SetupError
 from sufficio.runtime.device.backend import DeviceBackend
 from sufficio.runtime.device.cuda import CudaMemory
 from sufficio.runtime.device.engines import Engine, load_engine
@@ -41,4 +41,4 @@ class _Context:
 
 def _require(succeeded: bool, action: str) -> None:
     if not succeeded:
-        raise ModelError(f"TensorRT could not {action}, and has printed why.")
+        raise SetupError(f"TensorRT could not {action}, and has printed why")

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ class Operator:
     on_host: tuple[int, ...] = ()
 
 
+@cache
 def torch_type(onnx_type: int) -> torch.dtype:
     return torch.from_numpy(np.empty(0, helper.tensor_dtype_to_np_dtype(onnx_type))).dtype
 
