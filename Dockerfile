@@ -1,5 +1,6 @@
 # docker build -t sufficio:cpu .
 # docker build -t sufficio:gpu --build-arg EXTRAS=gpu,postgres .
+# For --backend tensorrt: EXTRAS=gpu,tensorrt,postgres
 # The gpu extra brings CUDA's libraries as wheels, so the two images have one base. Neither has torch.
 FROM python:3.11-slim AS build
 ARG EXTRAS=cpu,postgres

@@ -2,7 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 RULE := k8s/components/prometheus-operator/prometheus-rule.yaml
 
-.PHONY: demo test lint stubs rules
+BACKENDS ?= tensorrt cuda torch-cuda
+
+.PHONY: demo test lint stubs rules gpu-check
 
 # PHOTOS=folder audits your own pictures in place of the samples.
 demo: .venv/installed
@@ -16,6 +18,11 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# On a machine with an NVIDIA GPU. A backend in BACKENDS that cannot run fails, where `make test` would skip it.
+gpu-check: .venv-gpu/installed
+	SUFFICIO_REQUIRED_BACKENDS="$(BACKENDS)" .venv-gpu/bin/pytest tests/runtime/test_conformance.py -k 'not simulated and not remote'
+	.venv-gpu/bin/python -m benchmarks.gpu --backend $(BACKENDS) $(if $(PHOTOS),--photos "$(PHOTOS)")
 
 stubs:
 	PYTHON=$(PYTHON) proto/generate.sh
@@ -36,3 +43,9 @@ $(BIN)/pip:
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --editable '.[cpu,export,postgres,bento,dev]'
 	@touch $@ .venv/installed
+
+# Apart from .venv, since onnxruntime and onnxruntime-gpu cannot share an environment.
+.venv-gpu/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-gpu
+	.venv-gpu/bin/pip install --editable '.[gpu,tensorrt,export,postgres,dev]'
+	@touch $@

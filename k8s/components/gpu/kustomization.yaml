@@ -7,7 +7,6 @@ configMapGenerator:
     behavior: merge
     literals:
       - SUFFICIO_BACKEND=cuda
-      - SUFFICIO_MAX_BATCH=16
       - CUDA_CACHE_PATH=/var/cache/sufficio/cuda
 patches:
   - patch: |-
