@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 from pydantic import ValidationError
 
 from sufficio.audit.baselines import make_canvas
 from sufficio.audit.probes import MapRequest, Probe
 from sufficio.audit.settings import Baseline
 from sufficio.bundle.manifest import AuditDefaults, Manifest, Preprocessing, Regions, describe_errors
-from sufficio.bundle.reading import MODEL_FILE, PARSER_FILE, earlier_manifest
+from sufficio.bundle.reading import MODEL_FILE, PARSER_FILE, PROXY_FILE, earlier_manifest
 from sufficio.bundle.writing import staged_bundle, write_manifest
 from sufficio.errors import ExportError
 from sufficio.runtime.onnx_backend import OnnxBackend
@@ -20,7 +21,9 @@ from sufficio_export.conversion import Converted, convert
 from sufficio_export.graph.editor import Array
 from sufficio_export.options import ExportOptions, PreprocessingOptions
 from sufficio_export.parser import export_parser
+from sufficio_export.precision import PrecisionCheck, lower_precision, precision_of
 from sufficio_export.preprocessing import settle_preprocessing
+from sufficio_export.proxy import NoProxyError, write_proxy
 from sufficio_export.remote import SCHEMES, describe_remote
 from sufficio_export.self_check import BATCH_SIZES, check_preprocessing, compare_batches, sample_batch
 from sufficio_export.sources import load_classifier
@@ -32,6 +35,8 @@ class ExportReport:
     batch_sizes: tuple[int, ...]
     largest_difference: float
     why_no_grad_cam: str | None
+    proxy_note: str | None = None
+    precision_check: PrecisionCheck | None = None
 
 
 def export(
@@ -55,14 +60,47 @@ def _write(spec: str, folder: Path, options: ExportOptions, earlier: Manifest | 
         check_preprocessing(preprocessing, source.transform)
     samples = sample_batch(preprocessing)
     converted = convert(source, samples, options)
-    fields = {"source": source.description, "graph": converted.names}
+    fields = {"source": source.description, "graph": converted.names, "precision": precision_of(converted.model)}
     labels = _labels(options.labels or source.labels, converted.width)
     manifest = _finish(folder, options, earlier, preprocessing, labels=labels, **fields)
     (folder / MODEL_FILE).write_bytes(converted.model.SerializeToString())
-    return ExportReport(manifest, BATCH_SIZES, _verify(folder, manifest, converted, samples), converted.why_no_grad_cam)
+    difference = _verify(folder, manifest, converted, samples)
+    lowered, check = _lower(converted.model, folder, manifest, options)
+    proxy, proxy_note = _add_proxy(converted.model, folder, manifest, options)
+    manifest = lowered.model_copy(update={"proxy": proxy})
+    write_manifest(folder, manifest)
+    return ExportReport(manifest, BATCH_SIZES, difference, converted.why_no_grad_cam, proxy_note, check)
+
+
+def _lower(
+    model: onnx.ModelProto, folder: Path, manifest: Manifest, options: ExportOptions
+) -> tuple[Manifest, PrecisionCheck | None]:
+    if options.precision in (None, manifest.precision):
+        return manifest, None
+    if manifest.precision != "fp32":
+        raise ExportError(f"the source is already in {manifest.precision}; leave --precision out, or export from fp32")
+    # With no feature layer to cut at, the head's weights are rewritten with the rest.
+    graph = manifest.graph if manifest.graph.grad_cam else manifest.graph.model_copy(update={"head": None})
+    manifest = manifest.model_copy(update={"precision": options.precision, "graph": graph})
+    lowered, check = lower_precision(model, manifest, options.precision_images, options.max_changed)
+    (folder / MODEL_FILE).write_bytes(lowered.SerializeToString())
+    return manifest, check
+
+
+def _add_proxy(model: onnx.ModelProto, folder: Path, manifest: Manifest, options: ExportOptions) -> tuple[bool, str]:
+    """Whether there is one, and what kind or why not."""
+    if not options.proxy:
+        return False, "--no-proxy was given"
+    try:
+        kind = write_proxy(model, manifest, folder / PROXY_FILE)
+    except NoProxyError as reason:
+        return False, str(reason)
+    return True, kind
 
 
 def _write_remote(spec: str, folder: Path, options: ExportOptions, earlier: Manifest | None) -> ExportReport:
+    if options.precision:
+        raise ExportError("a remote model's precision is set on its own server; leave --precision out")
     model = describe_remote(spec, options, earlier.remote if earlier else None)
     fields = {"source": model.source, "graph": model.graph, "remote": model.remote}
     manifest = _finish(

@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from sufficio.audit.settings import Precision
 from sufficio.bundle.manifest import Interpolation
+
+LEAST_PRECISION_IMAGES = 10
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,10 @@ class ExportOptions:
     threshold: float | None = None
     logits: str | None = None
     black_box: bool = False
+    proxy: bool = True
+    precision: Precision | None = None
+    precision_images: tuple[Path, ...] = ()
+    max_changed: float | None = None
     region_names: tuple[str, ...] | None = None
     parser: str | None = None
     parser_preprocessing: PreprocessingOptions = PreprocessingOptions()

@@ -1,6 +1,7 @@
 """The decision rule, the baselines, the heat map and the regions."""
 
 import math
+from itertools import product
 
 import numpy as np
 import pytest
@@ -50,7 +51,8 @@ def test_baselines():
 
 
 def test_every_search_setting_changes_the_search_id():
-    ids = [SearchSettings(m, budget, b).search_id for m in SearchMethod for budget in (1, 24) for b in Baseline]
+    choices = product(SearchMethod, (1, 24), Baseline, (1, 8), ("fp32", "fp16", "int8"), (False, True))
+    ids = [SearchSettings(*choice).search_id for choice in choices]
     assert len(set(ids)) == len(ids)
 
 

@@ -1,4 +1,4 @@
-"""Properties of both searches, on models that are plain functions of the mask."""
+"""Properties of every search, on models that are plain functions of the mask."""
 
 import numpy as np
 import pytest
@@ -6,26 +6,42 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sufficio.audit.decision import DecisionRule
-from sufficio.audit.probes import Outcome, drive
+from sufficio.audit.probes import Outcome, drive, expand
 from sufficio.audit.procedure import Classifier, opening_steps
 from sufficio.audit.regions import grid_regions
 from sufficio.audit.results import MpsStatus
 from sufficio.audit.settings import Baseline, SearchMethod, SearchSettings
 
 
-def audit(score, shape=(40, 40), method="adaptive", budget=24, baseline="zero", heat=None):
-    """Audits a binary model whose logit is `score(mask)`. Returns the evidence and the masks it was shown."""
+def audit(
+    score, shape=(40, 40), method="default", budget=24, baseline="zero", heat=None, width=1, proxy=None, log=None
+):
+    """Audits a binary model whose logit is `score(mask)`. Returns the evidence and the masks it was shown.
+
+    `proxy` is a second such function, and `log` gathers each round's probes.
+    """
     shown = []
 
     def evaluate(probes):
-        shown.extend(probe.keep for probe in probes if probe.keep is not None)
-        masks = [np.ones(shape, bool) if probe.keep is None else probe.keep for probe in probes]
-        return [Outcome(np.float32([score(mask)]), heat) for mask in masks]
+        if log is not None:
+            log.append(probes)
+        masks = [np.ones(shape, bool) if probe.keep is None else expand(probe.keep, shape) for probe in probes]
+        pairs = list(zip(probes, masks, strict=True))
+        shown.extend(mask for probe, mask in pairs if probe.keep is not None and not probe.proxy)
+        return [Outcome(np.float32([(proxy if probe.proxy else score)(mask)]), heat) for probe, mask in pairs]
 
     classifier = Classifier(("no", "yes"), DecisionRule(), 0.5, np.float32([score(np.zeros(shape, bool))]))
-    search = SearchSettings(SearchMethod(method), budget, Baseline(baseline))
+    search = SearchSettings(SearchMethod(method), budget, Baseline(baseline), width, proxy=proxy is not None)
     steps = opening_steps(classifier, np.ones((1, *shape), np.float32), grid_regions(shape), search, 2)
     return drive(drive(steps, evaluate).search(), evaluate), shown
+
+
+def patch_score(mask):
+    """Half of the 8×8 patch at (16, 16) is enough."""
+    return (mask[16:24, 16:24].sum() - 31.5) / 8
+
+
+CENTRE = np.float32([[0, 0, 0], [0, 1, 0], [0, 0, 0]])
 
 
 @given(
@@ -35,8 +51,9 @@ def audit(score, shape=(40, 40), method="adaptive", budget=24, baseline="zero", 
     baseline=st.sampled_from(Baseline),
     budget=st.integers(1, 150),
     guided=st.booleans(),
+    width=st.sampled_from([1, 2, 8, 64]),
 )
-def test_any_model_gets_the_smallest_verified_mask_within_budget(seed, shape, method, baseline, budget, guided):
+def test_any_model_gets_the_smallest_verified_mask_within_budget(seed, shape, method, baseline, budget, guided, width):
     rng = np.random.default_rng(seed)
     weights = rng.normal(0.3, 1, shape)
 
@@ -44,7 +61,7 @@ def test_any_model_gets_the_smallest_verified_mask_within_budget(seed, shape, me
         return weights[mask].sum() - 0.2 * abs(weights.sum()) - 0.01
 
     heat = rng.normal(size=(3, 3)).astype(np.float32) if guided else None
-    evidence, shown = audit(score, shape, method, budget, baseline, heat)
+    evidence, shown = audit(score, shape, method, budget, baseline, heat, width)
     mps, sign = evidence.mps, 1 if evidence.prediction.index else -1
     assert mps.passes == len(shown) <= budget
     assert mps.area == mps.mask.mean() <= mps.coarse_area
@@ -55,7 +72,7 @@ def test_any_model_gets_the_smallest_verified_mask_within_budget(seed, shape, me
         assert any(np.array_equal(mask, mps.mask) for mask in shown)
 
 
-@pytest.mark.parametrize(("method", "budget"), [("adaptive", 128), ("reference", 10_000)])
+@pytest.mark.parametrize(("method", "budget"), [("default", 128), ("reference", 10_000)])
 @pytest.mark.parametrize(("top", "left"), [(0, 0), (14, 20), (32, 5)])
 def test_a_planted_patch_is_found_from_logits_alone(method, budget, top, left):
     patch = np.zeros((40, 40), bool)
@@ -99,3 +116,52 @@ def test_the_reference_search_tries_the_fourteen_subsets_of_four_boxes():
     assert len({mask.tobytes() for mask in shown[:14]}) == 14
     assert (np.sum(shown[:4], axis=0) == 1).all()
     assert (np.sum(shown[:14], axis=0) == 7).all()
+
+
+@given(seed=st.integers(0, 10**6), budget=st.integers(10, 80), bias=st.floats(-5, 5), spread=st.floats(0, 3))
+def test_whatever_a_proxy_says_the_mask_was_passed_by_the_served_model(seed, budget, bias, spread):
+    rng, rounds = np.random.default_rng(seed), []
+    evidence, shown = audit(
+        patch_score,
+        budget=budget,
+        heat=CENTRE,
+        proxy=lambda mask: patch_score(mask) + rng.normal(bias, spread),
+        log=rounds,
+    )
+    mps = evidence.mps
+    assert not rounds[0][0].proxy
+    assert evidence.band.margin == pytest.approx(patch_score(np.ones((40, 40), bool)))
+    assert mps.passes == sum(map(len, rounds[1:])) <= budget
+    assert mps.margin == pytest.approx(patch_score(mps.mask))
+    assert mps.margin > 0
+    assert mps.mask.all() or any(np.array_equal(mask, mps.mask) for mask in shown)
+
+
+def test_a_true_proxy_takes_most_of_the_passes():
+    evidence, shown = audit(patch_score, heat=CENTRE, proxy=patch_score)
+    assert len(shown) <= 2
+    assert evidence.mps.passes >= 20
+    assert evidence.mps.area < 0.04
+
+
+@pytest.mark.parametrize("lie", [-100.0, 100.0, np.nan])
+def test_a_useless_proxy_still_leads_to_a_mask(lie):
+    assert audit(patch_score, heat=CENTRE, proxy=lambda mask: lie)[0].mps.area < 0.3
+
+
+def test_the_wide_search_takes_a_few_full_rounds():
+    rounds = []
+    mps = audit(patch_score, budget=48, heat=CENTRE, width=8, log=rounds)[0].mps
+    assert [len(probes) for probes in rounds] == [1, *[8] * 6]
+    assert all(len({probe.keep.tobytes() for probe in probes}) > 2 for probes in rounds[1:])
+    assert mps.area < mps.coarse_area
+    assert mps.area < 0.03
+
+
+@pytest.mark.parametrize("shape", [(224, 224), (225, 301)])
+def test_masks_of_a_large_input_travel_as_cells_and_the_area_counts_pixels(shape):
+    rounds = []
+    mps = audit(lambda mask: mask[90:130, 130:170].mean() - 0.5, shape, heat=CENTRE, log=rounds)[0].mps
+    assert all(probes[0].keep.size <= mps.mask.size / 16 for probes in rounds[1:])
+    assert mps.mask.shape == shape
+    assert mps.area == mps.mask.mean() < 0.1

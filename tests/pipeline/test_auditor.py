@@ -13,7 +13,7 @@ def best_region(audit):
     return max(audit.regions, key=lambda region: region.ior)
 
 
-@pytest.mark.parametrize("search", ["adaptive", "reference"])
+@pytest.mark.parametrize("search", ["fast", "default", "thorough", "reference"])
 @pytest.mark.parametrize(("bundle", "method"), [("colours", "grad_cam"), ("black_box", "occlusion")])
 def test_the_evidence_points_at_the_planted_patch(request, bundle, method, search):
     audit = Auditor.load(request.getfixturevalue(bundle)).audit(patch_image(BLUE, top=32, left=0), search=search)
@@ -90,7 +90,7 @@ def test_masks_in_every_lossless_form_agree(auditor):
         ({"region_mask": np.zeros((48, 48), int), "region_names": ["a", "a"]}, "same name"),
         ({"budget": -1}, "negative"),
         ({"baseline": "black"}, "zero, mean, blur, noise"),
-        ({"search": "rex"}, "adaptive, reference"),
+        ({"search": "rex"}, "fast, default, thorough, reference"),
     ],
 )
 def test_bad_options_are_refused(auditor, options, message):

@@ -24,8 +24,10 @@ class Baseline(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
 class SearchMethod(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     SEARCH_METHOD_UNSPECIFIED: _ClassVar[SearchMethod]
-    SEARCH_METHOD_ADAPTIVE: _ClassVar[SearchMethod]
+    SEARCH_METHOD_DEFAULT: _ClassVar[SearchMethod]
     SEARCH_METHOD_REFERENCE: _ClassVar[SearchMethod]
+    SEARCH_METHOD_FAST: _ClassVar[SearchMethod]
+    SEARCH_METHOD_THOROUGH: _ClassVar[SearchMethod]
 
 class AreaFlag(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -65,8 +67,10 @@ BASELINE_MEAN: Baseline
 BASELINE_BLUR: Baseline
 BASELINE_NOISE: Baseline
 SEARCH_METHOD_UNSPECIFIED: SearchMethod
-SEARCH_METHOD_ADAPTIVE: SearchMethod
+SEARCH_METHOD_DEFAULT: SearchMethod
 SEARCH_METHOD_REFERENCE: SearchMethod
+SEARCH_METHOD_FAST: SearchMethod
+SEARCH_METHOD_THOROUGH: SearchMethod
 AREA_FLAG_UNSPECIFIED: AreaFlag
 AREA_FLAG_TYPICAL: AreaFlag
 AREA_FLAG_SMALL: AreaFlag
@@ -325,7 +329,7 @@ class ListModelsResponse(_message.Message):
     def __init__(self, models: _Optional[_Iterable[_Union[ModelInfo, _Mapping]]] = ...) -> None: ...
 
 class ModelInfo(_message.Message):
-    __slots__ = ("name", "version", "search_id", "labels", "input_width", "input_height", "attribution_method", "region_names", "default_search", "max_budget", "reference_images")
+    __slots__ = ("name", "version", "search_id", "labels", "input_width", "input_height", "attribution_method", "region_names", "default_search", "max_budget", "reference_images", "search_width", "has_proxy")
     NAME_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     SEARCH_ID_FIELD_NUMBER: _ClassVar[int]
@@ -337,6 +341,8 @@ class ModelInfo(_message.Message):
     DEFAULT_SEARCH_FIELD_NUMBER: _ClassVar[int]
     MAX_BUDGET_FIELD_NUMBER: _ClassVar[int]
     REFERENCE_IMAGES_FIELD_NUMBER: _ClassVar[int]
+    SEARCH_WIDTH_FIELD_NUMBER: _ClassVar[int]
+    HAS_PROXY_FIELD_NUMBER: _ClassVar[int]
     name: str
     version: str
     search_id: str
@@ -348,7 +354,9 @@ class ModelInfo(_message.Message):
     default_search: SearchOptions
     max_budget: int
     reference_images: int
-    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., search_id: _Optional[str] = ..., labels: _Optional[_Iterable[str]] = ..., input_width: _Optional[int] = ..., input_height: _Optional[int] = ..., attribution_method: _Optional[_Union[AttributionMethod, str]] = ..., region_names: _Optional[_Iterable[str]] = ..., default_search: _Optional[_Union[SearchOptions, _Mapping]] = ..., max_budget: _Optional[int] = ..., reference_images: _Optional[int] = ...) -> None: ...
+    search_width: int
+    has_proxy: bool
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., search_id: _Optional[str] = ..., labels: _Optional[_Iterable[str]] = ..., input_width: _Optional[int] = ..., input_height: _Optional[int] = ..., attribution_method: _Optional[_Union[AttributionMethod, str]] = ..., region_names: _Optional[_Iterable[str]] = ..., default_search: _Optional[_Union[SearchOptions, _Mapping]] = ..., max_budget: _Optional[int] = ..., reference_images: _Optional[int] = ..., search_width: _Optional[int] = ..., has_proxy: _Optional[bool] = ...) -> None: ...
 
 class FeedbackRequest(_message.Message):
     __slots__ = ("request_id", "label", "model")

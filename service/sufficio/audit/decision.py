@@ -7,7 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sufficio.audit.probes import Floats
+from sufficio.audit.settings import Precision
 from sufficio.errors import ModelError
+
+# What rounding can do to a margin: at least this much, and this share of the top logit.
+_ROUNDING = {"fp32": (1e-3, 1e-4), "fp16": (0.03, 4e-3), "int8": (0.1, 1e-2)}
 
 
 @dataclass(frozen=True)
@@ -43,9 +47,10 @@ def probabilities(logits: Floats) -> NDArray[np.float64]:
     return weights / float(weights.sum())
 
 
-def noise_floor(logits: Floats) -> float:
+def noise_floor(logits: Floats, precision: Precision) -> float:
     """A lead above this is too large for another batch size or runtime to overturn by rounding."""
-    return max(1e-3, 1e-4 * abs(float(logits.max())))
+    least, share = _ROUNDING[precision]
+    return max(least, share * abs(float(logits.max())))
 
 
 def _per_class(logits: Floats) -> NDArray[np.float64]:

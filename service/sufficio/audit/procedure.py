@@ -10,12 +10,13 @@ from sufficio.audit.adaptive_search import adaptive_search
 from sufficio.audit.attribution import make_attribution
 from sufficio.audit.baselines import seed_of
 from sufficio.audit.decision import DecisionRule, probabilities
-from sufficio.audit.examiner import Examiner, Trial
-from sufficio.audit.probes import Floats, MapRequest, Probe, Steps
+from sufficio.audit.examiner import Examiner
+from sufficio.audit.probes import Floats, MapRequest, Outcome, Probe, Steps, expand
 from sufficio.audit.reference_search import reference_search
 from sufficio.audit.regions import RegionMap, profile
 from sufficio.audit.results import AttributionMethod, Band, Evidence, Mps, MpsStatus, Prediction
 from sufficio.audit.settings import Baseline, SearchMethod, SearchSettings
+from sufficio.audit.wide_search import wide_search
 
 
 @dataclass(frozen=True)
@@ -50,9 +51,8 @@ def opening_steps(
 ) -> Steps[Opening]:
     (plain,) = yield [Probe(map=MapRequest(), embedding=True)]
     ranked = rank_classes(classifier, plain.logits, max(top_k, 1))
-    margin = classifier.rule.margin(plain.logits, ranked[0].index)
-    whole_image = Trial(np.ones(image.shape[1:], bool), margin, passed=True, map=plain.map)
-    examiner = Examiner(classifier.rule, ranked[0].index, whole_image, search.budget)
+    examiner = Examiner(classifier.rule, ranked[0].index, (image.shape[1], image.shape[2]), plain, search)
+    margin = examiner.whole_image.margin
 
     if plain.map is None:
         method = AttributionMethod.OCCLUSION
@@ -84,29 +84,33 @@ def opening_steps(
 def _find_mps(
     classifier: Classifier, examiner: Examiner, guide: Floats, search: SearchSettings, seed: int
 ) -> Steps[Mps]:
-    nothing = np.zeros(examiner.shape, bool)
+    nothing = np.zeros(examiner.grid, bool)
     if search.baseline is Baseline.ZERO:
-        examiner.judge(nothing, classifier.zero_logits)
+        examiner.judge(nothing, Outcome(classifier.zero_logits))
     else:
         yield from examiner.examine([nothing])
 
     rng = np.random.default_rng(seed)
-    if examiner.smallest.pixels == 0:
+    if examiner.smallest.cells == 0:
         coarse_area = 0.0
     elif search.method is SearchMethod.REFERENCE:
         coarse_area = yield from reference_search(examiner, rng)
+    elif search.width > 1:
+        coarse_area = yield from wide_search(examiner, guide, rng, search.width)
     else:
-        coarse_area = yield from adaptive_search(examiner, guide, rng)
+        coarse_area = yield from adaptive_search(examiner, guide, rng, proxy=search.proxy)
 
     best = examiner.smallest
+    mask = expand(best.keep, examiner.shape)
+    area = np.count_nonzero(mask) / mask.size
     statuses = {0: MpsStatus.BASELINE_SUFFICES, best.keep.size: MpsStatus.WHOLE_IMAGE_NEEDED}
     return Mps(
-        status=statuses.get(best.pixels, MpsStatus.FOUND),
+        status=statuses.get(best.cells, MpsStatus.FOUND),
         baseline=search.baseline,
         passes=examiner.passes,
         budget=search.budget,
-        area=best.area,
-        coarse_area=coarse_area,
+        area=area,
+        coarse_area=max(coarse_area, area),
         margin=best.margin,
-        mask=best.keep,
+        mask=mask,
     )

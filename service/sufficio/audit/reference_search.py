@@ -61,7 +61,7 @@ def _descend(examiner: Examiner, rng: np.random.Generator, reserve: int) -> Step
 def _add_pixels(examiner: Examiner, responsibility: NDArray[np.float64]) -> Steps[None]:
     order = np.argsort(-responsibility.ravel(), kind="stable")
     # Past the smallest mask already verified there is nothing to gain.
-    limit = examiner.smallest.pixels
+    limit = round(examiner.smallest.area * order.size)
     step = max(_PIXELS_A_STEP, math.ceil(limit / (examiner.remaining + 1)))
     for count in range(step, limit, step):
         keep = np.zeros(order.size, bool)

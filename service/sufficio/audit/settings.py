@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Literal, NamedTuple
+
+Precision = Literal["fp32", "fp16", "int8"]
 
 
 class Baseline(StrEnum):
@@ -12,7 +15,9 @@ class Baseline(StrEnum):
 
 
 class SearchMethod(StrEnum):
-    ADAPTIVE = "adaptive"
+    FAST = "fast"
+    DEFAULT = "default"
+    THOROUGH = "thorough"
     REFERENCE = "reference"
 
 
@@ -24,24 +29,49 @@ class SearchMode(StrEnum):
 
 
 # A change that moves areas needs a new number, and a released number must keep its behaviour.
-_ALGORITHM_VERSIONS = {SearchMethod.ADAPTIVE: 1, SearchMethod.REFERENCE: 1}
+_ALGORITHM_VERSION = 1
 
 MAX_BUDGET = 100_000
+MAX_WIDTH = 64
+GPU_WIDTH = 8
+# Below this, the checks on the served model would leave the proxy nothing to do.
+LEAST_BUDGET_FOR_PROXY = 10
+
+
+class _Budgets(NamedTuple):
+    with_proxy: int
+    without: int
+    wide: int
+    black_box: int
+
+
+_BUDGETS = {
+    SearchMethod.FAST: _Budgets(with_proxy=14, without=10, wide=32, black_box=48),
+    SearchMethod.DEFAULT: _Budgets(with_proxy=28, without=20, wide=48, black_box=96),
+    SearchMethod.THOROUGH: _Budgets(with_proxy=96, without=64, wide=128, black_box=256),
+    SearchMethod.REFERENCE: _Budgets(10_000, 10_000, 10_000, 10_000),
+}
 
 
 @dataclass(frozen=True)
 class SearchSettings:
+    """`width` is the masks tried in a round, `precision` the served model's, and `proxy` whether one is used."""
+
     method: SearchMethod
     budget: int
     baseline: Baseline
+    width: int = 1
+    precision: Precision = "fp32"
+    proxy: bool = False
 
     @property
     def search_id(self) -> str:
-        """Algorithm and version, budget, width (masks tried at a step), baseline and precision."""
-        return f"{self.method}{_ALGORITHM_VERSIONS[self.method]}-b{self.budget}-w1-{self.baseline}-fp32"
+        parts = f"{self.method}{_ALGORITHM_VERSION}-b{self.budget}-w{self.width}-{self.baseline}-{self.precision}"
+        return f"{parts}-proxy" if self.proxy else parts
 
 
-def default_budget(method: SearchMethod, *, has_grad_cam: bool) -> int:
-    if method is SearchMethod.REFERENCE:
-        return 10_000
-    return 23 if has_grad_cam else 128
+def default_budget(method: SearchMethod, *, has_grad_cam: bool, wide: bool, proxy: bool) -> int:
+    budgets = _BUDGETS[method]
+    if not has_grad_cam:
+        return budgets.black_box
+    return budgets.wide if wide else budgets.with_proxy if proxy else budgets.without

@@ -5,13 +5,12 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from sufficio.audit.regions import MAX_REGIONS
-from sufficio.audit.settings import MAX_BUDGET, Baseline, SearchMethod, SearchMode
+from sufficio.audit.settings import MAX_BUDGET, Baseline, Precision, SearchMethod, SearchMode
 
 FORMAT_VERSION = 1
 
 Name = Annotated[str, Field(min_length=1)]
 Side = Annotated[int, Field(ge=1, le=4096)]
-Precision = Literal["fp32", "fp16", "int8"]
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
 
 
@@ -97,7 +96,7 @@ class Regions(_Section):
 
 
 class AuditDefaults(_Section):
-    search: SearchMethod = SearchMethod.ADAPTIVE
+    search: SearchMethod = SearchMethod.DEFAULT
     budget: Annotated[int, Field(ge=0, le=MAX_BUDGET)] | None = None
     baseline: Baseline = Baseline.ZERO
     band_width: Annotated[float, Field(ge=0)] = 0.5
@@ -140,6 +139,7 @@ class Manifest(_Section):
     audit: AuditDefaults = AuditDefaults()
     graph: Graph
     precision: Precision = "fp32"
+    proxy: bool = False
     remote: Remote | None = None
     regions: Regions = Regions()
     labels: Annotated[tuple[str, ...], Field(min_length=2)]
@@ -148,6 +148,8 @@ class Manifest(_Section):
     def _check_threshold(self) -> Self:
         if self.threshold is not None and len(self.labels) != 2:
             raise ValueError(f"a threshold needs a binary model, and this one has {len(self.labels)} classes")
+        if self.proxy and not self.graph.grad_cam:
+            raise ValueError("a proxy needs graph.grad_cam; set proxy to false")
         if self.remote and (self.graph.grad_cam or self.graph.embedding):
             raise ValueError("a remote model gives only logits, so graph.grad_cam and graph.embedding must be null")
         return self

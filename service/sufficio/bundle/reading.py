@@ -14,6 +14,8 @@ from sufficio.errors import BundleError
 MANIFEST_FILE = "manifest.json"
 MODEL_FILE = "model.onnx"
 PARSER_FILE = "parser.onnx"
+PROXY_FILE = "proxy.onnx"
+EXPORTED_FILES = (MANIFEST_FILE, MODEL_FILE, PARSER_FILE, PROXY_FILE)
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,8 @@ def open_bundle(path: str | os.PathLike[str]) -> Bundle:
         problem = f"it has no {MANIFEST_FILE}" if folder.is_dir() else "there is no such folder"
         raise BundleError(f"{path} is not a bundle: {problem}. Make one with `sufficio export`")
     manifest = _read_manifest(folder / MANIFEST_FILE)
-    for name, is_needed in ((MODEL_FILE, not manifest.remote), (PARSER_FILE, manifest.regions.parser)):
+    needs = {MODEL_FILE: not manifest.remote, PARSER_FILE: manifest.regions.parser, PROXY_FILE: manifest.proxy}
+    for name, is_needed in needs.items():
         if is_needed and not (folder / name).is_file():
             raise BundleError(f"{path} has no {name}; copy the whole bundle, or export it again")
     return Bundle(folder, manifest, _version(folder / MODEL_FILE, manifest))

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from sufficio.bundle.manifest import Manifest
-from sufficio.bundle.reading import MANIFEST_FILE, MODEL_FILE, PARSER_FILE
+from sufficio.bundle.reading import EXPORTED_FILES, MANIFEST_FILE, MODEL_FILE
 from sufficio.errors import BundleError
 
 _AT_FDCWD = -100
@@ -55,7 +55,7 @@ def staged_bundle(destination: Path) -> Iterator[Path]:
 def _carry_over(old: Path, new: Path) -> None:
     def replaced(folder: str, names: list[str]) -> list[str]:
         place = new / Path(folder).relative_to(old)
-        ours = [MANIFEST_FILE, MODEL_FILE, PARSER_FILE] if place == new else []
+        ours = list(EXPORTED_FILES) if place == new else []
         return ours + [name for name in names if (place / name).is_file()]
 
     shutil.copytree(old, new, symlinks=True, dirs_exist_ok=True, ignore=replaced)

@@ -42,7 +42,9 @@ def audit(
     overlays: Annotated[Path | None, typer.Option(metavar="DIR", help="Save a picture of each audit.")] = None,
     budget: Annotated[int | None, typer.Option(min=0, max=MAX_BUDGET, help="Most passes; 0 skips the search.")] = None,
     baseline: Annotated[Baseline | None, typer.Option(help="What replaces hidden pixels.")] = None,
-    search: Annotated[SearchMethod | None, typer.Option(help="The reference search takes minutes.")] = None,
+    search: Annotated[SearchMethod | None, typer.Option(help="A preset, or reference, which takes minutes.")] = None,
+    backend: auditors.BackendOption = None,
+    width: auditors.WidthOption = None,
     top_k: Annotated[int | None, typer.Option(min=0, max=10**6, help="Classes to list in the JSON.")] = None,
     region_masks: Annotated[Path | None, typer.Option(metavar="DIR", help="Label maps, named STEM.png.")] = None,
     region_names: Annotated[
@@ -77,12 +79,14 @@ def audit(
         options |= {"mode": "inline", "sample_rate": 1}
     with ExitStack() as stack:
         if server:
+            auditors.refuse_local_options(backend, width)
             client = stack.enter_context(auditors.connect(server))
             auditor = auditors.remote_auditor(
                 client, auditors.choose_model(auditors.list_models(client, server), model).name
             )
         else:
-            auditor = auditors.local_auditor(Auditor.load(paths.pop(0), threads=threads))
+            loaded = Auditor.load(paths.pop(0), threads=threads, backend=backend or "cpu", width=width)
+            auditor = auditors.local_auditor(loaded)
         rows = [row for path in paths for row in _rows(path, split)]
         if region_masks:
             rows = [replace(row, mask=region_masks / f"{row.file.stem}.png") for row in rows]

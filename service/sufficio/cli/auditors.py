@@ -13,10 +13,12 @@ from typing import Annotated, TypeVar
 import grpc
 import typer
 
+from sufficio.audit.settings import MAX_WIDTH
 from sufficio.errors import InvalidInputError, SetupError, SufficioError, UnavailableError
 from sufficio.inputs.datasets import Row
 from sufficio.inputs.decoding import read_image_file
 from sufficio.pipeline.auditor import Auditor
+from sufficio.runtime.backends import BackendName
 from sufficio.server.messages import Wanted, to_job, to_response
 from sufficio_client import Client
 from sufficio_client._requests import AuditOptions, audit_request
@@ -30,6 +32,12 @@ ServerOption = Annotated[
     str | None,
     typer.Option(metavar="HOST:PORT", help="Use a server; tls://HOST:PORT for TLS. See SUFFICIO_CLIENT_* in the docs."),
 ]
+BackendOption = Annotated[
+    BackendName | None, typer.Option(help="What runs the model. Default: cpu. It never falls back.")
+]
+WidthOption = Annotated[
+    int | None, typer.Option(min=1, max=MAX_WIDTH, help="Masks tried in a round. Default: 1 on a CPU, 8 on a GPU.")
+]
 REQUESTS_AT_ONCE = 4
 
 _CONNECT_SECONDS = 10
@@ -41,6 +49,11 @@ class FileResult:
     file: Path
     response: pb.AuditResponse | None = None
     error: str | None = None
+
+
+def refuse_local_options(backend: BackendName | None, width: int | None) -> None:
+    if backend or width:
+        raise InvalidInputError("--backend and --width are the server's to choose; give them to `sufficio serve`")
 
 
 def local_auditor(auditor: Auditor) -> AuditFunction:

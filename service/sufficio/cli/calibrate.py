@@ -29,8 +29,9 @@ from sufficio.pipeline.calibration.from_log import logged_examples
 from sufficio.pipeline.calibration.journal import Journal
 from sufficio.pipeline.jobs import SearchDefaults, search_settings
 from sufficio.pipeline.model import Model
+from sufficio.runtime.backends import BackendChoice, BackendName
 from sufficio.runtime.cpus import available_cpus
-from sufficio.server.messages import to_search_settings
+from sufficio.server.messages import to_search_defaults
 from sufficio_client._requests import AuditOptions
 
 
@@ -57,12 +58,15 @@ def calibrate(
     budget: Annotated[int | None, typer.Option(min=0, max=MAX_BUDGET, help="As the server will have it.")] = None,
     baseline: Annotated[Baseline | None, typer.Option(help="As the server will have it.")] = None,
     search: Annotated[SearchMethod | None, typer.Option(help="As the server will have it.")] = None,
+    backend: auditors.BackendOption = None,
+    width: auditors.WidthOption = None,
     band_share: Annotated[float, typer.Option(min=0.001, max=0.5, help="The share of images in the band.")] = 0.1,
     threads: Annotated[int | None, typer.Option(min=1, help="CPU threads; with --server, requests at once.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
 ) -> None:
     """Store a reference of normal traffic in a bundle, for percentiles, error risk and drift alerts."""
-    opened, asked = open_bundle(bundle), SearchDefaults(budget, baseline, search)
+    choice = BackendChoice(backend or BackendName.CPU, threads or available_cpus())
+    opened, asked = open_bundle(bundle), SearchDefaults(budget, baseline, search).on(choice.name, width)
     settings = search_settings(opened.manifest, asked)
     if from_log:
         if server or label_column or split:
@@ -96,10 +100,11 @@ def calibrate(
         raise InvalidInputError(f"{error}. To calibrate without labels, add --no-labels") from error
     with ExitStack() as stack:
         if server:
+            auditors.refuse_local_options(backend, width)
             calibrator = _on_server(stack, server, model, opened, asked, threads)
         else:
             # With no references, so that a damaged one can be replaced.
-            auditor = Auditor(Model(opened, {}, asked, threads or available_cpus()))
+            auditor = Auditor(Model(opened, {}, asked, choice))
             calibrator = _calibrator(auditors.local_auditor(auditor), "here", opened, settings, 1)
         journal = Journal(opened.folder, calibrator.search_id)
         examples = calibrator.examples(rows, labels, journal)
@@ -119,9 +124,7 @@ def _on_server(
             f"{bundle.name} has version {bundle.version}, and the server has {served}; serve this bundle"
         )
     info = next((info for info in same if info.name == bundle.name), same[0])
-    theirs = to_search_settings(info.default_search)
-    defaults = SearchDefaults(theirs.budget, theirs.baseline, theirs.method, info.max_budget)
-    settings = search_settings(bundle.manifest, defaults, asked.budget, asked.baseline, asked.search)
+    settings = search_settings(bundle.manifest, to_search_defaults(info), asked.budget, asked.baseline, asked.search)
     audit = auditors.remote_auditor(client, info.name)
     return _calibrator(audit, "server", bundle, settings, at_once or auditors.REQUESTS_AT_ONCE)
 

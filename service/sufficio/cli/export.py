@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, cast, get_args
 
 import typer
 
+from sufficio.audit.settings import Precision
 from sufficio.bundle.manifest import Interpolation, Preprocessing
 from sufficio.bundle.reading import open_bundle
 from sufficio.cli.phrases import short_label
@@ -18,7 +19,7 @@ from sufficio.inputs.name_lists import read_names, read_region_names
 from sufficio.monitor.log.database import without_password
 from sufficio.pipeline.auditor import Auditor
 from sufficio_export.accuracy import grade, labelled
-from sufficio_export.options import ExportOptions, PreprocessingOptions
+from sufficio_export.options import LEAST_PRECISION_IMAGES, ExportOptions, PreprocessingOptions
 
 if TYPE_CHECKING:
     from sufficio_export.exporting import ExportReport
@@ -44,6 +45,13 @@ def export(
     bgr: Annotated[bool, typer.Option("--bgr", help="The model takes blue first.")] = False,
     logits: Annotated[str | None, typer.Option(metavar="NAME", help="The output with the class scores.")] = None,
     black_box: Annotated[bool, typer.Option("--black-box", help="Use occlusion in place of Grad-CAM.")] = False,
+    no_proxy: Annotated[bool, typer.Option("--no-proxy", help="Search on the served model alone.")] = False,
+    precision: Annotated[
+        str | None, typer.Option(metavar="fp16|int8", help="Lower the precision, and test it on --check's images.")
+    ] = None,
+    max_changed: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="The answers that it may change. Default: 0.01; int8 0.05.")
+    ] = None,
     regions: Annotated[str, typer.Option(metavar="grid|face|FILE", help="Names for a label map's values.")] = "grid",
     parser: Annotated[
         str | None, typer.Option(metavar="MODEL", help="A segmentation model: FILE.onnx or hf:NAME_OR_FOLDER.")
@@ -61,6 +69,9 @@ def export(
         raise InvalidInputError(f"--interpolation is {interpolation!r}; choose from {', '.join(_FILTERS)}")
     if threshold is not None and not 0 < threshold < 1:
         raise InvalidInputError(f"--threshold is {threshold}; give a probability between 0 and 1")
+    if max_changed is not None and not (precision and 0 <= max_changed <= 1):
+        raise InvalidInputError("--max-changed goes with --precision, and is a share from 0 to 1")
+    rows = read_dataset(check, label_column=label_column, split=split) if check else []
     options = ExportOptions(
         preprocessing=PreprocessingOptions(
             size=_size(size),
@@ -76,14 +87,19 @@ def export(
         threshold=threshold,
         logits=logits,
         black_box=black_box,
+        proxy=not no_proxy,
+        precision=_precision(precision, len(rows)),
+        precision_images=tuple(row.file for row in rows),
+        max_changed=max_changed,
         region_names=read_region_names(regions),
         parser=parser,
         parser_preprocessing=PreprocessingOptions(
             size=_size(parser_size), scale=_scale(parser_scale), mean=_numbers(parser_mean), std=_numbers(parser_std)
         ),
     )
-    rows = labelled(read_dataset(check, label_column=label_column, split=split)) if check else []
-    run_export(source, output, options, rows)
+    # A precision is checked against fp32's answers, which needs no labels.
+    wants_accuracy = rows and (not precision or any(row.label for row in rows))
+    run_export(source, output, options, labelled(rows) if wants_accuracy else [])
 
 
 def run_export(source: str, output: Path, options: ExportOptions, check_rows: list[Row]) -> None:
@@ -107,6 +123,15 @@ def _summary(report: "ExportReport") -> Iterable[str]:
         yield f"Attribution: Grad-CAM, on the tensor {graph.grad_cam.layer}"
     else:
         yield f"Attribution: occlusion, which costs more passes. No Grad-CAM because {report.why_no_grad_cam}"
+    if manifest.proxy:
+        yield f"Search:      on a CPU, by a proxy ({report.proxy_note}); the served model verifies each result"
+    elif graph.grad_cam:
+        yield f"Search:      on the served model. No proxy because {report.proxy_note}"
+    if lowered := report.precision_check:
+        yield (
+            f"Precision:   {manifest.precision}; against fp32, {lowered.changed} of {lowered.images} answers change, "
+            f"and the median margin moves by {lowered.median_margin_error:.2g}"
+        )
     if remote := manifest.remote:
         scores = "probabilities" if remote.gives_probabilities else "logits"
         cap = f"at most {remote.connection.passes_per_second:g} passes a second"
@@ -116,7 +141,8 @@ def _summary(report: "ExportReport") -> Iterable[str]:
     if graph.fixed_batch:
         yield f"Batch:       fixed at {graph.fixed_batch}; a model with a free batch size may serve faster"
     sizes = f"{', '.join(map(str, report.batch_sizes[:-1]))} and {report.batch_sizes[-1]}"
-    yield f"Self-check:  within {report.largest_difference:.0e} of the source, in batches of {sizes}"
+    within = "in fp32, within" if lowered else "within"
+    yield f"Self-check:  {within} {report.largest_difference:.0e} of the source, in batches of {sizes}"
 
 
 def _describe(steps: Preprocessing) -> str:
@@ -146,6 +172,19 @@ def _accuracy(folder: Path, rows: list[Row]) -> Iterable[str]:
         yield "Warning:     that is no better than always naming one class; check the labels' order and the input"
     if failed:
         yield f"Skipped:     {len(failed)} that cannot be read, such as {failed[0]}"
+
+
+def _precision(name: str | None, images: int) -> Precision | None:
+    if name is None:
+        return None
+    if name.lower() not in get_args(Precision):
+        raise InvalidInputError(f"--precision is {name!r}; choose from {', '.join(get_args(Precision))}")
+    if name.lower() != "fp32" and images < LEAST_PRECISION_IMAGES:
+        raise InvalidInputError(
+            f"--precision {name} is tested against fp32 on real images; add --check DATASET, with at least "
+            f"{LEAST_PRECISION_IMAGES} like those that the model will see, and ideally hundreds. They need no labels"
+        )
+    return cast(Precision, name.lower())
 
 
 def _size(text: str | None) -> tuple[int, int] | None:

@@ -40,10 +40,14 @@ warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
 
 @dataclass(frozen=True)
 class OpenedImage:
-    """An image within the limits, of which only the header has been read. `role` names it in errors."""
+    """An image within the limits, of which only the header has been read.
+
+    `role` names it in errors. A picture that is not ours is the caller's own object, which must not be changed.
+    """
 
     picture: Image.Image
     role: str
+    is_ours: bool
 
     @property
     def pixels(self) -> int:
@@ -89,7 +93,7 @@ def open_image(source: ImageSource, role: str = "image") -> OpenedImage:
             f"the {role} is {picture.width}×{picture.height} pixels, and the limit is from 1 pixel to "
             f"{MAX_PIXELS // 10**6} megapixels, with at most {MAX_SIDE:,} on a side; scale it first"
         )
-    return OpenedImage(picture, role)
+    return OpenedImage(picture, role, is_ours=picture is not source)
 
 
 def read_image_file(path: Path, role: str = "image") -> bytes:

@@ -11,6 +11,9 @@ from sufficio.bundle.manifest import Preprocessing
 # A thin strip of an image, scaled up by its short side, could take gigabytes.
 _MAX_RESIZED_PIXELS = 20_000_000
 
+# Left, top, right and bottom.
+Box = tuple[float, float, float, float]
+
 
 @dataclass(frozen=True)
 class Geometry:
@@ -67,15 +70,17 @@ class Frame:
     def geometry(self, orientation: int) -> Geometry:
         return Geometry(*self.image, orientation, *self.box, *self.crop)
 
-    def apply(self, picture: Image.Image, interpolation: str) -> Image.Image:
+    def apply(self, picture: Image.Image, interpolation: str, extent: Box | None = None) -> Image.Image:
+        """`extent` is where the image lies in a shrunken picture, which is still larger than `resized`."""
         resampling = Image.Resampling[interpolation.upper()]
-        if self.resized[0] * self.resized[1] > _MAX_RESIZED_PIXELS:
+        if extent is None and self.resized[0] * self.resized[1] > _MAX_RESIZED_PIXELS:
             left, top, width, height = self.box
             box = (max(left, 0), max(top, 0), min(left + width, picture.width), min(top + height, picture.height))
             return picture.resize(self.crop, resampling, box)
         # Two steps, as the source libraries take them: one step rounds differently.
         left, top = self.offset
-        return picture.resize(self.resized, resampling).crop((left, top, left + self.crop[0], top + self.crop[1]))
+        resized = picture.resize(self.resized, resampling, extent)
+        return resized.crop((left, top, left + self.crop[0], top + self.crop[1]))
 
     def sample(self, labels: NDArray[np.integer]) -> NDArray[np.intp]:
         """The label under each input pixel's centre, for a map of the whole image; -1 off its edge."""

@@ -10,7 +10,7 @@ from PIL import Image
 from sufficio.audit.probes import Floats
 from sufficio.bundle.manifest import Preprocessing
 from sufficio.errors import InvalidInputError
-from sufficio.inputs.framing import Frame
+from sufficio.inputs.framing import Box, Frame
 
 
 @dataclass(frozen=True)
@@ -36,11 +36,16 @@ class InputTensor:
         return tensor
 
 
-def to_tensor(picture: Image.Image, preprocessing: Preprocessing) -> Floats:
-    """Channels × height × width, from an upright picture in mode `RGB` or `L`."""
+def to_tensor(
+    picture: Image.Image, preprocessing: Preprocessing, frame: Frame | None = None, extent: Box | None = None
+) -> Floats:
+    """Channels × height × width, from an upright picture in mode `RGB` or `L`.
+
+    A shrunken picture needs the frame of the full-size image, and its extent.
+    """
     if preprocessing.channels == 1 and picture.mode != "L":
         picture = picture.convert("L")
-    framed = Frame.plan(picture.size, preprocessing).apply(picture, preprocessing.interpolation)
+    framed = (frame or Frame.plan(picture.size, preprocessing)).apply(picture, preprocessing.interpolation, extent)
     pixels = np.atleast_3d(np.asarray(framed)).transpose(2, 0, 1)
     mean, std = _mean_and_std(preprocessing)
     tensor = np.empty((preprocessing.channels, *preprocessing.size), np.float32)

@@ -7,12 +7,14 @@ from typing import Self
 from sufficio.audit.probes import Outcome, Probe, drive
 from sufficio.audit.procedure import rank_classes
 from sufficio.audit.results import Prediction
+from sufficio.audit.settings import MAX_WIDTH
 from sufficio.bundle.reading import open_bundle
 from sufficio.bundle.references import references_for
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.decoding import ImageSource
-from sufficio.pipeline.jobs import DEFAULT_TOP_K, Audit, Job, SearchDefaults
+from sufficio.pipeline.jobs import DEFAULT_TOP_K, Audit, Job, SearchDefaults, choose
 from sufficio.pipeline.model import Model
+from sufficio.runtime.backends import BackendChoice, BackendName
 from sufficio.runtime.cpus import available_cpus
 
 
@@ -23,12 +25,25 @@ class Auditor:
         self._model = model
 
     @classmethod
-    def load(cls, bundle: str | os.PathLike[str], *, threads: int | None = None) -> Self:
-        """Opens a bundle's folder. By default the model uses every core that the process may."""
+    def load(
+        cls,
+        bundle: str | os.PathLike[str],
+        *,
+        threads: int | None = None,
+        backend: str = "cpu",
+        width: int | None = None,
+    ) -> Self:
+        """Opens a bundle's folder. By default the model uses every core that the process may.
+
+        `width` is the masks tried in a round of a search: by default 1 on a CPU and 8 on a GPU.
+        """
         if threads is not None and threads < 1:
             raise InvalidInputError(f"threads is {threads}; give 1 or more, or leave it out")
+        if width is not None and not 1 <= width <= MAX_WIDTH:
+            raise InvalidInputError(f"width is {width}; give 1 to {MAX_WIDTH}, or leave it out")
+        choice = BackendChoice(choose(BackendName, backend, "backend"), threads or available_cpus())
         opened = open_bundle(bundle)
-        return cls(Model(opened, references_for(opened), SearchDefaults(), threads or available_cpus()))
+        return cls(Model(opened, references_for(opened), SearchDefaults().on(choice.name, width), choice))
 
     @property
     def labels(self) -> tuple[str, ...]:

@@ -55,7 +55,7 @@ class Engine:
         self._recorder = Recorder(settings)
         self.repository = Repository(paths, settings, self._recorder.describe)
         self.queue = Admission(settings.max_queue, settings.max_queue_megabytes * 2**20)
-        self.searches = SearchQueue(settings.max_batch, settings.max_searches, settings.max_search_wait)
+        self.searches = SearchQueue(settings.search_slots, settings.max_searches, settings.max_search_wait)
         self._decoding = DecodingPool(settings.threads, settings.decode_megapixels * 10**6)
         self._batchers: dict[str, Batcher] = {}
         self._following: asyncio.Task[None] | None = None

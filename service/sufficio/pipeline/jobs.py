@@ -1,17 +1,27 @@
 """A request for an audit, and its result."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from sufficio.audit.results import Evidence
-from sufficio.audit.settings import MAX_BUDGET, Baseline, SearchMethod, SearchMode, SearchSettings, default_budget
+from sufficio.audit.settings import (
+    GPU_WIDTH,
+    LEAST_BUDGET_FOR_PROXY,
+    MAX_BUDGET,
+    Baseline,
+    SearchMethod,
+    SearchMode,
+    SearchSettings,
+    default_budget,
+)
 from sufficio.bundle.manifest import Manifest
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.decoding import ImageSource
 from sufficio.inputs.framing import Geometry
 from sufficio.inputs.tensors import InputTensor
+from sufficio.runtime.backends import BackendName
 
 DEFAULT_TOP_K = 5
 MAX_TAG_LENGTH = 256
@@ -57,12 +67,21 @@ class Terms:
 
 @dataclass(frozen=True)
 class SearchDefaults:
-    """An operator's overrides of the bundle's settings, and the cap on budgets."""
+    """An operator's overrides of the bundle's settings, the cap on budgets, and what suits the backend."""
 
     budget: int | None = None
     baseline: str | None = None
     search: str | None = None
     max_budget: int = MAX_BUDGET
+    width: int = 1
+    proxy: bool = True
+
+    def on(self, backend: BackendName, width: int | None = None) -> Self:
+        """The proxy's int8 kernels are ONNX Runtime's for the CPU."""
+        return replace(self, width=width or (GPU_WIDTH if backend.is_gpu else 1), proxy=backend is BackendName.CPU)
+
+    def uses_proxy(self, manifest: Manifest) -> bool:
+        return self.proxy and self.width == 1 and manifest.proxy
 
 
 @dataclass(frozen=True)
@@ -89,17 +108,24 @@ def search_settings(
     """The request's settings come first, then the operator's, then the bundle's."""
     stored = manifest.audit
     method = choose(SearchMethod, search or defaults.search or stored.search, "search")
-    # A budget set for one search would not suit the other.
+    is_preset = method is not SearchMethod.REFERENCE
+    width = defaults.width if is_preset else 1
+    proxy = is_preset and defaults.uses_proxy(manifest)
+    # A budget set for one search would not suit another.
     budgets = (
         budget,
         defaults.budget if method == (defaults.search or stored.search) else None,
         stored.budget if method == stored.search else None,
-        default_budget(method, has_grad_cam=manifest.graph.grad_cam is not None),
+        default_budget(method, has_grad_cam=manifest.graph.grad_cam is not None, wide=width > 1, proxy=proxy),
     )
+    budget = min(next(value for value in budgets if value is not None), defaults.max_budget)
     return SearchSettings(
         method,
-        min(next(value for value in budgets if value is not None), defaults.max_budget),
+        budget,
         choose(Baseline, baseline or defaults.baseline or stored.baseline, "baseline"),
+        width,
+        manifest.precision,
+        proxy and budget >= LEAST_BUDGET_FOR_PROXY,
     )
 
 

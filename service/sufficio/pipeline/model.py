@@ -8,7 +8,7 @@ import numpy as np
 from sufficio.audit.baselines import make_canvas
 from sufficio.audit.decision import DecisionRule
 from sufficio.audit.observation import Observation
-from sufficio.audit.probes import Canvas, Floats, MapRequest, Probe, Steps
+from sufficio.audit.probes import Canvas, Floats, Probe, Steps
 from sufficio.audit.procedure import Classifier, Opening, opening_steps
 from sufficio.audit.reference import flag_for
 from sufficio.audit.regions import RegionMap, grid_regions
@@ -17,17 +17,15 @@ from sufficio.audit.settings import Baseline, SearchSettings
 from sufficio.bundle.reading import MANIFEST_FILE, MODEL_FILE, PARSER_FILE, Bundle
 from sufficio.bundle.references import StoredReference
 from sufficio.errors import BundleError, ModelError
-from sufficio.inputs.colour import to_eight_bit
 from sufficio.inputs.decoding import OpenedImage, open_image
 from sufficio.inputs.framing import Frame, Geometry
+from sufficio.inputs.reduction import Decoded, decode_for
 from sufficio.inputs.region_masks import RegionMask, name_regions, open_region_mask
-from sufficio.inputs.tensors import InputTensor, to_picture, to_tensor
+from sufficio.inputs.tensors import InputTensor, to_picture
 from sufficio.pipeline.jobs import Audit, Job, ModelIdentity, SearchDefaults, search_settings
-from sufficio.runtime.backend import Backend
-from sufficio.runtime.onnx_backend import DEFAULT_MAX_BATCH, OnnxBackend
+from sufficio.runtime.backends import BackendChoice, open_backend
 from sufficio.runtime.parser import RegionParser
-from sufficio.runtime.remote_backend import RemoteBackend
-from sufficio.runtime.sessions import Device
+from sufficio.runtime.proxy import ProxiedBackend
 
 
 @dataclass(frozen=True)
@@ -58,13 +56,7 @@ class Prepared:
 
 class Model:
     def __init__(
-        self,
-        bundle: Bundle,
-        references: Mapping[str, StoredReference],
-        defaults: SearchDefaults,
-        threads: int,
-        max_batch: int = DEFAULT_MAX_BATCH,
-        device: Device = Device.CPU,
+        self, bundle: Bundle, references: Mapping[str, StoredReference], defaults: SearchDefaults, choice: BackendChoice
     ) -> None:
         self.name, self.version, self.manifest = bundle.name, bundle.version, bundle.manifest
         self.defaults = defaults
@@ -74,8 +66,11 @@ class Model:
         # The band and the risk from the logits do not depend on the search, so any reference will do for them.
         self._any_reference = self.reference or next(iter(references.values()), None)
         try:
-            self.backend = _open_backend(bundle, threads, max_batch, device)
-            self._parser = RegionParser(bundle.folder / PARSER_FILE, threads) if self.manifest.regions.parser else None
+            self.backend = open_backend(bundle, choice)
+            if defaults.uses_proxy(self.manifest):
+                self.backend = ProxiedBackend(self.backend, bundle, choice.threads)
+            parser = bundle.folder / PARSER_FILE
+            self._parser = RegionParser(parser, choice.threads) if self.manifest.regions.parser else None
         except ModelError as error:
             raise BundleError(f"{error} Copy the whole bundle, or export it again") from error
         self.classifier = self._describe(bundle)
@@ -86,9 +81,7 @@ class Model:
 
     def warm_up(self) -> None:
         """Runs every batch size and the parser once, so that no request waits for their set-up."""
-        has_set_up = not (self.manifest.graph.fixed_batch or self.manifest.remote)
-        for size in range(2, self.backend.max_batch + 1) if has_set_up else ():
-            self.backend.run([(self._blank(), Probe(map=MapRequest()))] * size)
+        self.backend.warm_up()
         self.prepare(self.admit(Job(np.zeros((8, 8, 3), np.uint8))))
 
     def admit(self, job: Job) -> Admitted:
@@ -107,22 +100,20 @@ class Model:
     def prepare(self, job: Admitted) -> Prepared:
         preprocessing, scheme = self.manifest.preprocessing, self.manifest.regions
         if isinstance(job.image, OpenedImage):
-            picture, orientation = job.image.decode()
-            picture = to_eight_bit(picture)
-            frame, tensor = Frame.plan(picture.size, preprocessing), to_tensor(picture, preprocessing)
+            decoded = decode_for(job.image, preprocessing, scheme.parser)
+            tensor, frame = decoded.tensor(preprocessing), decoded.frame(preprocessing)
         else:
-            tensor, orientation = job.image, 1
-            picture = to_picture(tensor, preprocessing)
-            frame = Frame(picture.size, picture.size, (0, 0), picture.size)
+            tensor, size = job.image, preprocessing.size[::-1]
+            decoded, frame = Decoded(to_picture(tensor, preprocessing), 1, size), Frame(size, size, (0, 0), size)
         if job.mask:
-            regions = job.mask.to_regions(frame, orientation)
+            regions = job.mask.to_regions(frame, decoded.orientation)
         elif self._parser and scheme.parser:
-            labels = self._parser.label(to_tensor(picture, scheme.parser))
+            labels = self._parser.label(decoded.tensor(scheme.parser))
             regions = name_regions(frame.sample(labels), scheme.names, RegionSource.PARSER)
         else:
             regions = grid_regions(preprocessing.size)
         canvas = make_canvas(tensor, job.search.baseline)
-        return Prepared(canvas, regions, frame.geometry(orientation), job.search, job.top_k)
+        return Prepared(canvas, regions, frame.geometry(decoded.orientation), job.search, job.top_k)
 
     def opening(self, job: Prepared) -> Steps[Opening]:
         return opening_steps(self.classifier, job.canvas.image, job.regions, job.search, job.top_k)
@@ -158,9 +149,3 @@ class Model:
             raise BundleError(f"{mismatch}: {len(manifest.labels)} labels for {len(zero.logits)} outputs")
         band_width = self._any_reference.reference.band_width if self._any_reference else manifest.audit.band_width
         return Classifier(manifest.labels, DecisionRule(manifest.threshold), band_width, zero.logits)
-
-
-def _open_backend(bundle: Bundle, threads: int, max_batch: int, device: Device) -> Backend:
-    if remote := bundle.manifest.remote:
-        return RemoteBackend.checked(remote, bundle.manifest)
-    return OnnxBackend(bundle.folder / MODEL_FILE, bundle.manifest, threads, max_batch, device)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from sufficio.bundle.reading import MANIFEST_FILE, MODEL_FILE, PARSER_FILE
+from sufficio.bundle.reading import EXPORTED_FILES, MANIFEST_FILE, MODEL_FILE
 from sufficio.bundle.references import reference_files
 from sufficio.errors import BundleError, InvalidInputError, SufficioError, UnavailableError, UnknownModelError
 from sufficio.monitor.metrics.sets import MetricSet
@@ -147,7 +147,7 @@ def _bundles_on(path: Path) -> bool:
 
 def _stamp(folder: Path) -> Stamp:
     stamps: list[tuple[object, ...]] = []
-    for file in (folder / MANIFEST_FILE, folder / MODEL_FILE, folder / PARSER_FILE, *reference_files(folder)):
+    for file in (*(folder / name for name in EXPORTED_FILES), *reference_files(folder)):
         try:
             status = file.stat()
         except OSError:

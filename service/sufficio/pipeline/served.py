@@ -43,14 +43,7 @@ class ServedModel:
     @classmethod
     def load(cls, folder: Path, settings: EngineSettings, earlier: "ServedModel | None" = None) -> Self:
         started, bundle = time.monotonic(), open_bundle(folder)
-        model = Model(
-            bundle,
-            references_for(bundle),
-            settings.search_defaults,
-            settings.threads,
-            settings.max_batch,
-            settings.backend,
-        )
+        model = Model(bundle, references_for(bundle), settings.search_defaults, settings.backend_choice)
         model.warm_up()
         served = cls(model, settings, earlier)
         details = {"model": served.name, "version": served.version, "search_id": served.search_id}

@@ -6,12 +6,12 @@ from typing import Self
 from pydantic import Field, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from sufficio.audit.settings import MAX_BUDGET, Baseline, SearchMethod, SearchMode
+from sufficio.audit.settings import MAX_BUDGET, MAX_WIDTH, Baseline, SearchMethod, SearchMode
 from sufficio.monitor.log.database import DEFAULT_LOG
 from sufficio.pipeline.jobs import SearchDefaults
+from sufficio.runtime.backends import GPU_MAX_BATCH, BackendChoice, BackendName
 from sufficio.runtime.cpus import available_cpus
 from sufficio.runtime.onnx_backend import DEFAULT_MAX_BATCH
-from sufficio.runtime.sessions import Device
 
 LOG_OFF = "off"
 
@@ -25,13 +25,14 @@ class KeptImages(StrEnum):
 class EngineSettings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="SUFFICIO_", env_ignore_empty=True, frozen=True, allow_inf_nan=False)
 
-    backend: Device = Field(Device.CPU, description="ONNX Runtime's provider. It never falls back.")
+    backend: BackendName = Field(BackendName.CPU, description="What runs the model. It never falls back.")
     threads: int = Field(default_factory=available_cpus, ge=1, description="For the model. Default: the CPU quota.")
-    max_batch: int = Field(DEFAULT_MAX_BATCH, ge=1, le=256, description="The most passes in a batch.")
+    max_batch: int | None = Field(None, ge=1, le=256, description="The most passes in a batch.")
     decode_megapixels: int = Field(16, ge=1, description="The most being decoded at once.")
     reload_seconds: float = Field(2, ge=0, description="How often to look for changed bundles; 0 for only on SIGHUP.")
 
-    search: SearchMethod | None = Field(None, description="The default search.")
+    search: SearchMethod | None = Field(None, description="The default preset.")
+    width: int | None = Field(None, ge=1, le=MAX_WIDTH, description="Masks tried in a round of a search.")
     budget: int | None = Field(None, ge=0, description="The default passes for a search.")
     baseline: Baseline | None = Field(None, description="The default baseline.")
     max_budget: int = Field(256, ge=0, le=MAX_BUDGET, description="The cap on any budget.")
@@ -59,4 +60,15 @@ class EngineSettings(BaseSettings):
 
     @property
     def search_defaults(self) -> SearchDefaults:
-        return SearchDefaults(self.budget, self.baseline, self.search, self.max_budget)
+        return SearchDefaults(self.budget, self.baseline, self.search, self.max_budget).on(self.backend, self.width)
+
+    @property
+    def backend_choice(self) -> BackendChoice:
+        return BackendChoice(self.backend, self.threads, self.max_batch)
+
+    @property
+    def search_slots(self) -> int:
+        """The searches to run at once: enough to fill a batch, and on a GPU the next one while that runs."""
+        if self.backend.is_gpu:
+            return max(1, 2 * (self.max_batch or GPU_MAX_BATCH) // self.search_defaults.width)
+        return self.max_batch or DEFAULT_MAX_BATCH

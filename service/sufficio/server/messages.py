@@ -9,10 +9,10 @@ from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 
 from sufficio.audit.probes import Floats, Mask
-from sufficio.audit.settings import Baseline, SearchMethod, SearchMode, SearchSettings
+from sufficio.audit.settings import SearchMode
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.decoding import ImageSource, raw_pixels
-from sufficio.pipeline.jobs import DEFAULT_TOP_K, Audit, Job, Terms
+from sufficio.pipeline.jobs import DEFAULT_TOP_K, Audit, Job, SearchDefaults, Terms
 from sufficio.pipeline.served import ServedModel
 from sufficio_client.v1 import audit_pb2 as pb
 
@@ -119,14 +119,16 @@ def to_model_info(served: ServedModel) -> pb.ModelInfo:
         ),
         max_budget=model.defaults.max_budget,
         reference_images=model.reference.reference.images if model.reference else 0,
+        search_width=model.defaults.width,
+        has_proxy=model.defaults.uses_proxy(model.manifest),
     )
 
 
-def to_search_settings(options: pb.SearchOptions) -> SearchSettings:
-    """From a ModelInfo, in which every option is set."""
-    method = _choice(pb.SearchMethod, "SEARCH_METHOD_", options.method) or ""
-    baseline = _choice(pb.Baseline, "BASELINE_", options.baseline) or ""
-    return SearchSettings(SearchMethod(method), options.budget, Baseline(baseline))
+def to_search_defaults(info: pb.ModelInfo) -> SearchDefaults:
+    options = info.default_search
+    method = _choice(pb.SearchMethod, "SEARCH_METHOD_", options.method)
+    baseline = _choice(pb.Baseline, "BASELINE_", options.baseline)
+    return SearchDefaults(options.budget, baseline, method, info.max_budget, info.search_width, info.has_proxy)
 
 
 def encode_mask(mask: Mask) -> pb.Mask:

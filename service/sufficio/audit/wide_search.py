@@ -1,0 +1,48 @@
+"""The search for a GPU, where a round of many masks costs little more than one: a few rounds, each `width` wide.
+
+The first round tries the map's peak at many sizes. Each later one tries many ways of wearing down the best mask.
+"""
+
+import math
+
+import numpy as np
+
+from sufficio.audit.attribution import scale_to_unit, upsample
+from sufficio.audit.cells import Peaks, weakest_pieces
+from sufficio.audit.examiner import Examiner, Trial
+from sufficio.audit.probes import Floats, Steps
+
+_COARSE_AREAS = (0.01, 0.6)
+_PIECES = 5
+_LEAST_SHARE, _MOST_SHARE = 0.1, 0.6
+_SHARE_AFTER_FAILURE = 0.6
+_PROTECTION = 0.4
+# A logit of margin can be traded later for about this much of the logarithm of the area.
+_WORTH_OF_A_LOGIT = 0.3
+
+
+def wide_search(examiner: Examiner, guide: Floats, rng: np.random.Generator, width: int) -> Steps[float]:
+    """Leaves its result in the examiner, and returns the area after the first round."""
+    peaks = Peaks(guide, examiner.grid)
+    masks = [peaks.top(area) for area in np.geomspace(*_COARSE_AREAS, min(width, examiner.remaining))]
+    trials = yield from examiner.examine(masks, maps=True)
+    best, coarse_area = _most_promising(trials) or examiner.whole_image, examiner.smallest.area
+    boldness, protection = 1.0, np.zeros(examiner.grid, np.float32)
+    while examiner.remaining and best.cells > 1:
+        heat = upsample(guide if best.map is None else best.map, examiner.grid)
+        worth = scale_to_unit(heat[best.keep]) + protection[best.keep]
+        shares = boldness * np.linspace(_LEAST_SHARE, _MOST_SHARE, min(width, examiner.remaining))
+        masks = [best.keep & ~weakest_pieces(best.keep, worth, share, _PIECES, rng) for share in shares]
+        trials = yield from examiner.examine(masks, maps=True)
+        if better := _most_promising(trials):
+            best, boldness = better, math.sqrt(boldness)
+            protection[...] = 0
+        else:
+            boldness *= _SHARE_AFTER_FAILURE
+            protection[best.keep & ~masks[0]] += _PROTECTION
+    return coarse_area
+
+
+def _most_promising(trials: list[Trial]) -> Trial | None:
+    passed = [trial for trial in trials if trial.passed]
+    return min(passed, key=lambda trial: math.log(trial.area) - _WORTH_OF_A_LOGIT * trial.margin, default=None)
