@@ -1,4 +1,4 @@
-"""Audits a whole split at the default settings: area as an error signal, and each mask checked by timm.
+"""Audits a whole split with each preset: area as an error signal, and each mask checked by timm.
 
 Each audit is kept under the model's version and the search id, so a run resumes.
 """
@@ -7,17 +7,28 @@ import argparse
 
 import numpy as np
 
-from benchmarks.common import WORK, append_row, auroc, bundle, geometric_mean, photos, publish, read_rows, with_interval
+from benchmarks.common import (
+    PRESETS,
+    WORK,
+    append_row,
+    auroc,
+    bundle,
+    geometric_mean,
+    photos,
+    publish,
+    read_rows,
+    with_interval,
+)
 from benchmarks.independent import Checker
 from sufficio import Auditor
 
 
-def audit_split(split):
-    auditor, checker, rows = Auditor.load(bundle("resnet18"), threads=1), Checker(), photos(split)
-    identity = auditor.audit(rows[0].file).model
+def audit_split(split, search, width):
+    auditor, checker, rows = Auditor.load(bundle("resnet18"), threads=1, width=width), Checker(), photos(split)
+    identity = auditor.audit(rows[0].file, search=search).model
     kept = WORK / f"audits-{split}-{identity.version}-{identity.search_id}.jsonl"
     for photo in rows[len(read_rows(kept)) :]:
-        audit = auditor.audit(photo.file)
+        audit = auditor.audit(photo.file, search=search)
         row = {name: getattr(audit.mps, name) for name in ("status", "area", "coarse_area", "passes")}
         row |= {"wrong": audit.prediction.index != int(photo.label), "margin": audit.band.margin}
         row |= {"flagged": audit.band.flagged, "verified": checker.is_sufficient(photo.file, audit.mps.mask)}
@@ -25,11 +36,8 @@ def audit_split(split):
     return identity, read_rows(kept)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--split", choices=["test", "reference"], default="test", help="tune on reference only")
-    split = parser.parse_args().split
-    identity, rows = audit_split(split)
+def report(split, search, width):
+    identity, rows = audit_split(split, search, width)
     column = {name: np.array([row[name] for row in rows]) for name in rows[0]}
     wrong, found = column["wrong"], column["status"] == "found"
     figures = {
@@ -48,7 +56,17 @@ def main():
         "flagged": int(column["flagged"].sum()),
         "flagged_errors": int(column["flagged"][wrong].sum()),
     }
-    publish(f"audits-{split}", figures)
+    publish(f"audits-{split}-{search}{'-wide' if width > 1 else ''}", figures)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--split", choices=["test", "reference"], default="test", help="tune on reference only")
+    parser.add_argument("--search", nargs="+", choices=PRESETS, default=PRESETS)
+    parser.add_argument("--width", type=int, default=1, help="8 is a GPU's search")
+    arguments = parser.parse_args()
+    for search in arguments.search:
+        report(arguments.split, search, arguments.width)
 
 
 if __name__ == "__main__":

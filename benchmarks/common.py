@@ -16,6 +16,7 @@ HERE = Path(__file__).resolve().parent
 WORK, RESULTS = HERE / "work", HERE / "results"
 DATA = Path(os.environ.get("SUFFICIO_EVALUATION_DATA", HERE.parent.parent / "shared" / "data"))
 
+PRESETS = ["fast", "default", "thorough"]
 SOURCES = {
     "resnet18": ["timm:resnet18.a1_in1k"],
     "resnet18-black-box": ["timm:resnet18.a1_in1k", "--black-box"],
@@ -51,6 +52,8 @@ def append_row(file, row):
 
 def publish(name, figures):
     machine = {"machine": platform.machine(), "cores": os.cpu_count(), "onnxruntime": version("onnxruntime")}
+    cpu = Path("/proc/cpuinfo")
+    machine["vnni"] = "vnni" in cpu.read_text() if cpu.exists() else None
     text = json.dumps(figures | machine, indent=2)
     (RESULTS / f"{name}.json").write_text(text + "\n")
     print(text)

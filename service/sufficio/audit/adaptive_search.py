@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from sufficio.audit.attribution import scale_to_unit, upsample
-from sufficio.audit.cells import Peaks, weakest_pieces
+from sufficio.audit.cells import Peaks, less_weakest_pieces
 from sufficio.audit.examiner import Examiner
 from sufficio.audit.probes import Floats, Steps
 from sufficio.audit.trail import Trail
@@ -17,7 +17,6 @@ from sufficio.audit.trail import Trail
 _BISECTIONS = 4
 _SMALLEST_COARSE_AREA = 0.005
 
-_PIECES = 5
 _LEAST_SHARE, _MOST_SHARE = 0.04, 0.5
 _SHARE_AT_NO_MARGIN = 0.06
 _SHARE_FOR_EACH_LOGIT = 0.2
@@ -26,7 +25,7 @@ _PROTECTION = 0.4
 _PROTECTION_KEPT = 0.7
 
 # Steps on the proxy between two checks on the served model, and the checks kept back in case the last fails.
-_LEG = 10
+_LEG = 20
 _SPARE_CHECKS = 2
 
 
@@ -67,14 +66,14 @@ def _wear_down(trail: Trail, guide: Floats, rng: np.random.Generator, steps: int
             return
         heat = upsample(guide if last.map is None else last.map, last.keep.shape)
         worth = scale_to_unit(heat[last.keep]) + protection[last.keep]
-        dropped = weakest_pieces(last.keep, worth, share, _PIECES, rng)
-        trial = yield from trail.step(last.keep & ~dropped)
+        (keep,) = less_weakest_pieces(last.keep, worth, share, rng)
+        trial = yield from trail.step(keep)
         if trial.passed:
             share = _share_for(trial.margin)
             protection *= _PROTECTION_KEPT
         else:
             share = max(_LEAST_SHARE, share * _SHARE_AFTER_FAILURE)
-            protection[dropped] += _PROTECTION
+            protection[last.keep & ~keep] += _PROTECTION
 
 
 def _share_for(margin: float) -> float:

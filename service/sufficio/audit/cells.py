@@ -3,11 +3,12 @@
 import math
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from sufficio.audit.attribution import scale_to_unit, upsample
 from sufficio.audit.probes import Floats, Mask
 
+_PIECES = 5
 _SCORE_NOISE = 0.1
 
 
@@ -24,27 +25,36 @@ class Peaks:
         return self._places < max(1, int(self._places.size * area))
 
 
-def weakest_pieces(keep: Mask, worth: Floats, share: float, pieces: float, rng: np.random.Generator) -> Mask:
-    """About `share` of the mask, and never all. `worth` has a value for each of its cells, of which it needs two."""
+def less_weakest_pieces(keep: Mask, worth: Floats, shares: ArrayLike, rng: np.random.Generator) -> Mask:
+    """A stack of masks, each `keep` less about one of `shares` of it, and never all of it.
+
+    `worth` has a value for each cell of `keep`, which needs two.
+    """
     rows, columns = np.nonzero(keep)
-    piece_of = _cut(rows, columns, pieces, rng)
-    sizes = np.bincount(piece_of)
-    present = np.flatnonzero(sizes)
-    scores = np.bincount(piece_of, worth)[present] / sizes[present] + rng.normal(0, _SCORE_NOISE, len(present))
-    weakest_first = present[np.argsort(scores)][:-1]
-    count = np.abs(np.cumsum(sizes[weakest_first]) - share * len(piece_of)).argmin() + 1
-    is_dropped = np.zeros(len(sizes), bool)
-    is_dropped[weakest_first[:count]] = True
-    dropped = np.zeros_like(keep)
-    dropped[rows, columns] = is_dropped[piece_of]
-    return dropped
+    wanted = np.reshape(shares, (-1, 1)) * len(rows)
+    piece_of, pieces = _cut(rows, columns, len(wanted), rng)
+
+    def totals(values: Floats | None = None) -> NDArray[np.intp]:
+        return np.bincount(piece_of.ravel(), values, len(wanted) * pieces).reshape(-1, pieces)
+
+    sizes = totals()
+    scores = totals(np.tile(worth, len(wanted))) / np.maximum(sizes, 1) + rng.normal(0, _SCORE_NOISE, sizes.shape)
+    weakest_first = np.where(sizes, scores, np.inf).argsort(axis=1)
+    dropped = np.take_along_axis(sizes, weakest_first, axis=1).cumsum(axis=1)
+    last = np.where(dropped < len(rows), np.abs(dropped - wanted), np.inf).argmin(axis=1, keepdims=True)
+    masks = np.zeros((len(wanted), *keep.shape), bool)
+    masks[:, rows, columns] = (weakest_first.argsort(axis=1) > last).ravel()[piece_of]
+    return masks
 
 
 def _cut(
-    rows: NDArray[np.intp], columns: NDArray[np.intp], pieces: float, rng: np.random.Generator
-) -> NDArray[np.intp]:
-    """Numbers the squares of a shifted grid. A square is smaller than the mask, so at least two are used."""
-    side = max(1, round(math.sqrt(len(rows) / pieces)))
-    down, across = (rows + rng.integers(side)) // side, (columns + rng.integers(side)) // side
-    numbers: NDArray[np.intp] = down * (across.max() + 1) + across
-    return numbers
+    rows: NDArray[np.intp], columns: NDArray[np.intp], ways: int, rng: np.random.Generator
+) -> tuple[NDArray[np.intp], int]:
+    """Numbers the squares of `ways` shifted grids in one series, and says how many each grid has.
+
+    A square is smaller than the mask, so each grid uses at least two.
+    """
+    side = max(1, round(math.sqrt(len(rows) / _PIECES)))
+    down, across = ((along - along.min() + rng.integers(side, size=(ways, 1))) // side for along in (rows, columns))
+    height, width = int(down.max()) + 1, int(across.max()) + 1
+    return (np.arange(ways)[:, None] * height + down) * width + across, height * width

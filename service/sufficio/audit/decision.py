@@ -38,7 +38,8 @@ class DecisionRule:
     def margin(self, logits: Floats, target: int) -> float:
         """The target's lead over the best other class: negative if it is not predicted."""
         scores = self.scores(logits)
-        return float(scores[target] - np.delete(scores, target).max())
+        own, scores[target] = scores[target], -np.inf
+        return float(own - scores.max())
 
 
 def probabilities(logits: Floats) -> NDArray[np.float64]:

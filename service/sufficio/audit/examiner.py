@@ -11,7 +11,7 @@ from sufficio.audit.probes import Floats, MapRequest, Mask, Outcome, Probe, Step
 from sufficio.audit.settings import SearchSettings
 
 # In a small mask, what counts is what keeps the class ahead of its rivals. Doing the same in a large one
-# shrinks wrong answers' masks most, which blunts area as an error signal.
+# shrinks wrong answers' masks most, which blunts area as an error signal. On a proxy's maps it gains nothing.
 _CONTRAST = 0.8
 _CONTRAST_BELOW_AREA = 0.05
 
@@ -68,4 +68,4 @@ class Examiner:
 
     def _map_for(self, keep: Mask) -> MapRequest:
         is_small = np.count_nonzero(keep) < _CONTRAST_BELOW_AREA * keep.size
-        return MapRequest(self.target, _CONTRAST if is_small else 0.0)
+        return MapRequest(self.target, _CONTRAST if is_small and not self._search.proxy else 0.0)

@@ -5,11 +5,10 @@ from dataclasses import replace
 from sufficio.audit.examiner import Examiner, Trial
 from sufficio.audit.probes import Mask, Steps
 
-# A proxy's margin is off by a few tenths, and a search gathers the errors that flatter it.
-_CUSHION = 0.3
-_CUSHION_SHARE_OF_MARGIN = 0.5
-# The error seen at one mask says less about another, the more their sizes differ.
-_ERROR_FADE = 1.0
+# A proxy's margin is off by a few tenths, and the longer a search, the more flattering errors it gathers.
+_CUSHION_FOR_EACH_PASS, _MOST_CUSHION = 0.005, 0.4
+# So that a model whose logits are all small can still be searched.
+_CUSHION_SHARE_OF_MARGIN = 0.8
 
 
 class Trail:
@@ -18,8 +17,10 @@ class Trail:
     def __init__(self, examiner: Examiner, *, proxy: bool) -> None:
         self._examiner, self._proxy = examiner, proxy
         self._tentative: list[Trial] = []
-        self._nearest_miss: Trial | None = None
+        self._unchecked: list[Trial] = []
         self._error, self._error_area = 0.0, 1.0
+        self._cushion = min(_MOST_CUSHION, _CUSHION_FOR_EACH_PASS * examiner.remaining)
+        self._widest_margin = examiner.whole_image.margin
 
     @property
     def last(self) -> Trial:
@@ -30,28 +31,35 @@ class Trail:
         (trial,) = yield from self._examiner.examine([keep], maps=True, proxy=self._proxy)
         if not self._proxy:
             return trial
+        self._widest_margin = max(self._widest_margin, trial.margin)
         corrected = self._corrected(trial)
+        self._unchecked.append(trial)
         if corrected.passed:
             self._tentative.append(trial)
-        elif self._nearest_miss is None or trial.margin > self._nearest_miss.margin:
-            self._nearest_miss = trial
         return corrected
 
     def confirm(self) -> Steps[bool]:
         """Tries the last step on the served model. If that fails, backs up to a step that still looks safe."""
-        # A proxy that passes nothing may be the one at fault.
-        claimed = self._tentative.pop() if self._tentative else self._nearest_miss
-        self._nearest_miss = None
-        if claimed is None or claimed.area >= self._examiner.smallest.area:
+        examiner = self._examiner
+        smaller = [trial for trial in self._unchecked if trial.area < examiner.smallest.area]
+        if not smaller:
             return True
-        (trial,) = yield from self._examiner.examine([claimed.keep], maps=True)
+        is_last_chance = examiner.remaining == 1 and examiner.smallest is examiner.whole_image
+        if self._tentative and not is_last_chance:
+            claimed = self._tentative.pop()
+        else:
+            # Even one that the proxy failed, since the proxy may be at fault.
+            claimed = max(smaller, key=lambda trial: (trial.margin, trial.area))
+        self._unchecked = [trial for trial in smaller if trial is not claimed]
+        (trial,) = yield from examiner.examine([claimed.keep], maps=True)
         self._error, self._error_area = trial.margin - claimed.margin, claimed.area
         while self._tentative and (trial.passed or not self._corrected(self._tentative[-1]).passed):
             self._tentative.pop()
         return trial.passed
 
     def _corrected(self, trial: Trial) -> Trial:
-        likeness = min(trial.area / self._error_area, self._error_area / trial.area) ** _ERROR_FADE
+        # The error seen at one mask says less about another, the more their sizes differ.
+        likeness = min(trial.area / self._error_area, self._error_area / trial.area)
         margin = trial.margin + self._error * likeness
-        cushion = min(_CUSHION, _CUSHION_SHARE_OF_MARGIN * self._examiner.whole_image.margin)
+        cushion = min(self._cushion, _CUSHION_SHARE_OF_MARGIN * self._widest_margin)
         return replace(trial, margin=margin, passed=margin > cushion)

@@ -8,13 +8,12 @@ import math
 import numpy as np
 
 from sufficio.audit.attribution import scale_to_unit, upsample
-from sufficio.audit.cells import Peaks, weakest_pieces
+from sufficio.audit.cells import Peaks, less_weakest_pieces
 from sufficio.audit.examiner import Examiner, Trial
 from sufficio.audit.probes import Floats, Steps
 
 _COARSE_AREAS = (0.01, 0.6)
-_PIECES = 5
-_LEAST_SHARE, _MOST_SHARE = 0.1, 0.6
+_LEAST_SHARE, _MOST_SHARE = 0.2, 0.75
 _SHARE_AFTER_FAILURE = 0.6
 _PROTECTION = 0.4
 # A logit of margin can be traded later for about this much of the logarithm of the area.
@@ -32,7 +31,7 @@ def wide_search(examiner: Examiner, guide: Floats, rng: np.random.Generator, wid
         heat = upsample(guide if best.map is None else best.map, examiner.grid)
         worth = scale_to_unit(heat[best.keep]) + protection[best.keep]
         shares = boldness * np.linspace(_LEAST_SHARE, _MOST_SHARE, min(width, examiner.remaining))
-        masks = [best.keep & ~weakest_pieces(best.keep, worth, share, _PIECES, rng) for share in shares]
+        masks = list(less_weakest_pieces(best.keep, worth, shares, rng))
         trials = yield from examiner.examine(masks, maps=True)
         if better := _most_promising(trials):
             best, boldness = better, math.sqrt(boldness)
