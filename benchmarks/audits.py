@@ -23,10 +23,17 @@ from benchmarks.independent import Checker
 from sufficio import Auditor
 
 
-def audit_split(split, search, width):
+def thinned(auditor, rows, right):
+    """Every wrong answer and the first so many right ones. An AUROC does not depend on their proportions."""
+    is_wrong = np.array([auditor.predict(row.file).index != int(row.label) for row in rows])
+    return [row for row, is_kept in zip(rows, is_wrong | (np.cumsum(~is_wrong) <= right), strict=True) if is_kept]
+
+
+def audit_split(split, search, width, right):
     auditor, checker, rows = Auditor.load(bundle("resnet18"), threads=1, width=width), Checker(), photos(split)
+    rows = thinned(auditor, rows, right) if right else rows
     identity = auditor.audit(rows[0].file, search=search).model
-    kept = WORK / f"audits-{split}-{identity.version}-{identity.search_id}.jsonl"
+    kept = WORK / f"audits-{split}-{identity.version}-{identity.search_id}{f'-{right}' if right else ''}.jsonl"
     for photo in rows[len(read_rows(kept)) :]:
         audit = auditor.audit(photo.file, search=search)
         row = {name: getattr(audit.mps, name) for name in ("status", "area", "coarse_area", "passes")}
@@ -36,8 +43,8 @@ def audit_split(split, search, width):
     return identity, read_rows(kept)
 
 
-def report(split, search, width):
-    identity, rows = audit_split(split, search, width)
+def report(split, search, width, right):
+    identity, rows = audit_split(split, search, width, right)
     column = {name: np.array([row[name] for row in rows]) for name in rows[0]}
     wrong, found = column["wrong"], column["status"] == "found"
     figures = {
@@ -64,9 +71,10 @@ def main():
     parser.add_argument("--split", choices=["test", "reference"], default="test", help="tune on reference only")
     parser.add_argument("--search", nargs="+", choices=PRESETS, default=PRESETS)
     parser.add_argument("--width", type=int, default=1, help="8 is a GPU's search")
+    parser.add_argument("--right", type=int, help="audit only so many of the right answers")
     arguments = parser.parse_args()
     for search in arguments.search:
-        report(arguments.split, search, arguments.width)
+        report(arguments.split, search, arguments.width, arguments.right)
 
 
 if __name__ == "__main__":
