@@ -7,18 +7,20 @@ import numpy as np
 import onnx
 
 from sufficio.bundle.manifest import Manifest
-from sufficio.errors import ExportError, SufficioError, first_line
+from sufficio.errors import first_line
 from sufficio.runtime.sessions import open_session
 from sufficio_export.graph.editor import Array
 from sufficio_export.graph.trunk import Rewrite, rewrite_trunk
 from sufficio_export.graph.windows import in_windows
 from sufficio_export.quantising import is_convolutional, quantise_dynamic, quantise_static, weights_by_operator
-from sufficio_export.synthetic import masked_scenes
+from sufficio_export.synthetic import masked_scenes, patches
 
-# A smaller model's pass is so short that a proxy would save little.
-LEAST_WEIGHTS = 2_000_000
+# For a smaller model, cutting windows and converting to int8 cost about what they save.
+LEAST_WEIGHTS = 8_000_000
 # The proxy's error in the logits, as a share of how far the masked image moves them from a blank one's.
 _MOST_ERROR = 0.25
+# A small patch moves them less, and a window then leaves the most out.
+_MOST_ERROR_ON_PATCHES = 0.4
 _CALIBRATION_SCENES, _CHECK_SCENES = 16, 8
 
 
@@ -36,19 +38,22 @@ def write_proxy(model: onnx.ModelProto, manifest: Manifest, file: Path) -> str:
     if weights_by_operator(model).total() < LEAST_WEIGHTS:
         raise NoProxyError("the model is small enough without one")
     blank = np.zeros((1, preprocessing.channels, *preprocessing.size), np.float32)
-    scenes = [blank, *masked_scenes(preprocessing, _CHECK_SCENES, seed=1)]
+    scenes = [blank, *masked_scenes(preprocessing, _CHECK_SCENES, seed=1), *patches(preprocessing, seed=2)]
     exact, problem = _logits(model.SerializeToString(), manifest, scenes), ""
     for kind, rewrite in _kinds(model, manifest, grad_cam.layer, blank):
         try:
             proxy = rewrite_trunk(model, grad_cam.layer, blank, rewrite).SerializeToString()
-            error = _error(exact, _logits(proxy, manifest, scenes))
-        except SufficioError as failure:
-            problem = str(failure)
+            errors = _errors(exact, _logits(proxy, manifest, scenes))
+        # No graph is so odd that its export should fail for want of a proxy.
+        except Exception as failure:
+            problem = f"a cheaper copy cannot be made ({first_line(failure)})"
             continue
-        if error <= _MOST_ERROR:
+        scattered, compact = np.median(errors[:_CHECK_SCENES]), np.median(errors[_CHECK_SCENES:])
+        off = f"{scattered:.0%} off, and {compact:.0%} on small patches"
+        if scattered <= _MOST_ERROR and compact <= _MOST_ERROR_ON_PATCHES:
             file.write_bytes(proxy)
-            return f"{kind}; logits {error:.0%} off"
-        problem = f"a cheaper copy's logits are {error:.0%} off"
+            return f"{kind}; logits {off}"
+        problem = f"a cheaper copy's logits are {off}"
     raise NoProxyError(problem)
 
 
@@ -71,14 +76,11 @@ def _kinds(model: onnx.ModelProto, manifest: Manifest, layer: str, blank: Array)
 
 def _logits(model: bytes, manifest: Manifest, scenes: list[Array]) -> Array:
     session, graph = open_session(model, threads=1), manifest.graph
-    try:
-        return np.concatenate([session.run([graph.logits], {graph.input: scene})[0] for scene in scenes])
-    except Exception as error:
-        raise ExportError(f"a cheaper copy fails to run ({first_line(error)})") from error
+    return np.concatenate([session.run([graph.logits], {graph.input: scene})[0] for scene in scenes])
 
 
-def _error(exact: Array, given: Array) -> float:
+def _errors(exact: Array, given: Array) -> Array:
     """The first row of each is for a blank image."""
     with np.errstate(all="ignore"):
         wrong_by, moved_by = (np.linalg.norm(exact[1:] - other, axis=1) for other in (given[1:], exact[0]))
-        return float(np.median(wrong_by / moved_by))
+        return np.where(wrong_by == 0, 0, wrong_by / moved_by)

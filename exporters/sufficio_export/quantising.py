@@ -12,6 +12,7 @@ from pathlib import Path
 import onnx
 
 from sufficio.errors import ExportError, first_line
+from sufficio.runtime.sessions import silenced
 from sufficio_export.graph.editor import Array
 
 # Processors without VNNI overflow on full-range weights, and would disagree with those that have it.
@@ -73,7 +74,7 @@ def _files(model: onnx.ModelProto) -> Iterator[tuple[Path, Path]]:
     quiet_until = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
-        with tempfile.TemporaryDirectory() as scratch, redirect_stdout(io.StringIO()):
+        with tempfile.TemporaryDirectory() as scratch, redirect_stdout(io.StringIO()), silenced():
             onnx.save(model, Path(scratch, "float.onnx"))
             yield Path(scratch, "float.onnx"), Path(scratch, "int8.onnx")
     except Exception as error:

@@ -1,6 +1,7 @@
 """Seeded stand-ins for what a search shows a model, so that an export needs no photos and always comes out the same."""
 
 from collections.abc import Iterator
+from itertools import cycle, product
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -19,6 +20,17 @@ def masked_scenes(preprocessing: Preprocessing, count: int, seed: int) -> Iterat
     rng = np.random.default_rng(seed)
     for area in np.geomspace(0.02, 1, count):
         yield to_tensor(_fallen_leaves(rng), preprocessing)[None] * blob(preprocessing.size, area, rng)
+
+
+def patches(preprocessing: Preprocessing, seed: int) -> Iterator[Floats]:
+    """Batches of one input that shows a square, as a search's later masks do: in the corners, at the edges, within."""
+    rng, (height, width) = np.random.default_rng(seed), preprocessing.size
+    for (down, across), area in zip(product((0, 0.4, 1), repeat=2), cycle((0.005, 0.02, 0.05, 0.1))):
+        rows, columns = (max(1, round(side * area**0.5)) for side in (height, width))
+        top, left = round(down * (height - rows)), round(across * (width - columns))
+        keep = np.zeros((height, width), bool)
+        keep[top : top + rows, left : left + columns] = True
+        yield to_tensor(_fallen_leaves(rng), preprocessing)[None] * keep
 
 
 def blob(shape: tuple[int, int], area: float, rng: np.random.Generator) -> Mask:

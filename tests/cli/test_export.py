@@ -80,3 +80,10 @@ def test_the_working_directory_is_not_replaced(export, cli, monkeypatch):
     export()
     monkeypatch.chdir("out")
     assert "working directory" in cli("export", "../m.onnx", "-o", ".").err
+
+
+def test_settings_that_cannot_be_carried_over_are_not_lost_in_silence(export, tmp_path):
+    assert "Warning" not in export().err + export().err
+    manifest = tmp_path / "out/manifest.json"
+    manifest.write_text(manifest.read_text().replace('"zero"', '"blurred"'))
+    assert "will not be carried over" in export().err

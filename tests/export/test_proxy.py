@@ -111,3 +111,29 @@ def test_a_copy_that_strays_is_not_kept(monkeypatch, make_bundle):
     bundle = make_bundle(colour_model())
     assert not (bundle / PROXY_FILE).exists()
     assert Auditor.load(bundle).audit(patch_image()).mps.status == "found"
+
+
+def trunk_with(middle):
+    b, rng = Builder(), np.random.default_rng(0)
+
+    def conv(x, inputs, stride):
+        return b.op("Conv", x, b.const(rng.normal(0, 0.3, (6, inputs, 3, 3))), pads=[1] * 4, strides=[stride] * 2)
+
+    x = b.op("Relu", conv(middle(b, b.op("Relu", conv(conv("pixels", 3, 2), 6, 2))), 6, 1))
+    pooled = b.op("Flatten", b.op("GlobalAveragePool", x))
+    return b.model(["n", 3, *SIZE], {"y": b.op("Gemm", pooled, b.const(rng.normal(size=(6, 4))), b.const([0] * 4))})
+
+
+UNWINDOWABLE = {
+    "pools": lambda b, x: b.op("Mul", x, b.op("GlobalAveragePool", x)),
+    "adds positions": lambda b, x: b.op("Add", x, b.const(np.random.default_rng(0).normal(0, 0.1, (1, 6, 16, 24)))),
+    "upsamples": lambda b, x: b.op("Resize", x, "", b.const([1, 1, 2, 2])),
+}
+
+
+@pytest.mark.parametrize("what", UNWINDOWABLE)
+def test_a_trunk_that_needs_the_whole_image_is_not_run_in_windows(monkeypatch, cli, tmp_path, what):
+    monkeypatch.setattr(proxy, "LEAST_WEIGHTS", 0)
+    onnx.save(trunk_with(UNWINDOWABLE[what]), tmp_path / "m.onnx")
+    result = cli("export", tmp_path / "m.onnx", "-o", tmp_path / "m")
+    assert (result.status, "Search:" in result.out, "around the mask" in result.out) == (0, True, False)

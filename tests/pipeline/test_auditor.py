@@ -106,3 +106,8 @@ def test_real_face_masks_get_the_nineteen_names(make_bundle):
     assert areas["skin"] > areas["nose"] > areas["left_eye"] > 0
     assert "hat" not in areas
     assert auditor.audit(faces / "images/10003.jpg").region_source == "grid"
+
+
+@pytest.mark.parametrize(("width", "budget"), [(1, 20), (4, 48), (8, 48), (32, 192)])
+def test_a_wider_search_keeps_its_rounds(colours, width, budget):
+    assert Auditor.load(colours, width=width).audit(patch_image()).mps.budget == budget

@@ -38,6 +38,8 @@ def in_windows(trunk: onnx.ModelProto, layer: str, blank: Array) -> onnx.ModelPr
     ends = {stride: name for name in waists if (stride := rewriter.stride(name)) and name != image}
     if not ends:
         raise ExportError("its feature maps do not tile the image")
+    if sorted(ends, key=lambda stride: waists.index(ends[stride])) != sorted(ends):
+        raise ExportError("its feature maps grow again")
     rewriter.rewrite(sorted(ends.items()))
     return graph.extract(trunk.graph.input, trunk.graph.output)
 

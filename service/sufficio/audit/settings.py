@@ -70,8 +70,11 @@ class SearchSettings:
         return f"{parts}-proxy" if self.proxy else parts
 
 
-def default_budget(method: SearchMethod, *, has_grad_cam: bool, wide: bool, proxy: bool) -> int:
+def default_budget(method: SearchMethod, *, has_grad_cam: bool, width: int, proxy: bool) -> int:
     budgets = _BUDGETS[method]
     if not has_grad_cam:
         return budgets.black_box
-    return budgets.wide if wide else budgets.with_proxy if proxy else budgets.without
+    if width > 1:
+        # A wider search needs as many rounds.
+        return budgets.wide * max(width, GPU_WIDTH) // GPU_WIDTH
+    return budgets.with_proxy if proxy else budgets.without

@@ -10,7 +10,7 @@ import typer
 
 from sufficio.audit.settings import Precision
 from sufficio.bundle.manifest import Interpolation, Preprocessing
-from sufficio.bundle.reading import open_bundle
+from sufficio.bundle.reading import MANIFEST_FILE, earlier_manifest, open_bundle
 from sufficio.cli.phrases import short_label
 from sufficio.cli.terminal import printable, say, with_progress
 from sufficio.errors import InvalidInputError
@@ -108,6 +108,8 @@ def run_export(source: str, output: Path, options: ExportOptions, check_rows: li
 
     say(f"Exporting {without_password(source)} ...")
     accuracy: list[str] = []
+    if (output / MANIFEST_FILE).is_file() and earlier_manifest(output) is None:
+        say(f"Warning: {output / MANIFEST_FILE} cannot be read, so its audit settings will not be carried over.")
     report = exporting.export(source, output, options, lambda folder: accuracy.extend(_accuracy(folder, check_rows)))
     print(printable(f"Wrote {output} (version {open_bundle(output).version})"))
     for line in (*_summary(report), *accuracy):

@@ -116,7 +116,7 @@ def search_settings(
         budget,
         defaults.budget if method == (defaults.search or stored.search) else None,
         stored.budget if method == stored.search else None,
-        default_budget(method, has_grad_cam=manifest.graph.grad_cam is not None, wide=width > 1, proxy=proxy),
+        default_budget(method, has_grad_cam=manifest.graph.grad_cam is not None, width=width, proxy=proxy),
     )
     budget = min(next(value for value in budgets if value is not None), defaults.max_budget)
     return SearchSettings(

@@ -1,6 +1,8 @@
 """The one place that imports ONNX Runtime and opens its sessions."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
@@ -15,7 +17,7 @@ import onnxruntime as ort
 
 Session: TypeAlias = ort.InferenceSession
 
-_FATAL_ONLY = 4
+_WARNINGS, _FATAL_ONLY = 2, 4
 _CUDA = "CUDAExecutionProvider"
 _CUDA_OPTIONS = {
     # TF32 would round products more coarsely than the search id's fp32 says.
@@ -59,6 +61,16 @@ def require_cuda_provider() -> None:
     _refuse_two_runtimes()
     if _CUDA not in ort.get_available_providers():
         raise SetupError("--backend cuda needs onnxruntime-gpu; install Sufficio with [gpu] in place of [cpu]")
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """For sessions that a library opens itself."""
+    ort.set_default_logger_severity(_FATAL_ONLY)
+    try:
+        yield
+    finally:
+        ort.set_default_logger_severity(_WARNINGS)
 
 
 def _options(threads: int) -> ort.SessionOptions:
