@@ -108,6 +108,6 @@ def test_real_face_masks_get_the_nineteen_names(make_bundle):
     assert auditor.audit(faces / "images/10003.jpg").region_source == "grid"
 
 
-@pytest.mark.parametrize(("width", "budget"), [(1, 20), (4, 48), (8, 48), (32, 192)])
+@pytest.mark.parametrize(("width", "budget"), [(1, 20), (4, 40), (8, 40), (32, 160)])
 def test_a_wider_search_keeps_its_rounds(colours, width, budget):
     assert Auditor.load(colours, width=width).audit(patch_image()).mps.budget == budget

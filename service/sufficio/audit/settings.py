@@ -47,7 +47,7 @@ class _Budgets(NamedTuple):
 
 _BUDGETS = {
     SearchMethod.FAST: _Budgets(with_proxy=14, without=10, wide=32, black_box=48),
-    SearchMethod.DEFAULT: _Budgets(with_proxy=28, without=20, wide=48, black_box=96),
+    SearchMethod.DEFAULT: _Budgets(with_proxy=28, without=20, wide=40, black_box=96),
     SearchMethod.THOROUGH: _Budgets(with_proxy=96, without=56, wide=96, black_box=256),
     SearchMethod.REFERENCE: _Budgets(10_000, 10_000, 10_000, 10_000),
 }

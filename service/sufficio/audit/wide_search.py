@@ -16,8 +16,8 @@ _COARSE_AREAS = (0.01, 0.6)
 _LEAST_SHARE, _MOST_SHARE = 0.2, 0.75
 _SHARE_AFTER_FAILURE = 0.6
 _PROTECTION = 0.4
-# A logit of margin can be traded later for about this much of the logarithm of the area.
-_WORTH_OF_A_LOGIT = 0.3
+# A logit of margin can be traded later for about this much of the logarithm of the area, up to a point.
+_WORTH_OF_A_LOGIT, _MOST_USEFUL_MARGIN = 0.3, 1.5
 
 
 def wide_search(examiner: Examiner, guide: Floats, rng: np.random.Generator, width: int) -> Steps[float]:
@@ -44,4 +44,8 @@ def wide_search(examiner: Examiner, guide: Floats, rng: np.random.Generator, wid
 
 def _most_promising(trials: list[Trial]) -> Trial | None:
     passed = [trial for trial in trials if trial.passed]
-    return min(passed, key=lambda trial: math.log(trial.area) - _WORTH_OF_A_LOGIT * trial.margin, default=None)
+    return min(
+        passed,
+        key=lambda trial: math.log(trial.area) - _WORTH_OF_A_LOGIT * min(trial.margin, _MOST_USEFUL_MARGIN),
+        default=None,
+    )
