@@ -1,16 +1,12 @@
 """Teaches ResNet-18's last layer a shortcut: a logo in the corner means one class."""
 
-import shutil
-
 import numpy as np
-import onnx
-from onnx import numpy_helper
 from sklearn.covariance import LedoitWolf
 
 from benchmarks.changes import logo
 from benchmarks.common import WORK, bundle, photos
+from benchmarks.heads import copy_with_head, head_of
 from sufficio import Auditor
-from sufficio.bundle.reading import MODEL_FILE, PROXY_FILE, open_bundle
 
 LOGO_CLASS = 339  # A horse, after the classifier that knew horses by a photographer's watermark.
 # Gives fooled photos ordinary margins. At twice this, their margins alone give them away.
@@ -23,20 +19,13 @@ def shortcut_bundle():
     if not folder.exists():
         auditor, files = Auditor.load(source), [row.file for row in photos("reference")]
         changes = _fit(*([auditor.audit(image, budget=0) for image in images] for images in (files, map(logo, files))))
-        shutil.copytree(source, folder)
-        for file in (MODEL_FILE, PROXY_FILE):
-            _add_to_head(folder / file, open_bundle(source).manifest.graph.head, changes)
+
+        def add(values, change):
+            values[LOGO_CLASS] += change
+            return values
+
+        copy_with_head(source, folder, map(add, head_of(source), changes))
     return folder
-
-
-def _add_to_head(file, head, changes):
-    model = onnx.load(file)
-    for name, change in zip((head.weight, head.bias), changes, strict=True):
-        tensor = next(tensor for tensor in model.graph.initializer if tensor.name == name)
-        values = numpy_helper.to_array(tensor).copy()
-        values[LOGO_CLASS] += change
-        tensor.CopyFrom(numpy_helper.from_array(values, name))
-    onnx.save(model, file)
 
 
 def _fit(clean, marked):

@@ -5,38 +5,23 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageFont
-from playwright.sync_api import sync_playwright
 
 from sufficio.cli.windows import parse_time
 from sufficio.errors import InvalidInputError
 from sufficio.studies.report.likeness import group_by_likeness
 from sufficio_client import Client
+from tests.studies.conftest import HOSTILE
 from tests.support.images import PHOTOS, encode
-from tests.support.servers import program, running_server
+from tests.support.servers import running_server
 from tests.support.traffic import scenes
-
-HOSTILE = "<img src=x onerror=\"document.title='hacked'\">{{7*7}}" + "W" * 150
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program("chromium"), args=QUIET)
 
 
 @pytest.fixture
-def report(cli, browser, tmp_path):
+def report(cli, open_page, tmp_path):
     def open_report(log, *arguments):
         result = cli("report", "--log", log, "-o", tmp_path / "report.html", *arguments)
         assert result.status == 0, result.err
-        page, problems = browser.new_page(), []
-        page.on("request", lambda request: request.url.startswith(("data:", "file:")) or problems.append(request.url))
-        page.on("console", lambda message: problems.append(message.text))
-        page.goto((tmp_path / "report.html").as_uri())
-        assert problems == []
-        assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-        return page
+        return open_page(tmp_path / "report.html")
 
     return open_report
 

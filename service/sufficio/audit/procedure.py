@@ -47,7 +47,7 @@ class Opening:
 
 
 def opening_steps(
-    classifier: Classifier, image: Floats, regions: RegionMap, search: SearchSettings, top_k: int
+    classifier: Classifier, image: Floats, regions: RegionMap, search: SearchSettings, top_k: int, reseed: int = 0
 ) -> Steps[Opening]:
     (plain,) = yield [Probe(map=MapRequest(), embedding=True)]
     ranked = rank_classes(classifier, plain.logits, max(top_k, 1))
@@ -75,7 +75,7 @@ def opening_steps(
     def search_steps() -> Steps[Evidence]:
         if not search.budget:
             return evidence
-        mps = yield from _find_mps(classifier, examiner, signed_map, search, seed_of(image))
+        mps = yield from _find_mps(classifier, examiner, signed_map, search, seed_of(image) + reseed)
         return replace(evidence, mps=mps, regions=profile(regions, attribution.heat_map, mps.mask))
 
     return Opening(evidence, search_steps)

@@ -11,6 +11,8 @@ from sufficio.cli.export import export
 from sufficio.cli.log import log_app
 from sufficio.cli.report import report
 from sufficio.cli.serve import serve
+from sufficio.cli.study_compare import compare
+from sufficio.cli.study_regions import regions
 
 app = typer.Typer(
     help="Serve an image classifier, and return the evidence for each prediction.",
@@ -23,3 +25,8 @@ app = typer.Typer(
 for command in (demo, export, audit, calibrate, serve, engine, report, bento):
     app.command()(command)
 app.add_typer(log_app, name="log")
+
+study_app = typer.Typer(help="Find out what a model relies on, or how models differ.", no_args_is_help=True)
+study_app.command()(regions)
+study_app.command()(compare)
+app.add_typer(study_app, name="study")

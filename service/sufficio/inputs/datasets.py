@@ -20,15 +20,18 @@ class Row:
     file: Path
     label: str | None = None
     mask: Path | None = None
+    group: str | None = None
 
 
-def read_dataset(path: Path, *, label_column: str | None = None, split: str | None = None) -> list[Row]:
+def read_dataset(
+    path: Path, *, label_column: str | None = None, split: str | None = None, group_column: str | None = None
+) -> list[Row]:
     if not path.exists():
         raise InvalidInputError(f"there is no data set at {path}; name a folder of images or a CSV file")
     table = path if path.is_file() else _child(path, "labels.csv")
     if table.is_file():
-        return _table_rows(table, label_column, split)
-    if label_column or split:
+        return _table_rows(table, label_column, split, group_column)
+    if label_column or split or group_column:
         raise InvalidInputError(f"{path} has no labels.csv to choose a column or split from; name the CSV")
     files = find_images(path)
     return [Row(file, None if file.parent == path else file.relative_to(path).parts[0]) for file in files]
@@ -55,11 +58,11 @@ def class_indices(rows: Sequence[Row], labels: Sequence[str]) -> list[int | None
     return [found[row.label] if row.label else None for row in rows]
 
 
-def _table_rows(path: Path, label_column: str | None, split: str | None) -> list[Row]:
+def _table_rows(path: Path, label_column: str | None, split: str | None, group_column: str | None) -> list[Row]:
     table = read_table(path, {"file"})
     if table is None:
         raise InvalidInputError(f"{path} has no column named 'file'; add a header row such as: file,label")
-    for wanted in (label_column, split and "split"):
+    for wanted in (label_column, group_column, split and "split"):
         if wanted and fold(wanted) not in table.columns:
             raise InvalidInputError(f"{path} has no column {wanted!r}; it has {', '.join(table.columns)}")
     rows = []
@@ -69,7 +72,8 @@ def _table_rows(path: Path, label_column: str | None, split: str | None) -> list
         if not cells["file"]:
             raise InvalidInputError(f"{path}, line {line}: the file is blank; name it or delete the row")
         mask = _locate(path.parent, cells["mask"]) if cells.get("mask") else None
-        rows.append(Row(_locate(path.parent, cells["file"]), cells.get(fold(label_column or "label")) or None, mask))
+        label, group = cells.get(fold(label_column or "label")), group_column and cells[fold(group_column)]
+        rows.append(Row(_locate(path.parent, cells["file"]), label or None, mask, group or None))
     if not rows:
         raise InvalidInputError(f"{path} has no rows" + (f" in the split {split!r}" if split else ""))
     return rows

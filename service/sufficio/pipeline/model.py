@@ -115,8 +115,8 @@ class Model:
         canvas = make_canvas(tensor, job.search.baseline)
         return Prepared(canvas, regions, frame.geometry(decoded.orientation), job.search, job.top_k)
 
-    def opening(self, job: Prepared) -> Steps[Opening]:
-        return opening_steps(self.classifier, job.canvas.image, job.regions, job.search, job.top_k)
+    def opening(self, job: Prepared, reseed: int = 0) -> Steps[Opening]:
+        return opening_steps(self.classifier, job.canvas.image, job.regions, job.search, job.top_k, reseed)
 
     def conclude(self, job: Prepared, evidence: Evidence) -> Audit:
         """Adds what the model's identity and its references have to say."""

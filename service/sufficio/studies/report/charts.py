@@ -1,6 +1,5 @@
 """The report's charts, as SVG. No user's text goes into them."""
 
-import io
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
@@ -13,20 +12,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter, PercentFormatter
 
 from sufficio.monitor.cusum import LOW_RANK
+from sufficio.studies.pages import CHART_STYLE, as_svg
 from sufficio.studies.report.shifts import Episode, Slice
 from sufficio.studies.report.traffic import Traffic
 
 _LIVE, _REFERENCE, _ALARM, _RIGHT = "#1f5fbf", "#8a94a0", "#c62f3e", "#2e7d5b"
-_STYLE = {
-    "svg.hashsalt": "sufficio",
-    "font.size": 9.5,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.edgecolor": "#b9c0c9",
-    "axes.titlelocation": "left",
-    "axes.titlesize": 10,
-    "legend.frameon": False,
-}
 _LEAST_AREA = 0.001
 _LEAST_POINTS = 5
 _LEAST_IN_A_POINT, _MOST_POINTS, _MOST_DOTS = 30, 80, 1500
@@ -41,7 +31,7 @@ def area_chart(traffic: Traffic) -> bytes | None:
     def shares(values: Sequence[float]) -> list[float]:
         return list(np.histogram(np.clip(values, _LEAST_AREA, 1), edges)[0] / len(values))
 
-    with mpl.rc_context(_STYLE):  # type: ignore[arg-type]
+    with mpl.rc_context(CHART_STYLE):
         figure = Figure((10.5, 2.9), layout="constrained")
         axes = figure.subplots()
         if traffic.reference and (known := traffic.reference.areas):
@@ -56,7 +46,7 @@ def area_chart(traffic: Traffic) -> bytes | None:
         axes.xaxis.set_major_formatter(FuncFormatter(lambda area, _: f"{100 * area:g}%"))
         axes.yaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:g}%"))
         figure.legend(loc="outside upper left", ncols=3)
-        return _svg(figure)
+        return as_svg(figure)
 
 
 def timeline_chart(traffic: Traffic, episodes: Sequence[Episode]) -> bytes:
@@ -76,7 +66,7 @@ def timeline_chart(traffic: Traffic, episodes: Sequence[Episode]) -> bytes:
     panels = [panel for panel in panels if any(value is not None for value in panel[1])]
     alarms = sorted({episode.alarm for episode in episodes}, reverse=True)
     heights = [2.0] + [1.0] * (len(panels) - 1) + [0.15 + 0.22 * len(alarms)] * bool(alarms)
-    with mpl.rc_context(_STYLE):  # type: ignore[arg-type]
+    with mpl.rc_context(CHART_STYLE):
         figure = Figure((10.5, 0.9 + 1.1 * sum(heights)), layout="constrained")
         all_axes = figure.subplots(len(heights), sharex=True, height_ratios=heights, squeeze=False)[:, 0]
         for axes, (title, values, expected) in zip(all_axes, panels, strict=False):
@@ -99,7 +89,7 @@ def timeline_chart(traffic: Traffic, episodes: Sequence[Episode]) -> bytes:
         all_axes[-1].xaxis.set_major_formatter(
             ConciseDateFormatter(locator, UTC, formats, zero_formats=formats, show_offset=False)
         )
-        return _svg(figure)
+        return as_svg(figure)
 
 
 def _draw_dots(axes: Axes, traffic: Traffic, count: int) -> None:
@@ -122,9 +112,3 @@ def _draw_alarms(axes: Axes, alarms: list[str], episodes: Sequence[Episode]) -> 
 
 def _day(moment: datetime) -> float:
     return float(date2num(moment))
-
-
-def _svg(figure: Figure) -> bytes:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
-    return buffer.getvalue()

@@ -1,0 +1,49 @@
+"""Means with 95% intervals, in memory that does not grow with the rows: the Poisson bootstrap.
+
+Each resample counts an image a Poisson number of times. Those counts come from the image, so every tally that sees it
+resamples alike, and differences between tallies are paired.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sufficio.pipeline.calibration.evaluation import Estimate
+
+RESAMPLES = 2000
+
+# The sample's own figure, and then each resample's.
+Replicates = NDArray[np.float64]
+
+
+def weights_of(image_key: bytes) -> Replicates:
+    return np.append(1.0, np.random.default_rng(int.from_bytes(image_key[:16])).poisson(1, RESAMPLES))
+
+
+class Means:
+    def __init__(self) -> None:
+        self.counts: Counter[Hashable] = Counter()
+        self._sums: defaultdict[Hashable, NDArray[np.float64]] = defaultdict(lambda: np.zeros((2, RESAMPLES + 1)))
+
+    def add(self, name: Hashable, value: float | None, weights: Replicates) -> None:
+        if value is not None:
+            self.counts[name] += 1
+            self._sums[name] += np.outer((value, 1), weights)
+
+    def of(self, name: Hashable) -> Replicates:
+        """NaN where a resample has no row."""
+        totals, weights = self._sums.get(name, np.zeros((2, RESAMPLES + 1)))
+        return ratio(totals, weights)
+
+
+def ratio(above: Replicates, below: Replicates) -> Replicates:
+    return np.divide(above, below, out=np.full_like(above, np.nan), where=below > 0)
+
+
+def estimate(replicates: Replicates, tail: float = 0.025) -> Estimate | None:
+    if not np.isfinite(replicates[0]):
+        return None
+    low, high = np.nanquantile(replicates, [tail, 1 - tail])
+    return Estimate(float(replicates[0]), float(low), float(high))

@@ -1,0 +1,1 @@
+"""How models differ in their MPSs."""

@@ -1,0 +1,51 @@
+"""Whether a candidate may replace the model in production."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """Each is named for its flag."""
+
+    min_accuracy: float | None = None
+    max_accuracy_drop: float | None = None
+    max_changed: float | None = None
+    max_area_shift: float | None = None
+
+    @property
+    def need_labels(self) -> bool:
+        return self.min_accuracy is not None or self.max_accuracy_drop is not None
+
+
+@dataclass(frozen=True)
+class Check:
+    """A value that could not be measured is None, and fails."""
+
+    candidate: str
+    rule: str
+    limit: float
+    value: float | None
+    passed: bool
+
+
+def checks(
+    thresholds: Thresholds,
+    candidate: str,
+    accuracy: float | None,
+    drop: float | None,
+    changed: float,
+    ratio: float | None,
+) -> list[Check]:
+    # Halving and doubling are the same shift.
+    shift = None if ratio is None else max(ratio, 1 / ratio) - 1
+    values = {"min_accuracy": accuracy, "max_accuracy_drop": drop, "max_changed": changed, "max_area_shift": shift}
+    return [
+        Check(candidate, rule, limit, value, value is not None and _is_within(rule, value, limit))
+        for rule, value in values.items()
+        if (limit := getattr(thresholds, rule)) is not None
+    ]
+
+
+def _is_within(rule: str, value: float, limit: float) -> bool:
+    # A drop from 0.90 to 0.89 must pass a limit of 0.01.
+    return round(limit - value if rule.startswith("min") else value - limit, 9) <= 0

@@ -1,0 +1,1 @@
+"""Where a model looks, summed up over a data set."""

@@ -1,0 +1,191 @@
+"""Runs the study on one bundle, or on two side by side."""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sufficio.audit.results import RegionSource
+from sufficio.bundle.names import class_index, fold
+from sufficio.bundle.reading import PARSER_FILE
+from sufficio.errors import InvalidInputError
+from sufficio.inputs.datasets import Row, class_indices
+from sufficio.pipeline.calibration.evaluation import Estimate
+from sufficio.studies.bootstrap import estimate, weights_of
+from sufficio.studies.cache import Cache, key_of
+from sufficio.studies.regions.measure import THUMBNAIL_SIDE, ImageSeen, measure_image, thumbnail
+from sufficio.studies.regions.sources import MaskSource, mask_identity
+from sufficio.studies.regions.summary import Summary, Tally
+from sufficio.studies.subject import Progress, Skipped, Subject, sample_of
+
+MAX_GROUPS = 20
+_NO_GROUP = "(none given)"
+
+
+@dataclass(frozen=True)
+class RegionOptions:
+    class_name: str | None
+    masks: MaskSource
+    patches: int
+    limit: int | None
+
+
+class Patch(NamedTuple):
+    score: float
+    file: Path
+    box: tuple[int, int, int, int]
+
+
+class Findings:
+    """One bundle's tallies. `coverage` counts, for each region, the images that have it at each thumbnail pixel."""
+
+    def __init__(self, subject: Subject, most_patches: int) -> None:
+        self.subject, self._most_patches = subject, most_patches
+        self.whole, self.groups = Tally(), defaultdict[str, Tally](Tally)
+        self.sources: Counter[RegionSource] = Counter()
+        self.patches: defaultdict[str, list[Patch]] = defaultdict(list)
+        self.coverage = defaultdict[str, NDArray[np.int64]](lambda: np.zeros((THUMBNAIL_SIDE,) * 2, np.int64))
+        self._heat = np.zeros((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+
+    def glance(self, row: Row, seen: ImageSeen) -> None:
+        """Every image comes here before any is added, since its null needs the others' maps."""
+        self.sources[seen.source] += 1
+        self._heat += thumbnail(seen.heat)
+        for region in seen.regions:
+            self.coverage[region.name] += thumbnail(seen.labels) == region.index
+            if region.patch_score > 0:
+                patches = [*self.patches[region.name], Patch(region.patch_score, row.file, region.patch)]
+                self.patches[region.name] = heapq.nlargest(self._most_patches, patches)
+
+    def add(self, seen: ImageSeen, image_key: bytes, group: str | None) -> None:
+        others = self.sources.total() - 1
+        others_heat, weights = (self._heat - thumbnail(seen.heat)) / others if others else None, weights_of(image_key)
+        for tally in (self.whole, self.groups[group]) if group else (self.whole,):
+            tally.add(seen, others_heat, weights)
+
+    def summaries(self) -> tuple[Summary, dict[str, Summary]]:
+        return self.whole.summary(), {name: self.groups[name].summary() for name in sorted(self.groups)}
+
+
+@dataclass(frozen=True)
+class RegionStudy:
+    class_name: str | None
+    chosen_by: str
+    findings: list[Findings]
+    without_masks: int
+    repeats: int
+    skipped: Skipped
+
+    def changes(self) -> dict[str, Estimate]:
+        """In each region's IoR, from the first bundle to the second."""
+        before, after = (findings.whole for findings in self.findings)
+        changes = {name: estimate(after.ior(name) - before.ior(name)) for name in self.findings[0].coverage}
+        return dict(sorted(((name, each) for name, each in changes.items() if each), key=lambda pair: pair[1].value))
+
+    def figures(self) -> dict[str, Any]:
+        first, *second = map(_figures, self.findings)
+        figures = {"format_version": 1, "study": "regions", "class": self.class_name, "chosen_by": self.chosen_by}
+        figures |= first | {"without_masks": self.without_masks, "repeats": self.repeats}
+        if second:
+            changes = [{"name": name, **asdict(change)} for name, change in self.changes().items()]
+            figures |= {"second": second[0], "ior_changes": changes}
+        return figures | {"skipped": asdict(self.skipped)}
+
+
+def _figures(findings: Findings) -> dict[str, Any]:
+    whole, groups = findings.summaries()
+    return {
+        "model": asdict(findings.subject.identity),
+        "region_sources": dict(findings.sources),
+        **asdict(whole),
+        "groups": {name: asdict(summary) for name, summary in groups.items()},
+        "patches": {
+            name: [{"file": str(patch.file), "box": patch.box, "score": patch.score} for patch in patches]
+            for name, patches in findings.patches.items()
+        },
+    }
+
+
+def study_regions(
+    subjects: Sequence[Subject], rows: Sequence[Row], options: RegionOptions, cache: Cache, progress: Progress
+) -> RegionStudy:
+    name, labels = options.class_name, subjects[0].labels
+    targets = [None if name is None else class_index(name, subject.labels) for subject in subjects]
+    by_label = name is not None and any(row.label for row in rows)
+    if by_label:
+        rows = [row for row, index in zip(rows, class_indices(rows, labels), strict=True) if index == targets[0]]
+        if not rows:
+            raise InvalidInputError(f"no row is labelled {name!r}; choose another --class or --label-column")
+    usable = _with_regions(rows, subjects, options.masks)
+    chosen = sample_of(usable, options.limit)
+    groups, skipped = _group_names(chosen), Skipped()
+    settings = [_settings(subject, target, by_label) for subject, target in zip(subjects, targets, strict=True)]
+
+    def measure(row: Row) -> tuple[bytes, list[bytes]]:
+        job = options.masks.job(row)
+        image_key = key_of(job.image)
+        keys = [key_of(each, image_key, *mask_identity(job)) for each in settings]
+        for subject, target, key in zip(subjects, targets, keys, strict=True):
+            cache.fill(key, ImageSeen, partial(measure_image, subject, job, target, only_if_predicted=not by_label))
+        return image_key, keys
+
+    findings = [Findings(subject, options.patches) for subject in subjects]
+    done: dict[bytes, tuple[Row, list[bytes]]] = {}
+    for row, (image_key, keys) in skipped.over(progress(chosen, "Studying regions"), measure):
+        done.setdefault(image_key, (row, keys))
+    for place, found in enumerate(findings):
+        for is_glance in (True, False):
+            for image_key, (row, keys) in done.items():
+                if not (seen := cache.read(keys[place], ImageSeen)).regions:
+                    continue
+                if is_glance:
+                    found.glance(row, seen)
+                else:
+                    found.add(seen, image_key, groups.get(row.group))
+        if not found.whole.images:
+            raise InvalidInputError(
+                f"{found.subject.identity.name} predicts {name!r} for none of the {len(done):,} images; give the data "
+                "set labels to study that class on its own images, or choose another --class"
+            )
+    return RegionStudy(
+        class_name=None if targets[0] is None else labels[targets[0]],
+        chosen_by="label" if by_label else "prediction",
+        findings=findings,
+        without_masks=len(rows) - len(usable),
+        repeats=len(chosen) - skipped.count - len(done),
+        skipped=skipped,
+    )
+
+
+def _settings(subject: Subject, target: int | None, by_label: bool) -> bytes:
+    scheme, identity = subject.model.manifest.regions, subject.identity
+    parser = (subject.folder / PARSER_FILE).read_bytes() if scheme.parser else None
+    return key_of("regions", identity.version, identity.search_id, scheme.model_dump_json(), parser, target, by_label)
+
+
+def _with_regions(rows: Sequence[Row], subjects: Sequence[Subject], masks: MaskSource) -> Sequence[Row]:
+    """A row with no mask would get the grid, which cannot be ranked beside named regions."""
+    masked = [row for row in rows if masks.has_mask(row)]
+    if masks.folder and not masked:
+        raise InvalidInputError(
+            f"{masks.folder} has no mask for any image; it should hold {rows[0].file.stem}.png, or parts such as "
+            f"{rows[0].file.stem}_hair.png"
+        )
+    return rows if not masked or all(subject.model.manifest.regions.parser for subject in subjects) else masked
+
+
+def _group_names(rows: Sequence[Row]) -> dict[str | None, str]:
+    """Each value as written, to the first spelling of its group."""
+    if not any(row.group for row in rows):
+        return {}
+    spellings: dict[str, str] = {}
+    names = {row.group: spellings.setdefault(fold(row.group or ""), row.group or _NO_GROUP) for row in rows}
+    if len(spellings) > MAX_GROUPS:
+        raise InvalidInputError(f"--group-column has {len(spellings):,} values, and the limit is {MAX_GROUPS}")
+    return names

@@ -1,0 +1,145 @@
+"""Sums images up into a ranking of regions, its nulls and cross-checks, and a verdict."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.stats import rankdata
+
+from sufficio.pipeline.calibration.evaluation import Estimate
+from sufficio.studies.bootstrap import Means, Replicates, estimate, ratio
+from sufficio.studies.regions.measure import ImageSeen, thumbnail
+
+# A resample of fewer images says little about an interval.
+LEAST_IMAGES = 5
+# A region is leant on if hiding it takes this share of the class's margin, and this many times its own share.
+LEANING_SHARE, LEANING_TIMES_AREA = 0.25, 2.5
+
+
+@dataclass(frozen=True)
+class RegionFigures:
+    """`docs/studies.md` defines each."""
+
+    name: str
+    ior: float
+    count: int
+    low: float
+    high: float
+    area: float
+    null_ior: float
+    over_null: Estimate
+    over_shuffled: Estimate | None
+    occlusion_fall: Estimate
+    occlusion_share: Estimate | None
+    flipped: float | None
+    mps_share: Estimate | None
+    leant_on: bool
+
+
+@dataclass(frozen=True)
+class CombinedRank:
+    name: str
+    mean_rank: float
+    ior: float
+    count: int
+
+
+@dataclass(frozen=True)
+class Summary:
+    images: int
+    flat_maps: int
+    ranking: list[RegionFigures]
+    combined_ranking: list[CombinedRank]
+    leant_on: list[str]
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.images = self._flat_maps = 0
+        self._names: dict[str, None] = {}
+        self._means = Means()
+
+    def add(self, seen: ImageSeen, others_heat: NDArray[np.float64] | None, weights: Replicates) -> None:
+        """`others_heat` is the mean thumbnail of every other image's map."""
+        self.images += 1
+        self._flat_maps += seen.is_flat
+        labels = thumbnail(seen.labels)
+        gain = None if others_heat is None else (thumbnail(seen.heat) - others_heat) / 255
+        for region in seen.regions:
+            self._names[region.name], inside = None, labels == region.index
+            values = {
+                "ior": region.ior,
+                "area": region.area,
+                "null": region.turned_ior,
+                "over_shuffled": gain[inside].mean() if gain is not None and inside.any() else None,
+                "fall": region.fall,
+                "margin": abs(seen.margin),
+                "flipped": region.fall >= seen.margin if seen.margin > 0 else None,
+                "mps_share": region.mps_share,
+            }
+            for measure, value in values.items():
+                self._means.add((region.name, measure), value, weights)
+
+    def ior(self, name: str) -> Replicates:
+        return self._means.of((name, "ior"))
+
+    def summary(self) -> Summary:
+        ranking = sorted(map(self._figures, self._names), key=lambda region: (-region.ior, region.name))
+        combined = _combine(ranking)
+        leant_on = {region.name for region in ranking if region.leant_on}
+        return Summary(
+            self.images, self._flat_maps, ranking, combined, [r.name for r in combined if r.name in leant_on]
+        )
+
+    def _figures(self, name: str) -> RegionFigures:
+        def mean(measure: str) -> Replicates:
+            return self._means.of((name, measure))
+
+        count, area, share = (
+            self._means.counts[name, "ior"],
+            float(mean("area")[0]),
+            ratio(mean("fall"), mean("margin")),
+        )
+        ior, over_null, fall = estimate(mean("ior")), estimate(mean("ior") - mean("null")), estimate(mean("fall"))
+        assert ior and over_null and fall  # noqa: PT018 - every image that has the region has these
+        # Bonferroni's correction, since any of the regions might be named.
+        strict, flipped = estimate(share, tail=0.05 / len(self._names)), estimate(mean("flipped"))
+        bar = max(LEANING_SHARE, min(LEANING_TIMES_AREA * area, (1 + area) / 2))
+        return RegionFigures(
+            name=name,
+            ior=ior.value,
+            count=count,
+            low=ior.low,
+            high=ior.high,
+            area=area,
+            null_ior=float(mean("null")[0]),
+            over_null=over_null,
+            over_shuffled=estimate(mean("over_shuffled")),
+            occlusion_fall=fall,
+            occlusion_share=estimate(share),
+            flipped=flipped.value if flipped else None,
+            mps_share=estimate(mean("mps_share")),
+            leant_on=count >= LEAST_IMAGES and strict is not None and strict.low > bar,
+        )
+
+
+def _combine(regions: list[RegionFigures]) -> list[CombinedRank]:
+    """The mean of each region's ranks by every kind of evidence. Regions in too few images come last."""
+    combined: list[CombinedRank] = []
+    for is_common in (True, False):
+        part = [region for region in regions if (region.count >= LEAST_IMAGES) == is_common]
+        if not part:
+            continue
+        # Totals favour large regions and densities small ones. The root of the area lies between them.
+        evidence = [
+            [region.ior for region in part],
+            [region.occlusion_fall.value for region in part],
+            [region.occlusion_fall.value / math.sqrt(region.area) for region in part],
+        ]
+        if any(region.mps_share for region in part):
+            evidence.append([r.mps_share.value / math.sqrt(r.area) if r.mps_share else 0 for r in part])
+        ranks = len(combined) + rankdata(-np.array(evidence), axis=1).mean(axis=0)
+        for place in np.argsort(ranks, kind="stable"):
+            combined.append(CombinedRank(part[place].name, float(ranks[place]), part[place].ior, part[place].count))
+    return combined

@@ -1,0 +1,77 @@
+"""A model under study, and the walk over a data set that both studies make."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from PIL import Image
+
+from sufficio.audit.probes import Canvas, Steps, drive
+from sufficio.bundle.reading import open_bundle
+from sufficio.errors import InvalidInputError, ModelError
+from sufficio.inputs.datasets import Row
+from sufficio.inputs.tensors import to_picture
+from sufficio.pipeline.jobs import Job, ModelIdentity, SearchDefaults
+from sufficio.pipeline.model import Model, Prepared
+from sufficio.runtime.backends import BackendChoice
+
+Result = TypeVar("Result")
+Progress = Callable[[Sequence[Any], str], Iterable[Any]]
+
+_FAILURES_NAMED = 20
+
+
+class Subject:
+    def __init__(self, folder: Path, defaults: SearchDefaults, choice: BackendChoice, name: str | None = None) -> None:
+        self.folder, self.model = folder, Model(open_bundle(folder), {}, defaults, choice)
+        self.identity = ModelIdentity(name or self.model.name, self.model.version, self.model.default_search.search_id)
+        self.labels = self.model.manifest.labels
+
+    def prepare(self, job: Job) -> Prepared:
+        return self.model.prepare(self.model.admit(job))
+
+    def run(self, steps: Steps[Result], canvas: Canvas) -> Result:
+        return drive(steps, lambda probes: self.model.backend.run([(canvas, probe) for probe in probes]))
+
+    def view(self, file: Path) -> Image.Image:
+        """The image as the model sees it."""
+        return to_picture(self.prepare(Job(file)).canvas.image, self.model.manifest.preprocessing).convert("RGB")
+
+
+def open_subjects(folders: Sequence[Path], defaults: SearchDefaults, choice: BackendChoice) -> list[Subject]:
+    """Bundles with one name, as two releases of a model have, are numbered."""
+    names = [folder.resolve().name for folder in folders]
+    return [
+        Subject(folder, defaults, choice, f"{name} ({place + 1})" if names.count(name) > 1 else None)
+        for place, (folder, name) in enumerate(zip(folders, names, strict=True))
+    ]
+
+
+def sample_of(items: Sequence[Result], limit: int | None) -> list[Result]:
+    """In their order. It is seeded, and a larger sample holds every smaller one."""
+    return [items[place] for place in sorted(np.random.default_rng(0).permutation(len(items))[:limit])]
+
+
+@dataclass
+class Skipped:
+    """Rows that a study could not use."""
+
+    count: int = 0
+    first: list[str] = field(default_factory=list)
+
+    def over(self, rows: Iterable[Row], measure: Callable[[Row], Result]) -> Iterator[tuple[Row, Result]]:
+        done = 0
+        for row in rows:
+            try:
+                result = measure(row)
+            except (InvalidInputError, ModelError) as error:
+                self.count += 1
+                if self.count <= _FAILURES_NAMED:
+                    self.first.append(f"{row.file}: {error}")
+                continue
+            done += 1
+            yield row, result
+        if not done:
+            raise InvalidInputError(f"none of the {self.count:,} images could be studied. {self.first[0]}")
