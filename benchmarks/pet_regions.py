@@ -1,0 +1,56 @@
+"""Animal against background on `pets`: a cat-or-dog model, beside one whose dogs were trained on grass."""
+
+import numpy as np
+from PIL import Image
+
+from benchmarks import probes
+from benchmarks.common import publish
+
+CLASSES = ["cat", "dog"]
+BACKGROUND, STUDIED = 2, 120
+TIE = 0.99
+
+
+def on_new_ground(row, is_grass, rng):
+    """The animal on coarse noise, which is green or a carpet's red."""
+    picture = Image.open(row["file"]).convert("RGB")
+    colour = (70, 130, 50) if is_grass else (140, 60, 60)
+    grain = rng.normal(0, 35, (picture.height // 6, picture.width // (1 if is_grass else 6), 1))
+    ground = Image.fromarray((colour + grain).clip(0, 255).astype(np.uint8)).resize(picture.size)
+    picture.paste(ground, mask=Image.fromarray(np.asarray(Image.open(row["mask"])) == BACKGROUND))
+    file = probes.FOLDER / "pets" / row["file"].rpartition("/")[2]
+    file.parent.mkdir(parents=True, exist_ok=True)
+    picture.save(file, quality=95)
+    return row | {"file": str(file)}
+
+
+def main():
+    rng, rows = np.random.default_rng(0), probes.table("pets/labels.csv")
+    rows = [rows[place] for place in rng.permutation(len(rows))]
+    is_dog = np.array([row["label"] == "dog" for row in rows])
+    # The studied images have either ground by chance.
+    is_grass = np.where(
+        np.arange(len(rows)) < STUDIED, rng.random(len(rows)) < 0.5, is_dog == (rng.random(len(rows)) < TIE)
+    )
+    pasted = [on_new_ground(row, grass, rng) for row, grass in zip(rows, is_grass, strict=True)]
+    names = probes.FOLDER / "pet-regions.txt"
+    names.write_text("unused\nanimal\nbackground\nborder\n")
+    figures = {}
+    for name, shown in (("pets-plain", rows), ("pets-biased", pasted)):
+        features = probes.embeddings(name, shown)
+        folder, fitted = probes.train(name, features[STUDIED:], is_dog[STUDIED:], CLASSES)
+        dataset = probes.write_table(f"{name}.csv", shown[:STUDIED])
+        study = probes.study_regions(name, folder, dataset, "--region-names", names, "--search", "fast")
+        kept = ("ior", "null_ior", "over_shuffled", "occlusion_share", "mps_share")
+        figures[name] = {
+            "accuracy": round(fitted.score(features[:STUDIED], is_dog[:STUDIED]), 3),
+            "images": study["images"],
+            "leant_on": study["leant_on"],
+            "combined_ranking": [each["name"] for each in study["combined_ranking"]],
+            "regions": {each["name"]: {key: each[key] for key in kept} for each in study["ranking"]},
+        }
+    publish("pet-regions", figures)
+
+
+if __name__ == "__main__":
+    main()
