@@ -165,3 +165,12 @@ def test_masks_of_a_large_input_travel_as_cells_and_the_area_counts_pixels(shape
     assert all(probes[0].keep.size <= mps.mask.size / 16 for probes in rounds[1:])
     assert mps.mask.shape == shape
     assert mps.area == mps.mask.mean() < 0.1
+
+
+@pytest.mark.parametrize("width", [1, 8])
+def test_the_coarse_area_is_where_the_margin_becomes_clear_even_between_the_masks_tried(width):
+    for clear_at in (0.07, 0.08, 0.2, 0.23):
+        evidence, _ = audit(
+            lambda mask, at=clear_at: 1 + np.log(max(mask.mean(), 1e-6) / at), heat=CENTRE, budget=40, width=width
+        )
+        assert evidence.mps.coarse_area == pytest.approx(clear_at, rel=1e-3)

@@ -10,7 +10,8 @@ import numpy as np
 
 from sufficio.audit.attribution import scale_to_unit, upsample
 from sufficio.audit.cells import Peaks, less_weakest_pieces
-from sufficio.audit.examiner import Examiner
+from sufficio.audit.coarse_area import coarse_area
+from sufficio.audit.examiner import Examiner, Trial
 from sufficio.audit.probes import Floats, Steps
 from sufficio.audit.trail import Trail
 
@@ -30,13 +31,13 @@ _SPARE_CHECKS = 2
 
 
 def adaptive_search(examiner: Examiner, guide: Floats, rng: np.random.Generator, *, proxy: bool) -> Steps[float]:
-    """Leaves its result in the examiner, and returns the area after the coarse stage."""
+    """Leaves its result in the examiner, and returns the coarse area."""
     trail = Trail(examiner, proxy=proxy)
-    yield from _bisect(trail, Peaks(guide, examiner.grid), min(_BISECTIONS, examiner.remaining))
-    coarse_area = trail.last.area
+    peaks = yield from _bisect(trail, Peaks(guide, examiner.grid), min(_BISECTIONS, examiner.remaining))
+    coarse = coarse_area(peaks, examiner.whole_image)
     if not proxy:
         yield from _wear_down(trail, guide, rng, examiner.remaining)
-        return coarse_area
+        return coarse
 
     passes, is_confirmed = examiner.remaining - _SPARE_CHECKS, False
     for leg in np.array_split(range(passes), max(1, round(passes / (_LEG + 1)))):
@@ -44,16 +45,17 @@ def adaptive_search(examiner: Examiner, guide: Floats, rng: np.random.Generator,
         is_confirmed = yield from trail.confirm()
     while not is_confirmed and examiner.remaining:
         is_confirmed = yield from trail.confirm()
-    return coarse_area
+    return coarse
 
 
-def _bisect(trail: Trail, peaks: Peaks, steps: int) -> Steps[None]:
+def _bisect(trail: Trail, peaks: Peaks, steps: int) -> Steps[list[Trial]]:
     """Keeps the map's best cells, and bisects on the logarithm of their share."""
-    low, high = math.log(_SMALLEST_COARSE_AREA), 0.0
+    low, high, trials = math.log(_SMALLEST_COARSE_AREA), 0.0, []
     for _ in range(steps):
         middle = (low + high) / 2
-        trial = yield from trail.step(peaks.top(math.exp(middle)))
-        low, high = (low, middle) if trial.passed else (middle, high)
+        trials.append((yield from trail.step(peaks.top(math.exp(middle)))))
+        low, high = (low, middle) if trials[-1].passed else (middle, high)
+    return trials
 
 
 def _wear_down(trail: Trail, guide: Floats, rng: np.random.Generator, steps: int) -> Steps[None]:

@@ -14,7 +14,7 @@ COARSE_WEIGHT = 0.75
 
 
 def blend(area: float, coarse_area: float, coarse_weight: float) -> float:
-    """One number for a mask's size. The coarse area drifts more clearly, and the final one breaks its many ties."""
+    """One number for a mask's size. The coarse area drifts more clearly, and the final one shows a small shortcut."""
     return coarse_weight * log_area(coarse_area) + (1 - coarse_weight) * log_area(area)
 
 

@@ -48,8 +48,8 @@ class Trail:
         if self._tentative and not is_last_chance:
             claimed = self._tentative.pop()
         else:
-            # Even one that the proxy failed, since the proxy may be at fault.
-            claimed = max(smaller, key=lambda trial: (trial.margin, trial.area))
+            # Even one that the proxy failed, since the proxy may be at fault. Among equals, small ones go first.
+            claimed = max(smaller, key=lambda trial: (trial.margin, trial.area if is_last_chance else -trial.area))
         self._unchecked = [trial for trial in smaller if trial is not claimed]
         (trial,) = yield from examiner.examine([claimed.keep], maps=True)
         self._error, self._error_area = trial.margin - claimed.margin, claimed.area

@@ -9,6 +9,7 @@ import numpy as np
 
 from sufficio.audit.attribution import scale_to_unit, upsample
 from sufficio.audit.cells import Peaks, less_weakest_pieces
+from sufficio.audit.coarse_area import coarse_area
 from sufficio.audit.examiner import Examiner, Trial
 from sufficio.audit.probes import Floats, Steps
 
@@ -21,11 +22,11 @@ _WORTH_OF_A_LOGIT, _MOST_USEFUL_MARGIN = 0.3, 1.5
 
 
 def wide_search(examiner: Examiner, guide: Floats, rng: np.random.Generator, width: int) -> Steps[float]:
-    """Leaves its result in the examiner, and returns the area after the first round."""
+    """Leaves its result in the examiner, and returns the coarse area."""
     peaks = Peaks(guide, examiner.grid)
     masks = [peaks.top(area) for area in np.geomspace(*_COARSE_AREAS, min(width, examiner.remaining))]
     trials = yield from examiner.examine(masks, maps=True)
-    best, coarse_area = _most_promising(trials) or examiner.whole_image, examiner.smallest.area
+    best, coarse = _most_promising(trials) or examiner.whole_image, coarse_area(trials, examiner.whole_image)
     boldness, protection = 1.0, np.zeros(examiner.grid, np.float32)
     while examiner.remaining and best.cells > 1:
         heat = upsample(guide if best.map is None else best.map, examiner.grid)
@@ -39,7 +40,7 @@ def wide_search(examiner: Examiner, guide: Floats, rng: np.random.Generator, wid
         else:
             boldness *= _SHARE_AFTER_FAILURE
             protection[best.keep & ~masks[0]] += _PROTECTION
-    return coarse_area
+    return coarse
 
 
 def _most_promising(trials: list[Trial]) -> Trial | None:
