@@ -9,6 +9,7 @@ from onnx import helper
 from sufficio.audit.attribution import upsample
 from sufficio.bundle.manifest import Preprocessing, Regions
 from sufficio.errors import ExportError
+from sufficio.inputs.part_masks import with_face_names
 from sufficio.runtime.parser import RegionParser
 from sufficio_export.graph.editor import COPIES, MODERN_OPSET, Array, GraphEditor, tensor_type
 from sufficio_export.options import ExportOptions
@@ -31,7 +32,7 @@ def export_parser(spec: str, file: Path, options: ExportOptions, classifier: Pre
     sample = sample_batch(preprocessing)[:1]
     name = source.model.graph.output[0].name
     scores = source.expected(sample, name)
-    names = options.region_names or source.labels or ()
+    names = options.region_names or with_face_names(source.labels or ())
 
     graph = GraphEditor(source.model)
     if graph.opset < MODERN_OPSET:
@@ -56,9 +57,16 @@ def _add_labels(
     plane = scores.squeeze()
     if plane.ndim == 2 and scores.ndim > 2:
         tensor = graph.add("Reshape", tensor, graph.constant([1, *plane.shape]))
-        if scores.dtype.kind != "f":
+        last = graph.producers[
+            graph.upstream(tensor, COPIES | {"Reshape", "Transpose", "Squeeze", "Unsqueeze", "Cast"})
+        ]
+        if scores.dtype.kind != "f" or last.op_type == "ArgMax":
             return graph.add("Cast", tensor, to=as_labels), plane
-        last = graph.producers[graph.upstream(tensor, COPIES | {"Reshape", "Transpose", "Squeeze"})]
+        if name_count > 2:
+            raise ExportError(
+                f"the parser gives one score for each pixel, which tells two regions apart, and --regions names "
+                f"{name_count}; if those are labels, export them as integers"
+            )
         cut = 0.5 if last.op_type == "Sigmoid" else 0.0
         inside = graph.add("Greater", tensor, graph.constant(cut, scores.dtype))
         return graph.add("Cast", inside, to=as_labels), plane > cut

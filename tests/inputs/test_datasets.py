@@ -117,3 +117,9 @@ def test_a_header_is_not_taken_for_a_name(tmp_path):
     (tmp_path / "n.csv").write_text("index,species\n0,cat\n1,dog\n")
     with pytest.raises(InvalidInputError, match="none of names"):
         read_names(tmp_path / "n.csv")
+
+
+def test_signs_in_a_group_and_a_column_on_who_wears_a_mask(folder):
+    (folder / "labels.csv").write_text("file,mask,age\nimages/a.png,1,≥60\nimages/b.png,0,\u22121\n", encoding="utf-8")
+    rows = read_dataset(folder, group_column="age")
+    assert [(row.mask, row.group) for row in rows] == [(None, "≥60"), (None, "\u22121")]

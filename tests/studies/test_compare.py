@@ -122,6 +122,42 @@ def test_a_broken_candidate_fails_every_gate_even_where_nothing_can_be_measured(
     assert "The gate fails" in open_page(tmp_path / "page.html").inner_text("#findings")
 
 
+def test_a_candidate_is_not_judged_only_on_the_images_that_it_can_answer(compare, colours, make_bundle):
+    def nan_on_much_blue(b, scores):
+        root = b.op("Sqrt", b.op("Sub", b.const([99, 99, 8.5]), scores))
+        return b.op("Add", scores, b.op("Sub", root, root))
+
+    broken = make_bundle(colour_model(tail=nan_on_much_blue), "broken", labels=LABELS)
+    figures = compare(colours, broken, "--max-changed", 0, status=3)
+    assert [(check["rule"], check["value"]) for check in figures["checks"]] == [
+        ("max_changed", 0),
+        ("max_skipped", 0.5),
+    ]
+    assert "broken: " in figures["skipped"]["first"][0]
+    assert compare(colours, broken, "--max-changed", 0, "--max-skipped", 0.5)["passed"]
+
+
+def test_each_candidate_s_shift_is_its_own(compare, colours, greedy, make_bundle, tmp_path):
+    always_red = make_bundle(
+        colour_model(tail=lambda b, scores: b.op("Add", scores, b.const([0, 2, 0]))), labels=LABELS
+    )
+    links = [tmp_path / str(place) / "current" for place in range(3)]
+    for link, bundle in zip(links, (colours, always_red, greedy), strict=True):
+        link.parent.mkdir()
+        link.symlink_to(bundle)
+    (alone,) = compare(colours, greedy, "--max-area-shift", 0.25, status=3)["checks"]
+    figures = compare(*links, "--max-area-shift", 0.25, status=3)
+    assert [(check["candidate"], check["value"]) for check in figures["checks"]] == [
+        ("current (2)", None),
+        ("current (3)", alone["value"]),
+    ]
+
+
+def test_a_few_images_prove_little():
+    assert areas.friedman(np.array([[1.0, 2]] * 4)).p == 0.125
+    assert areas.share_of(np.ones(10)).low == pytest.approx(0.722, abs=1e-3)
+
+
 def test_a_cache_spares_the_production_model_s_audits(compare, colours, greedy, tmp_path, monkeypatch):
     compare(colours, colours, "--cache", tmp_path / "kept")
     explain, audited = audits.explain, []

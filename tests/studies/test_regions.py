@@ -77,6 +77,60 @@ def test_every_kind_of_evidence_finds_the_hat(request, study, faces, bundle):
     assert figures["combined_ranking"][-1]["name"] == "earring"
 
 
+def test_a_large_region_is_not_blamed_for_the_small_one_beside_it(study, colours, tmp_path):
+    labels = np.full((48, 48), SKIN, np.uint8)
+    labels[8:28, :4] = EARRING
+    (tmp_path / "mask.png").write_bytes(encode(labels))
+    for seed in range(6):
+        image = patch_image(side=0, seed=seed)
+        image[labels == EARRING] = RED
+        (tmp_path / f"{seed}.png").write_bytes(encode(image))
+    (tmp_path / "set.csv").write_text("file,mask\n" + "".join(f"{seed}.png,mask.png\n" for seed in range(6)))
+    assert study(colours, tmp_path / "set.csv", "--class", "red")["leant_on"] == ["earring"]
+
+
+def test_two_bundles_are_compared_on_one_class_and_the_same_images(study, colours, make_bundle, faces):
+    reordered = colour_model(tail=lambda b, scores: b.op("MatMul", scores, b.const(np.eye(3)[:, [0, 2, 1]])))
+    always_red = colour_model(tail=lambda b, scores: b.op("Add", scores, b.const([0, 9, 0])))
+    for model, labels, images in ((reordered, ("nothing", "blue", "red"), 12), (always_red, LABELS, 16)):
+        figures = study(colours, make_bundle(model, labels=labels), faces, "--class", "1")
+        assert (figures["images"], figures["second"]["images"]) == (12, images)
+        assert [each["value"] for each in figures["ior_changes"]] == pytest.approx([0] * 5, abs=1e-5)
+
+
+def test_a_folder_of_masks_mirrors_the_images_folders(study, cli, colours, faces, tmp_path):
+    for seed, folder in ((0, "red"), (3, "blue")):
+        for root, file in (("images", f"{seed}.png"), ("maps", f"masks/{seed}.png")):
+            (tmp_path / root / folder).mkdir(parents=True)
+            shutil.copy(faces / file, tmp_path / root / folder / "0.png")
+    hat = by_name(study(colours, tmp_path / "images", "--region-masks", tmp_path / "maps"))["hat"]
+    assert (hat["count"], hat["low"] > 0.7) == (2, True)
+    result = cli(
+        "study", "regions", colours, tmp_path / "images", "--region-masks", faces / "masks", "-o", tmp_path / "x.html"
+    )
+    assert (result.status, "several images of that name" in result.err) == (1, True)
+
+
+def test_a_damaged_cache_is_named(study, cli, colours, faces, tmp_path):
+    kept = tmp_path / "kept"
+    study(colours, faces, "--cache", kept)
+    data = kept.read_bytes()
+    kept.write_bytes(data[:4096] + b"\xff" * (len(data) - 4096))
+    result = cli("study", "regions", colours, faces, "--cache", kept, "-o", tmp_path / "x.html")
+    assert (result.status, "delete it" in result.err) == (1, True)
+
+
+def test_regions_of_two_schemes_are_never_mixed(study, cli, colours, make_bundle, faces, tmp_path):
+    onnx.save(colour_segmenter(), tmp_path / "p.onnx")
+    parsing = make_bundle(colour_model(), parser=str(tmp_path / "p.onnx"), region_names=("rest", "red", "blue"))
+    (faces / "half.csv").write_text("file,mask\n0.png,masks/0.png\n1.png,\n")
+    assert study(parsing, faces / "half.csv")["region_sources"] == {"mask": 1}
+    (faces / "bare.csv").write_text("file,mask_path\n0.png,masks/0.png\n")
+    for arguments in ([colours, parsing], [colours, "--region-names", "face"]):
+        result = cli("study", "regions", *arguments, faces / "bare.csv", "-o", tmp_path / "x.html")
+        assert (result.status, "a column named 'mask'" in result.err) == (1, True)
+
+
 def test_the_ranking_is_the_mean_of_the_audits(study, colours, auditor, faces):
     audits = [
         auditor.audit(image, region_mask=labels, region_names=FACE_NAMES) for image, labels, _ in map(face, range(16))

@@ -76,8 +76,10 @@ def colour_segmenter(size=(32, 32), form="scores"):
     """Labels each cell 0, 1 (red) or 2 (blue)."""
     b = Builder()
     scores = b.op("Conv", colour_features(b, "pixels"), b.const(np.eye(3)[:, 1:, None, None]), b.const([0.1, 0, 0]))
-    if form == "labels":
+    if form.endswith("labels"):
         scores = b.op("ArgMax", scores, axis=1, keepdims=0)
+    if form == "float labels":
+        scores = b.op("Cast", scores, to=TensorProto.FLOAT)
     if form == "nhwc":
         scores = b.op("Transpose", scores, perm=[0, 2, 3, 1])
     return b.model([1, 3, *size], {"segments": scores})

@@ -53,7 +53,12 @@ def resuming(output: Path, kept: Path | None) -> Iterator[Cache]:
         raise InvalidInputError(f"-o is {output}; name a file that ends in .html")
     if kept and kept.resolve() in (output.resolve(), output.with_suffix(".json").resolve()):
         raise InvalidInputError(f"the study writes {kept} itself; name another file for --cache")
-    output.parent.mkdir(parents=True, exist_ok=True)
+    if output.with_suffix(".json").is_dir():
+        raise InvalidInputError(f"the figures go to {output.with_suffix('.json')}, which is a folder; change -o")
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InvalidInputError(f"cannot make the folder {output.parent}: {error.strerror}; change -o") from error
     file = kept or output.with_name(f".{output.name}.progress")
     with closing(Cache(file)) as cache:
         try:
@@ -61,6 +66,9 @@ def resuming(output: Path, kept: Path | None) -> Iterator[Cache]:
         except InvalidInputError:
             if not (kept or cache.measured or cache.reused):
                 file.unlink()
+            raise
+        except KeyboardInterrupt:
+            say("Stopped. Repeat the command to go on from here.")
             raise
     if cache.reused:
         say(f"Reused {cache.reused:,} of {cache.reused + cache.measured:,} measurements.")
@@ -75,7 +83,7 @@ def write(output: Path, page: str, figures: dict[str, Any], skipped: Skipped, *,
     for failure in skipped.first[:_FAILURES_SHOWN]:
         say(f"Skipped {failure}")
     if skipped.count:
-        say(f"{skipped.count:,} images could not be studied.")
+        say(f"Images that could not be studied: {skipped.count:,}.")
     say(f"Wrote {output} and {output.with_suffix('.json')}")
     if as_json:
         print(text)

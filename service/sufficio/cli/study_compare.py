@@ -45,6 +45,9 @@ def compare(
     max_area_shift: Annotated[
         float | None, typer.Option(metavar="SHARE", help="Gate: 0.25 allows areas 1.25 times larger or smaller.")
     ] = None,
+    max_skipped: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="Gate: images that may go unaudited. With any gate, 0.")
+    ] = None,
     search: study.SearchOption = None,
     budget: study.BudgetOption = None,
     baseline: study.BaselineOption = None,
@@ -61,7 +64,7 @@ def compare(
 
     if not 2 <= len(bundles) <= _MAX_MODELS:
         raise InvalidInputError(f"give from 2 to {_MAX_MODELS} bundles, with the one in production first")
-    thresholds = Thresholds(min_accuracy, max_accuracy_drop, max_changed, max_area_shift)
+    thresholds = Thresholds(min_accuracy, max_accuracy_drop, max_changed, max_area_shift, max_skipped)
     _check(thresholds)
     rows = sample_of(read_dataset(data, label_column=label_column, split=split), limit)
     if thresholds.need_labels and not any(row.label for row in rows):

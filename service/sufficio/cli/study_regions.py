@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from sufficio.audit.results import RegionSource
 from sufficio.cli import auditors, study
 from sufficio.cli.terminal import printable, say
 from sufficio.errors import InvalidInputError
@@ -60,15 +61,16 @@ def regions(
     if len(bundles) not in (1, 2):
         raise InvalidInputError("give one bundle, or two to set side by side, and then a data set")
     rows = read_dataset(dataset, label_column=label_column, split=split, group_column=group_column)
-    masks = MaskSource(region_masks, read_region_names(region_names) or (), upright_masks)
+    masks = MaskSource(rows, region_masks, read_region_names(region_names) or (), upright=upright_masks)
     subjects = study.load(bundles, SearchDefaults(budget, baseline, search), backend, width, threads)
     with study.resuming(output, cache) as records:
         found = study_regions(subjects, rows, RegionOptions(class_name, masks, top_k, limit), records, study.progress)
         study.write(output, render_regions(found), found.figures(), found.skipped, as_json=as_json)
     if found.without_masks:
-        say(f"{found.without_masks:,} images have no mask, and are left out.")
+        say(f"Images left out for having no mask: {found.without_masks:,}.")
     if any(name.startswith("region_") for name in found.findings[0].coverage):
-        say("To name the regions, add --region-names face, or a file of names.")
+        is_parsed = RegionSource.PARSER in found.findings[0].sources
+        say(f"To name the regions, {'export with --regions' if is_parsed else 'add --region-names'} face, or a file.")
     if not as_json:
         print("\n".join(map(printable, _summary(found))))
 
@@ -76,7 +78,8 @@ def regions(
 def _summary(found: "RegionStudy") -> Iterator[str]:
     for findings in found.findings:
         whole = findings.whole.summary()
-        yield f"{findings.subject.identity.name}, on {whole.images:,} images:"
+        images = f"{whole.images:,} image{'s' * (whole.images != 1)}"
+        yield f"{findings.subject.identity.name}, on {images}, with regions from the {' and '.join(findings.sources)}:"
         yield "  By IoR:   " + ", ".join(f"{each.name} {each.ior:.2f}" for each in whole.ranking[:_REGIONS_SHOWN])
         yield "  Combined: " + ", ".join(each.name for each in whole.combined_ranking[:_REGIONS_SHOWN])
         yield "  Leans on: " + (", ".join(whole.leant_on) or "no single region")

@@ -65,13 +65,15 @@ def _table_rows(path: Path, label_column: str | None, split: str | None, group_c
     for wanted in (label_column, group_column, split and "split"):
         if wanted and fold(wanted) not in table.columns:
             raise InvalidInputError(f"{path} has no column {wanted!r}; it has {', '.join(table.columns)}")
+    # A column of that name may instead say who wears one.
+    has_masks = any(set(cells.get("mask", "")) & set("./\\") for _, cells in table.rows)
     rows = []
     for line, cells in table.rows:
         if split and fold(cells["split"]).rstrip(".") != fold(split).rstrip("."):
             continue
         if not cells["file"]:
             raise InvalidInputError(f"{path}, line {line}: the file is blank; name it or delete the row")
-        mask = _locate(path.parent, cells["mask"]) if cells.get("mask") else None
+        mask = _locate(path.parent, cells["mask"]) if has_masks and cells["mask"] else None
         label, group = cells.get(fold(label_column or "label")), group_column and cells[fold(group_column)]
         rows.append(Row(_locate(path.parent, cells["file"]), label or None, mask, group or None))
     if not rows:

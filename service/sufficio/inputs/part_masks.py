@@ -1,10 +1,12 @@
 """Finds an image's regions in a folder: a label map, or CelebAMask-HQ's one file for each part."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from sufficio.audit.regions import FACE_NAMES
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.decoding import open_image
 
@@ -15,6 +17,12 @@ _PARTS = (
     "hat", "ear_r", "neck_l", "neck", "cloth",
 )  # fmt: skip
 _IMAGES_IN_A_SUBFOLDER = 2000
+
+
+def with_face_names(names: Sequence[str]) -> tuple[str, ...]:
+    """Face parsers name their classes as CelebAMask-HQ names its files. Any other names are left alone."""
+    ours = dict(zip(("background", *_PARTS), FACE_NAMES, strict=True))
+    return tuple(ours[name] for name in names) if set(names) == set(ours) else tuple(names)
 
 
 def part_files(folder: Path, image: Path) -> dict[int, Path]:

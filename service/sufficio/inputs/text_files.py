@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,6 +31,10 @@ def read_text(path: Path) -> str:
         data = path.read_bytes()
     except OSError as error:
         raise InvalidInputError(f"cannot read {path}: {error.strerror}") from error
+    # A guess would take a few signs, such as ≥, for cp1252.
+    if b"\0" not in data:
+        with suppress(UnicodeDecodeError):
+            return data.decode().lstrip("\ufeff")
     text = charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
     if text is None or "\0" in str(text):
         raise InvalidInputError(f"{path} is not a text file; save it as UTF-8 text or CSV")

@@ -3,13 +3,14 @@
 import hashlib
 import sqlite3
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
-from sufficio.errors import InvalidInputError
+from sufficio.errors import InvalidInputError, SufficioError
 
 # In every key. A release that measures differently raises it, and so measures again.
 _MEASURES_VERSION = 1
@@ -32,8 +33,10 @@ def key_of(*parts: object) -> bytes:
 
 
 class Cache:
+    """`reused` counts what an earlier run measured."""
+
     def __init__(self, file: Path) -> None:
-        self.measured = self.reused = 0
+        self._file, self.measured, self.reused = file, 0, 0
         is_new = not file.is_file() or not file.stat().st_size
         try:
             file.parent.mkdir(parents=True, exist_ok=True)
@@ -47,19 +50,31 @@ class Cache:
                 raise sqlite3.DatabaseError("it is another kind of database")
         except sqlite3.Error as error:
             raise InvalidInputError(f"{file} cannot be a study's cache: {error}. Name another with --cache") from error
+        with self._checked():
+            (self._last_earlier_row,) = self._database.execute("SELECT ifnull(max(rowid), 0) FROM records").fetchone()
 
     def fill(self, key: bytes, kind: type[Kind], measure: Callable[[], Kind]) -> Kind:
-        if self._database.execute("SELECT 1 FROM records WHERE key = ?", (key,)).fetchone():
-            self.reused += 1
-        else:
-            packed = zlib.compress(measure().model_dump_json().encode())
-            self._database.execute("INSERT OR REPLACE INTO records VALUES (?, ?)", (key, packed))
-            self.measured += 1
+        with self._checked():
+            if row := self._database.execute("SELECT rowid FROM records WHERE key = ?", (key,)).fetchone():
+                self.reused += row[0] <= self._last_earlier_row
+            else:
+                packed = zlib.compress(measure().model_dump_json().encode())
+                self._database.execute("INSERT OR REPLACE INTO records VALUES (?, ?)", (key, packed))
+                self.measured += 1
         return self.read(key, kind)
 
     def read(self, key: bytes, kind: type[Kind]) -> Kind:
-        (packed,) = self._database.execute("SELECT record FROM records WHERE key = ?", (key,)).fetchone()
-        return kind.model_validate_json(zlib.decompress(packed))
+        with self._checked():
+            (packed,) = self._database.execute("SELECT record FROM records WHERE key = ?", (key,)).fetchone()
+            return kind.model_validate_json(zlib.decompress(packed))
 
     def close(self) -> None:
         self._database.close()
+
+    @contextmanager
+    def _checked(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, zlib.error) as error:
+            # Not an InvalidInputError, which would be taken for one image's fault.
+            raise SufficioError(f"cannot use the cache {self._file}: {error}. If it is damaged, delete it") from error

@@ -1,7 +1,7 @@
 """A model under study, and the walk over a data set that both studies make."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,16 +24,19 @@ _FAILURES_NAMED = 20
 
 
 class Subject:
-    def __init__(self, folder: Path, defaults: SearchDefaults, choice: BackendChoice, name: str | None = None) -> None:
+    def __init__(self, folder: Path, defaults: SearchDefaults, choice: BackendChoice) -> None:
         self.folder, self.model = folder, Model(open_bundle(folder), {}, defaults, choice)
-        self.identity = ModelIdentity(name or self.model.name, self.model.version, self.model.default_search.search_id)
+        self.identity = ModelIdentity(self.model.name, self.model.version, self.model.default_search.search_id)
         self.labels = self.model.manifest.labels
 
     def prepare(self, job: Job) -> Prepared:
         return self.model.prepare(self.model.admit(job))
 
     def run(self, steps: Steps[Result], canvas: Canvas) -> Result:
-        return drive(steps, lambda probes: self.model.backend.run([(canvas, probe) for probe in probes]))
+        try:
+            return drive(steps, lambda probes: self.model.backend.run([(canvas, probe) for probe in probes]))
+        except ModelError as error:
+            raise ModelError(f"{self.identity.name}: {error}") from error
 
     def view(self, file: Path) -> Image.Image:
         """The image as the model sees it."""
@@ -42,11 +45,12 @@ class Subject:
 
 def open_subjects(folders: Sequence[Path], defaults: SearchDefaults, choice: BackendChoice) -> list[Subject]:
     """Bundles with one name, as two releases of a model have, are numbered."""
-    names = [folder.resolve().name for folder in folders]
-    return [
-        Subject(folder, defaults, choice, f"{name} ({place + 1})" if names.count(name) > 1 else None)
-        for place, (folder, name) in enumerate(zip(folders, names, strict=True))
-    ]
+    subjects = [Subject(folder, defaults, choice) for folder in folders]
+    names = [subject.identity.name for subject in subjects]
+    for place, (subject, name) in enumerate(zip(subjects, names, strict=True), 1):
+        if names.count(name) > 1:
+            subject.identity = replace(subject.identity, name=f"{name} ({place})")
+    return subjects
 
 
 def sample_of(items: Sequence[Result], limit: int | None) -> list[Result]:

@@ -85,6 +85,12 @@ def mean_of(values: NDArray[np.generic], then: Callable[[float], float] = float)
     return Estimate(*(float(then(each)) for each in (values.mean(), low, high)))
 
 
+def share_of(flags: Table) -> Estimate:
+    """With Wilson's interval, since every resample of all-right answers is all right."""
+    test = stats.binomtest(int(flags.sum()), len(flags))
+    return Estimate(float(test.statistic), *map(float, test.proportion_ci(method="wilson")))
+
+
 def geometric_mean_of(values: Table) -> Estimate:
     return mean_of(np.log(values), np.exp)
 
@@ -108,13 +114,15 @@ def kruskal_wallis(areas: Table) -> RankTest:
 
 
 def friedman(areas: Table) -> RankTest:
-    """By its general form, since SciPy's refuses two models."""
+    """By its general form, since SciPy's refuses two models. For two it is the sign test, whose p is exact."""
     images, models = areas.shape
     ranks = stats.rankdata(areas, axis=1) - (models + 1) / 2
     if not ranks.any():
         return RankTest(0, 1, 0)
     statistic = float((models - 1) * (ranks.sum(axis=0) ** 2).sum() / (ranks**2).sum())
-    return RankTest(statistic, float(stats.chi2.sf(statistic, models - 1)), statistic / (images * (models - 1)))
+    ahead, untied = int((ranks[:, 0] > 0).sum()), int(ranks.any(axis=1).sum())
+    p = stats.binomtest(ahead, untied).pvalue if models == 2 else stats.chi2.sf(statistic, models - 1)
+    return RankTest(statistic, float(p), statistic / (images * (models - 1)))
 
 
 def signed_rank(differences: Table) -> tuple[float, float]:

@@ -11,6 +11,7 @@ class Thresholds:
     max_accuracy_drop: float | None = None
     max_changed: float | None = None
     max_area_shift: float | None = None
+    max_skipped: float | None = None
 
     @property
     def need_labels(self) -> bool:
@@ -35,14 +36,19 @@ def checks(
     drop: float | None,
     changed: float,
     ratio: float | None,
+    skipped: float,
 ) -> list[Check]:
     # Halving and doubling are the same shift.
     shift = None if ratio is None else max(ratio, 1 / ratio) - 1
     values = {"min_accuracy": accuracy, "max_accuracy_drop": drop, "max_changed": changed, "max_area_shift": shift}
+    limits = {rule: limit for rule, limit in vars(thresholds).items() if limit is not None}
+    if limits and skipped:
+        # Or a candidate would be judged only on the images that it can answer.
+        limits.setdefault("max_skipped", 0)
     return [
         Check(candidate, rule, limit, value, value is not None and _is_within(rule, value, limit))
-        for rule, value in values.items()
-        if (limit := getattr(thresholds, rule)) is not None
+        for rule, value in (values | {"max_skipped": skipped}).items()
+        if (limit := limits.get(rule)) is not None
     ]
 
 

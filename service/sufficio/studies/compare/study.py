@@ -18,6 +18,8 @@ from sufficio.studies.compare.measure import MOST_DISJOINT
 from sufficio.studies.compare.position import PositionPair, against_seeds, closeness, placeable
 from sufficio.studies.subject import Skipped
 
+_CLEAR_P = 0.05
+
 
 @dataclass(frozen=True)
 class DisjointSets:
@@ -41,7 +43,7 @@ class ModelFigures:
 
 @dataclass(frozen=True)
 class Sensitivity:
-    """`reversed` names the pairs that lie the other way round than under the main settings, on the same images."""
+    """`reversed` names the pairs that clearly differ under the main settings, and here lie the other way round."""
 
     variation: str
     search_ids: list[str]
@@ -99,8 +101,13 @@ def compare(audits: Audits, thresholds: Thresholds) -> Comparison:
     ]
     pairs = tests.area_pairs(areas, names) if len(areas) else []
     mixed = tests.mixed_model(areas, wrong[has_areas], names) if len(areas) else "no image has an area in every model"
-    made = [check for candidate in models[1:] for check in _checks(thresholds, models[0], candidate, pairs)]
-    varied = {name: _sensitivity(audits, name) for name in audits.variations[0] if audits.varied}
+    skipped = audits.skipped.count / (audits.skipped.count + len(images))
+    made = [
+        check
+        for place, candidate in enumerate(models[1:], 1)
+        for check in _checks(thresholds, models[0], candidate, every_area[:, [0, place]], skipped)
+    ]
+    varied = {name: _sensitivity(audits, name, pairs) for name in audits.variations[0] if audits.varied}
     return Comparison(
         images=len(images),
         images_with_areas=len(areas),
@@ -125,19 +132,22 @@ def _model_figures(audits: Audits, model: int, wrong: Table, changed: Table, are
     by_count = {count: counts.count(count) for count in range(1, MOST_DISJOINT + 1)}
     return ModelFigures(
         **asdict(audits.subjects[model].identity),
-        accuracy=tests.mean_of(right) if len(right) else None,
-        changed=tests.mean_of(changed),
+        accuracy=tests.share_of(right) if len(right) else None,
+        changed=tests.share_of(changed),
         statuses=dict(Counter(audits.read(image, model).status for image in audits.images).items()),
         area=tests.spread(areas) if len(areas) else None,
         disjoint=DisjointSets(float(np.mean(counts)), by_count) if counts else None,
     )
 
 
-def _checks(thresholds: Thresholds, old: ModelFigures, new: ModelFigures, pairs: list[AreaPair]) -> list[Check]:
+def _checks(thresholds: Thresholds, old: ModelFigures, new: ModelFigures, areas: Table, skipped: float) -> list[Check]:
     accuracy = new.accuracy.value if new.accuracy else None
     drop = old.accuracy.value - new.accuracy.value if old.accuracy and new.accuracy else None
-    ratio = next((pair.ratio.value for pair in pairs if (pair.first, pair.second) == (old.name, new.name)), None)
-    return checks(thresholds, new.name, accuracy, drop, new.changed.value, ratio)
+    both = areas[areas.all(axis=1)]
+    # Areas that vanish are the largest shift of all, so what is left of them cannot stand for the rest.
+    is_measurable = len(both) > areas.any(axis=1).sum() / 2
+    ratio = float(np.exp(np.log(both[:, 1] / both[:, 0]).mean())) if is_measurable else None
+    return checks(thresholds, new.name, accuracy, drop, new.changed.value, ratio, skipped)
 
 
 def _positions(audits: Audits) -> list[PositionPair]:
@@ -162,7 +172,7 @@ def _positions(audits: Audits) -> list[PositionPair]:
     ]
 
 
-def _sensitivity(audits: Audits, variation: str) -> Sensitivity | None:
+def _sensitivity(audits: Audits, variation: str, pairs: list[AreaPair]) -> Sensitivity | None:
     images, names = [image for image in audits.varied if audits.has_areas(image, variation)], audits.names
     if not images:
         return None
@@ -170,8 +180,8 @@ def _sensitivity(audits: Audits, variation: str) -> Sensitivity | None:
     main, varied = (np.exp(np.log(table).mean(axis=0)) for table in (area_table(audits, images), areas))
     turned = [
         (names[first], names[second])
-        for first, second in combinations(range(len(names)), 2)
-        if (main[first] - main[second]) * (varied[first] - varied[second]) < 0
+        for (first, second), pair in zip(combinations(range(len(names)), 2), pairs, strict=True)
+        if pair.wilcoxon_p < _CLEAR_P and (main[first] - main[second]) * (varied[first] - varied[second]) < 0
     ]
     return Sensitivity(
         variation=variation,

@@ -67,12 +67,13 @@ def measure_image(subject: Subject, job: Job, target: int | None, *, only_if_pre
         assert target is not None
         heat, mps = subject.run(_heat_for(subject, prepared, target), canvas), None
     margin, turned = rule.margin(evidence.logits, target), _mean_over_turns(heat)
-    seen = []
+    seen, sizes = [], np.bincount(regions.indices.ravel())
     for index, name in enumerate(regions.names):
         inside = regions.indices == index
         if not inside.any():
             continue
-        (hidden,) = subject.model.backend.run([_hiding(canvas.image, inside)])
+        smaller = (sizes < sizes[index])[regions.indices]
+        (hidden,) = subject.model.backend.run([_hiding(canvas.image, inside, spared=smaller)])
         patch, score = _best_patch(heat * inside)
         seen.append(
             RegionSeen(
@@ -120,12 +121,13 @@ def _rings(height: int, width: int) -> NDArray[np.intp]:
     return np.asarray(np.hypot(rows, columns) * min(height, width) / 4, np.intp)
 
 
-def _hiding(image: Floats, inside: Mask) -> tuple[Canvas, Probe]:
-    """Paints over the region and a little more, from around it. A plain fill would leave its outline to be seen."""
+def _hiding(image: Floats, inside: Mask, spared: Mask) -> tuple[Canvas, Probe]:
+    """Paints over the region and a little more, from around it. A plain fill would leave its outline to be seen.
+
+    Smaller regions are spared, or the hair would be credited with the earring beside it.
+    """
     side = min(inside.shape)
-    # Skin's rim would take the eyes and the lips with it.
-    rim = ndimage.maximum_filter(inside, 2 * math.ceil(_HIDING_REACH * side) + 1) & ~ndimage.binary_fill_holes(inside)
-    keep = ~(inside | rim)
+    keep = spared | ~ndimage.maximum_filter(inside, 2 * math.ceil(_HIDING_REACH * side) + 1)
     reach = 2 * math.ceil(_FILL_BLUR * side) + 1
 
     def blur(values: Floats) -> Floats:

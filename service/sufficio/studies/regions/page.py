@@ -64,7 +64,7 @@ def render_regions(study: RegionStudy) -> str:
         study=study,
         sides=sides,
         painter=Painter(min(region.ior for region in every), max(region.ior for region in every)),
-        changes=study.changes() if len(sides) > 1 else None,
+        changes=study.changes,
         grid_names=GRID_NAMES,
         rules=summary,
     )

@@ -17,7 +17,7 @@ from sufficio.bundle.reading import PARSER_FILE
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.datasets import Row, class_indices
 from sufficio.pipeline.calibration.evaluation import Estimate
-from sufficio.studies.bootstrap import estimate, weights_of
+from sufficio.studies.bootstrap import Means, estimate, weights_of
 from sufficio.studies.cache import Cache, key_of
 from sufficio.studies.regions.measure import THUMBNAIL_SIDE, ImageSeen, measure_image, thumbnail
 from sufficio.studies.regions.sources import MaskSource, mask_identity
@@ -81,19 +81,14 @@ class RegionStudy:
     without_masks: int
     repeats: int
     skipped: Skipped
-
-    def changes(self) -> dict[str, Estimate]:
-        """In each region's IoR, from the first bundle to the second."""
-        before, after = (findings.whole for findings in self.findings)
-        changes = {name: estimate(after.ior(name) - before.ior(name)) for name in self.findings[0].coverage}
-        return dict(sorted(((name, each) for name, each in changes.items() if each), key=lambda pair: pair[1].value))
+    changes: dict[str, Estimate]
 
     def figures(self) -> dict[str, Any]:
         first, *second = map(_figures, self.findings)
         figures = {"format_version": 1, "study": "regions", "class": self.class_name, "chosen_by": self.chosen_by}
         figures |= first | {"without_masks": self.without_masks, "repeats": self.repeats}
         if second:
-            changes = [{"name": name, **asdict(change)} for name, change in self.changes().items()]
+            changes = [{"name": name, **asdict(change)} for name, change in self.changes.items()]
             figures |= {"second": second[0], "ior_changes": changes}
         return figures | {"skipped": asdict(self.skipped)}
 
@@ -116,13 +111,13 @@ def study_regions(
     subjects: Sequence[Subject], rows: Sequence[Row], options: RegionOptions, cache: Cache, progress: Progress
 ) -> RegionStudy:
     name, labels = options.class_name, subjects[0].labels
-    targets = [None if name is None else class_index(name, subject.labels) for subject in subjects]
+    targets: Sequence[int | None] = [None] * len(subjects) if name is None else _targets(name, subjects)
     by_label = name is not None and any(row.label for row in rows)
     if by_label:
         rows = [row for row, index in zip(rows, class_indices(rows, labels), strict=True) if index == targets[0]]
         if not rows:
             raise InvalidInputError(f"no row is labelled {name!r}; choose another --class or --label-column")
-    usable = _with_regions(rows, subjects, options.masks)
+    usable = options.masks.usable(rows, [subject.model.manifest.regions for subject in subjects])
     chosen = sample_of(usable, options.limit)
     groups, skipped = _group_names(chosen), Skipped()
     settings = [_settings(subject, target, by_label) for subject, target in zip(subjects, targets, strict=True)]
@@ -160,24 +155,36 @@ def study_regions(
         without_masks=len(rows) - len(usable),
         repeats=len(chosen) - skipped.count - len(done),
         skipped=skipped,
+        changes=_changes({image_key: keys for image_key, (_, keys) in done.items() if len(keys) > 1}, cache),
     )
+
+
+def _targets(name: str, subjects: Sequence[Subject]) -> list[int]:
+    """An index is the first bundle's, and a second may have that class in another place."""
+    first = class_index(name, subjects[0].labels)
+    label = subjects[0].labels[first]
+    return [
+        class_index(label if subject.labels != subjects[0].labels and label in subject.labels else name, subject.labels)
+        for subject in subjects
+    ]
+
+
+def _changes(records: dict[bytes, list[bytes]], cache: Cache) -> dict[str, Estimate]:
+    """In each region's IoR, from the first bundle to the second, over the images that both studied."""
+    means = Means()
+    for image_key, keys in records.items():
+        before, after = ({region.name: region.ior for region in cache.read(key, ImageSeen).regions} for key in keys)
+        weights = weights_of(image_key)
+        for name in before.keys() & after.keys():
+            means.add(name, after[name] - before[name], weights)
+    changes = {str(name): change for name in means.counts if (change := estimate(means.of(name)))}
+    return dict(sorted(changes.items(), key=lambda pair: (pair[1].value, pair[0])))
 
 
 def _settings(subject: Subject, target: int | None, by_label: bool) -> bytes:
     scheme, identity = subject.model.manifest.regions, subject.identity
     parser = (subject.folder / PARSER_FILE).read_bytes() if scheme.parser else None
     return key_of("regions", identity.version, identity.search_id, scheme.model_dump_json(), parser, target, by_label)
-
-
-def _with_regions(rows: Sequence[Row], subjects: Sequence[Subject], masks: MaskSource) -> Sequence[Row]:
-    """A row with no mask would get the grid, which cannot be ranked beside named regions."""
-    masked = [row for row in rows if masks.has_mask(row)]
-    if masks.folder and not masked:
-        raise InvalidInputError(
-            f"{masks.folder} has no mask for any image; it should hold {rows[0].file.stem}.png, or parts such as "
-            f"{rows[0].file.stem}_hair.png"
-        )
-    return rows if not masked or all(subject.model.manifest.regions.parser for subject in subjects) else masked
 
 
 def _group_names(rows: Sequence[Row]) -> dict[str | None, str]:

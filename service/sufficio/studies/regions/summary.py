@@ -81,9 +81,6 @@ class Tally:
             for measure, value in values.items():
                 self._means.add((region.name, measure), value, weights)
 
-    def ior(self, name: str) -> Replicates:
-        return self._means.of((name, "ior"))
-
     def summary(self) -> Summary:
         ranking = sorted(map(self._figures, self._names), key=lambda region: (-region.ior, region.name))
         combined = _combine(ranking)
