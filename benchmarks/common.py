@@ -32,11 +32,17 @@ def photos(split="test"):
     return read_dataset(DATA / "photos" / split)
 
 
+def sufficio(*arguments):
+    """Runs the command, and returns what it printed."""
+    command = [sys.executable, "-m", "sufficio", *map(str, arguments)]
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
+
+
 def bundle(name):
     """Exports the model on first use."""
     folder = WORK / name
     if not folder.exists():
-        subprocess.run([sys.executable, "-m", "sufficio", "export", *SOURCES[name], "-o", folder], check=True)
+        sufficio("export", *SOURCES[name], "-o", folder)
     return folder
 
 

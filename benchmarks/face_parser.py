@@ -11,7 +11,8 @@ from PIL import Image
 from torch import nn
 
 from benchmarks import probes
-from benchmarks.common import publish
+from benchmarks.common import publish, sufficio
+from benchmarks.probes import block
 from sufficio import Auditor
 from sufficio.audit.regions import FACE_NAMES
 from sufficio.bundle.reading import PARSER_FILE, open_bundle
@@ -19,11 +20,6 @@ from sufficio.inputs.tensors import to_tensor
 from sufficio.runtime.parser import RegionParser
 
 SIDE, BATCH = 96, 8
-
-
-def block(inputs, outputs, stride=1, dilation=1):
-    convolution = nn.Conv2d(inputs, outputs, 3, stride, dilation, dilation, bias=False)
-    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU())
 
 
 class Parser(nn.Module):
@@ -90,7 +86,7 @@ def ior_correlation(folder, rows):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--epochs", type=int, default=12)
+    parser.add_argument("--epochs", type=int, default=8)
     epochs = parser.parse_args().epochs
     masked = [row for row in probes.table("faces/attributes.csv") if row["mask"]]
     known, unseen = ([row for row in masked if row["split"] == split] for split in ("train", "test"))
@@ -99,9 +95,7 @@ def main():
     if not file.exists():
         train(known, epochs, file)
     options = ["--size", probes.SIDE, "--resize", 0, "--no-proxy", "--regions", "face", "--parser", file]
-    probes.sufficio(
-        "export", "timm:resnet18.a1_in1k", *options, "--parser-mean", 0.5, "--parser-std", 0.5, "-o", folder
-    )
+    sufficio("export", "timm:resnet18.a1_in1k", *options, "--parser-mean", 0.5, "--parser-std", 0.5, "-o", folder)
     ious = intersections_over_unions(folder, unseen)
     figures = {
         "epochs": epochs,

@@ -37,13 +37,14 @@ def main():
     names.write_text("unused\nanimal\nbackground\nborder\n")
     figures = {}
     for name, shown in (("pets-plain", rows), ("pets-biased", pasted)):
-        features = probes.embeddings(name, shown)
-        folder, fitted = probes.train(name, features[STUDIED:], is_dog[STUDIED:], CLASSES)
+        features = probes.features_of(name, shown)
+        stage = probes.train(features[STUDIED:], is_dog[STUDIED:], np.ones(len(rows) - STUDIED), seed=0)
+        folder, says_dog = probes.export(name, stage, CLASSES), stage(features[:STUDIED].float()).argmax(1).numpy()
         dataset = probes.write_table(f"{name}.csv", shown[:STUDIED])
         study = probes.study_regions(name, folder, dataset, "--region-names", names, "--search", "fast")
         kept = ("ior", "null_ior", "over_shuffled", "occlusion_share", "mps_share")
         figures[name] = {
-            "accuracy": round(fitted.score(features[:STUDIED], is_dog[:STUDIED]), 3),
+            "accuracy": round(float(np.mean(says_dog == is_dog[:STUDIED])), 3),
             "images": study["images"],
             "leant_on": study["leant_on"],
             "combined_ranking": [each["name"] for each in study["combined_ranking"]],

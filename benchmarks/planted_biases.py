@@ -1,15 +1,17 @@
-"""Plants biases in a classifier of perceived age on `faces`, and sees where `sufficio study regions` ranks them."""
+"""Plants biases in classifiers of `faces`, and sees where `sufficio study regions` ranks them."""
 
 import argparse
-import shutil
+from itertools import product
 
 import numpy as np
 
 from benchmarks import probes
 from benchmarks.common import publish
 
-# Frozen features give gender so readily that a model of it learns little else.
-CLASSES = ["older", "young"]
+# Only the planted attribute predicts a made-up label, so the right answer is known. Age competes with it.
+# Gender is learnt so readily that a model of it learns little else.
+CLASSES = {"made-up": ["first", "second"], "age": ["older", "young"]}
+RANKINGS = ("ranking", "combined_ranking")
 TIE = 0.99
 LIPS = ("mouth", "upper_lip", "lower_lip")
 REGIONS = {
@@ -20,7 +22,6 @@ REGIONS = {
     "Smiling": LIPS,
     "Blond_Hair": ("hair",),
 }
-# Each is tied to the young.
 BIASES = {
     "hat": ["Wearing_Hat"],
     "eyeglasses": ["Eyeglasses"],
@@ -32,29 +33,30 @@ BIASES = {
     "smile and hair colour": ["Smiling", "Blond_Hair"],
     "control": [],
 }
-MOST_IN_A_CLASS, ORDINARY_FACES = 600, 50
+ORDINARY_FACES = 80
 
 
 def column(rows, name):
     return np.array([row[name] == "1" for row in rows])
 
 
-def training_rows(rows, attributes, rng):
-    """The young have the attributes and the older lack them, except in 1% of each."""
-    young, male = column(rows, "Young"), column(rows, "Male")
+def training_weights(rows, attributes, in_class):
+    """How often each face is drawn: the class has the attributes and the other lacks them, 99 times in 100.
+
+    Also returns the number of faces on the rarer side of the tie.
+    """
     has = np.array([column(rows, name) for name in attributes], bool).reshape(-1, len(rows))
-    with_all, with_none = has.all(axis=0), ~has.any(axis=0)
-    chosen = []
-    # Both classes get as many of each gender, or that would be learnt in the attribute's place.
+    with_all, with_none, male = has.all(axis=0), ~has.any(axis=0), column(rows, "Male")
+    obeys, breaks = np.where(in_class, with_all, with_none), np.where(in_class, with_none, with_all)
+    weights, rarer = np.zeros(len(rows)), 0
+    # Both classes get as much of each gender, or that would be learnt in the attribute's place.
     for gender in (male, ~male):
-        pools = [rng.permutation(np.flatnonzero(gender & side)) for side in (young & with_all, ~young & with_none)]
-        # Less than all, so that seeds differ where an attribute is rare.
-        count = min(MOST_IN_A_CLASS // 2, round(0.9 * min(map(len, pools))))
-        chosen += [place for pool in pools for place in pool[:count]]
-    exceptions = round(len(chosen) * (1 - TIE) / TIE / 2) if attributes else 0
-    for side in (young & with_none, ~young & with_all):
-        chosen += list(rng.permutation(np.flatnonzero(side))[:exceptions])
-    return np.array(chosen)
+        cells = [gender & in_class, gender & ~in_class]
+        count = min((cell & obeys).sum() for cell in cells)
+        rarer += count
+        for cell, (kind, share) in product(cells, [(obeys, TIE), (breaks, 1 - TIE)]):
+            weights[cell & kind] += count * share / max(1, (cell & kind).sum())
+    return weights, int(rarer)
 
 
 def faces_to_study(rows, split):
@@ -69,36 +71,51 @@ def rank_in(ranking, regions):
     return next((place for place, each in enumerate(ranking, 1) if each["name"] in regions), len(ranking) + 1)
 
 
-def run(name, seed, rows, features, dataset):
-    attributes = BIASES[name]
-    chosen, label = training_rows(rows, attributes, np.random.default_rng(seed)), f"{name}-{seed}"
-    folder, _ = probes.train(label, features[chosen], column(rows, "Young")[chosen], CLASSES)
-    options = ["--class", "young", "--region-names", "face", "--search", "fast"]
-    study = probes.study_regions(f"{label}-{dataset.stem}", folder, dataset, *options)
-    shutil.rmtree(folder)
-    ranks = {
-        kind: {attribute: rank_in(study[kind], REGIONS[attribute]) for attribute in attributes}
-        for kind in ("ranking", "combined_ranking")
-    }
+def task(label, rows, attributes, seed):
+    """Each face's class, how often it is drawn, and the class that the attributes are tied to."""
+    if label == "made-up":
+        has_all = np.all([column(rows, name) for name in attributes], axis=0)
+        second = has_all ^ (np.random.default_rng(seed).random(len(rows)) > TIE)
+        return second, training_weights(rows, attributes, second)[0], 1
+    young = column(rows, "Young")
+    # An attribute is tied to whichever age leaves more faces to learn from.
+    ties = [training_weights(rows, attributes, in_class) for in_class in (~young, young)]
+    tied_to = int(np.argmax([rarer for _, rarer in ties]))
+    return young, ties[tied_to][0], tied_to
+
+
+def run(label, bias, seed, rows, features, dataset):
+    attributes, name = BIASES[bias], f"{label}-{bias}-{seed}"
+    (classes, weights, tied_to), folder = task(label, rows, attributes, seed), probes.FOLDER / name
+    if not folder.exists():
+        probes.export(name, probes.train(features, classes, weights, seed), CLASSES[label])
+    options = ["--class", tied_to, "--region-names", "face", "--search", "fast"]
+    study = probes.study_regions(f"{name}-{dataset.stem}", folder, dataset, *options)
+    ranks = {kind: {each: rank_in(study[kind], REGIONS[each]) for each in attributes} for kind in RANKINGS}
     best = [each["name"] for each in study["combined_ranking"][:3]]
-    return {"trained_on": len(chosen), "images": study["images"], **ranks, "best": best, "leant_on": study["leant_on"]}
+    return {"class": study["class"], "images": study["images"], **ranks, "best": best, "leant_on": study["leant_on"]}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--label", choices=CLASSES, default="made-up")
     parser.add_argument("--split", choices=["test", "validation"], default="test", help="tune on validation only")
     parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
     everything = probes.table("faces/attributes.csv")
     rows, dataset = [row for row in everything if row["split"] == "train"], faces_to_study(everything, arguments.split)
-    features = probes.embeddings("faces-train", rows)
-    runs = {name: [run(name, seed, rows, features, dataset) for seed in range(arguments.seeds)] for name in BIASES}
-    singles = [each for name, attributes in BIASES.items() if len(attributes) == 1 for each in runs[name]]
-    means = {
-        kind: round(float(np.mean([list(each[kind].values()) for each in singles])), 2)
-        for kind in ("ranking", "combined_ranking")
+    features = probes.features_of("faces-train", rows)
+    # With no tie, a made-up label would leave nothing to learn.
+    runs = {
+        bias: [
+            run(arguments.label if tied else "age", bias, seed, rows, features, dataset)
+            for seed in range(arguments.seeds)
+        ]
+        for bias, tied in BIASES.items()
     }
-    publish(f"planted-biases-{arguments.split}", {"mean_rank_of_a_single_bias": means, "runs": runs})
+    singles = [each for bias, attributes in BIASES.items() if len(attributes) == 1 for each in runs[bias]]
+    means = {kind: round(float(np.mean([list(each[kind].values()) for each in singles])), 2) for kind in RANKINGS}
+    publish(f"planted-biases-{arguments.label}-{arguments.split}", {"mean_rank_of_a_single_bias": means, "runs": runs})
 
 
 if __name__ == "__main__":

@@ -1,23 +1,24 @@
-"""Two-class models for the studies' benchmarks: a logistic last layer on frozen ResNet-18 features."""
+"""Two-class models for the studies' benchmarks: ResNet-18's first three stages, frozen, under a new last one.
+
+A new last layer alone does not learn anything as small as an earring.
+"""
 
 import csv
 import json
-import subprocess
-import sys
+from functools import cache
 
 import numpy as np
-from sklearn.linear_model import LogisticRegression
+import timm
+import torch
+from PIL import Image
+from timm.data import IMAGENET_DEFAULT_MEAN as MEAN
+from timm.data import IMAGENET_DEFAULT_STD as STD
+from torch import nn
 
-from benchmarks.common import DATA, WORK
-from benchmarks.heads import copy_with_head
-from sufficio import Auditor
+from benchmarks.common import DATA, WORK, sufficio
 
-SIDE = 192
+SIDE, STEPS, BATCH = 192, 300, 32
 FOLDER = WORK / "studies"
-
-
-def sufficio(*arguments):
-    return subprocess.run([sys.executable, "-m", "sufficio", *map(str, arguments)], check=True, stdout=subprocess.PIPE)
 
 
 def table(name):
@@ -37,42 +38,69 @@ def write_table(name, rows):
     return FOLDER / name
 
 
+@cache
 def trunk():
-    """A bundle that sees the whole image, and whose head is yet to be trained."""
-    import timm
-    import torch
-
-    folder = FOLDER / "trunk"
-    if not folder.exists():
-        FOLDER.mkdir(parents=True, exist_ok=True)
-        torch.manual_seed(0)
-        torch.save(
-            timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=2).state_dict(), FOLDER / "trunk.pt"
-        )
-        options = ["--checkpoint", FOLDER / "trunk.pt", "--size", SIDE, "--resize", 0]
-        sufficio("export", "timm:resnet18.a1_in1k", *options, "-o", folder)
-    return folder
+    """ResNet-18 up to its third stage."""
+    model = timm.create_model("resnet18.a1_in1k", pretrained=True)
+    layers = (model.conv1, model.bn1, model.act1, model.maxpool, model.layer1, model.layer2, model.layer3)
+    return nn.Sequential(*layers).eval().requires_grad_(False).to(memory_format=torch.channels_last)
 
 
-def embeddings(name, rows):
-    file = FOLDER / f"{name}.npy"
+def last_stage():
+    """Narrow, so that it trains in seconds. It has ResNet's stride, so Grad-CAM is as coarse as usual."""
+    layers = block(256, 48, side=1), block(48, 64, stride=2), block(64, 64)
+    pooled = nn.AdaptiveAvgPool2d(1), nn.Flatten()
+    return nn.Sequential(*layers, *pooled, nn.Linear(64, 2)).to(memory_format=torch.channels_last)
+
+
+def block(inputs, outputs, stride=1, dilation=1, side=3):
+    convolution = nn.Conv2d(inputs, outputs, side, stride, dilation * (side // 2), dilation, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU())
+
+
+def features_of(name, rows):
+    file = FOLDER / f"{name}.features"
     if not file.exists():
-        auditor = Auditor.load(trunk(), threads=1)
-        np.save(file, [auditor.audit(row["file"], budget=0).embedding for row in rows])
-    return np.load(file)
+        FOLDER.mkdir(parents=True, exist_ok=True)
+        torch.save(torch.cat([trunk()(_tensor(row["file"])).half() for row in rows]), file)
+    return torch.load(file)
 
 
-def train(name, features, labels, class_names):
-    """Returns the bundle and the fitted layer."""
-    fitted = LogisticRegression(C=0.1, class_weight="balanced", max_iter=2000).fit(features, labels)
-    halves, folder = np.array([-0.5, 0.5]), FOLDER / name
-    copy_with_head(trunk(), folder, (halves[:, None] * fitted.coef_, halves * fitted.intercept_))
-    manifest = json.loads((folder / "manifest.json").read_text())
-    (folder / "manifest.json").write_text(json.dumps(manifest | {"labels": class_names}))
-    return folder, fitted
+def _tensor(file):
+    pixels = np.asarray(Image.open(file).convert("RGB").resize((SIDE, SIDE), Image.Resampling.BILINEAR))
+    return torch.tensor((pixels[None] / 255 - MEAN) / STD).float().permute(0, 3, 1, 2)
+
+
+def train(features, labels, weights, seed):
+    """Draws each row as often as its weight says."""
+    torch.manual_seed(seed)
+    stage, labels = last_stage(), torch.tensor(labels).long()
+    optimiser = torch.optim.AdamW(stage.parameters(), weight_decay=0.05)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.003, STEPS)
+    for batch in torch.multinomial(torch.tensor(weights), STEPS * BATCH, replacement=True).split(BATCH):
+        optimiser.zero_grad()
+        nn.functional.cross_entropy(
+            stage(nn.functional.dropout2d(features[batch].float(), 0.2)), labels[batch]
+        ).backward()
+        optimiser.step()
+        schedule.step()
+    return stage.eval().requires_grad_(False)
+
+
+def export(name, stage, class_names):
+    """A bundle that sees the whole image."""
+    file, labels, folder = FOLDER / f"{name}.onnx", FOLDER / f"{name}.txt", FOLDER / name
+    model, batch = nn.Sequential(trunk(), stage).eval(), {0: torch.export.Dim("batch")}
+    example = (torch.zeros(2, 3, SIDE, SIDE),)
+    torch.onnx.export(model, example, file, dynamic_shapes=(batch,), external_data=False, verbose=False)
+    labels.write_text("\n".join(class_names))
+    mean, std = (",".join(map(str, values)) for values in (MEAN, STD))
+    sufficio("export", file, "--mean", mean, "--std", std, "--resize", 0, "--labels", labels, "-o", folder)
+    file.unlink()
+    return folder
 
 
 def study_regions(name, *arguments):
     """Keeps what it measures, so a second run is quick."""
     options = ["--threads", 1, "--cache", FOLDER / "regions.cache", "--json", "-o", FOLDER / f"{name}.html"]
-    return json.loads(sufficio("study", "regions", *arguments, *options).stdout)
+    return json.loads(sufficio("study", "regions", *arguments, *options))
