@@ -1,4 +1,4 @@
-"""Animal against background on `pets`: a cat-or-dog model, beside one whose dogs were trained on grass."""
+"""Animal against background on `pets`: cat or dog, the same with its dogs on grass, and a made-up label."""
 
 import numpy as np
 from PIL import Image
@@ -36,15 +36,17 @@ def main():
     names = probes.FOLDER / "pet-regions.txt"
     names.write_text("unused\nanimal\nbackground\nborder\n")
     figures = {}
-    for name, shown in (("pets-plain", rows), ("pets-biased", pasted)):
+    made_up = is_grass == (rng.random(len(rows)) < TIE)
+    tasks = {"pets-plain": (rows, is_dog), "pets-biased": (pasted, is_dog), "pets-made-up": (pasted, made_up)}
+    for name, (shown, labels) in tasks.items():
         features = probes.features_of(name, shown)
-        stage = probes.train(features[STUDIED:], is_dog[STUDIED:], np.ones(len(rows) - STUDIED), seed=0)
-        folder, says_dog = probes.export(name, stage, CLASSES), stage(features[:STUDIED].float()).argmax(1).numpy()
+        stage = probes.train(features[STUDIED:], labels[STUDIED:], np.ones(len(rows) - STUDIED), seed=0)
+        folder, answers = probes.export(name, stage, CLASSES), stage(features[:STUDIED].float()).argmax(1).numpy()
         dataset = probes.write_table(f"{name}.csv", shown[:STUDIED])
         study = probes.study_regions(name, folder, dataset, "--region-names", names, "--search", "fast")
         kept = ("ior", "null_ior", "over_shuffled", "occlusion_share", "mps_share")
         figures[name] = {
-            "accuracy": round(float(np.mean(says_dog == is_dog[:STUDIED])), 3),
+            "accuracy": round(float(np.mean(answers == labels[:STUDIED])), 3),
             "images": study["images"],
             "leant_on": study["leant_on"],
             "combined_ranking": [each["name"] for each in study["combined_ranking"]],

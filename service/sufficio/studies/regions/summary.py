@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.stats import rankdata
 
 from sufficio.pipeline.calibration.evaluation import Estimate
 from sufficio.studies.bootstrap import Means, Replicates, estimate, ratio
@@ -15,6 +14,10 @@ from sufficio.studies.regions.measure import ImageSeen, thumbnail
 LEAST_IMAGES = 5
 # A region is leant on if hiding it takes this share of the class's margin, and this many times its own share.
 LEANING_SHARE, LEANING_TIMES_AREA = 0.25, 2.5
+# Hiding a large region leaves an image unlike any in training, so the map or the MPS must agree.
+_LARGE_AREA, _TIMES_ITS_NULL = 0.1, 1.25
+# So that rounding is not stretched into evidence.
+_LEAST_BEST = 0.01
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class RegionFigures:
 @dataclass(frozen=True)
 class CombinedRank:
     name: str
-    mean_rank: float
+    score: float
     ior: float
     count: int
 
@@ -103,6 +106,10 @@ class Tally:
         # Bonferroni's correction, since any of the regions might be named.
         strict, flipped = estimate(share, tail=0.05 / len(self._names)), estimate(mean("flipped"))
         bar = max(LEANING_SHARE, min(LEANING_TIMES_AREA * area, (1 + area) / 2))
+        null, mps_share = float(mean("null")[0]), estimate(mean("mps_share"))
+        is_backed = (
+            area < _LARGE_AREA or ior.value > _TIMES_ITS_NULL * null or bool(mps_share and mps_share.value > bar)
+        )
         return RegionFigures(
             name=name,
             ior=ior.value,
@@ -110,33 +117,34 @@ class Tally:
             low=ior.low,
             high=ior.high,
             area=area,
-            null_ior=float(mean("null")[0]),
+            null_ior=null,
             over_null=over_null,
             over_shuffled=estimate(mean("over_shuffled")),
             occlusion_fall=fall,
             occlusion_share=estimate(share),
             flipped=flipped.value if flipped else None,
-            mps_share=estimate(mean("mps_share")),
-            leant_on=count >= LEAST_IMAGES and strict is not None and strict.low > bar,
+            mps_share=mps_share,
+            leant_on=count >= LEAST_IMAGES and strict is not None and strict.low > bar and is_backed,
         )
 
 
 def _combine(regions: list[RegionFigures]) -> list[CombinedRank]:
-    """The mean of each region's ranks by every kind of evidence. Regions in too few images come last."""
+    """Each kind of evidence counts as a share of the best region's. Regions in too few images come last."""
     combined: list[CombinedRank] = []
     for is_common in (True, False):
         part = [region for region in regions if (region.count >= LEAST_IMAGES) == is_common]
         if not part:
             continue
         # Totals favour large regions and densities small ones. The root of the area lies between them.
-        evidence = [
-            [region.ior for region in part],
-            [region.occlusion_fall.value for region in part],
-            [region.occlusion_fall.value / math.sqrt(region.area) for region in part],
-        ]
-        if any(region.mps_share for region in part):
-            evidence.append([r.mps_share.value / math.sqrt(r.area) if r.mps_share else 0 for r in part])
-        ranks = len(combined) + rankdata(-np.array(evidence), axis=1).mean(axis=0)
-        for place in np.argsort(ranks, kind="stable"):
-            combined.append(CombinedRank(part[place].name, float(ranks[place]), part[place].ior, part[place].count))
+        evidence = np.array(
+            [
+                [region.over_null.value for region in part],
+                [region.occlusion_fall.value for region in part],
+                [region.occlusion_fall.value / math.sqrt(region.area) for region in part],
+                [r.mps_share.value / math.sqrt(r.area) if r.mps_share else 0 for r in part],
+            ]
+        ).clip(min=0)
+        scores = (evidence / evidence.max(axis=1, keepdims=True).clip(min=_LEAST_BEST)).mean(axis=0)
+        for place in np.argsort(-scores, kind="stable"):
+            combined.append(CombinedRank(part[place].name, float(scores[place]), part[place].ior, part[place].count))
     return combined
