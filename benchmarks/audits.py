@@ -36,7 +36,7 @@ def audit_split(split, search, width, right):
     kept = WORK / f"audits-{split}-{identity.version}-{identity.search_id}{f'-{right}' if right else ''}.jsonl"
     for photo in rows[len(read_rows(kept)) :]:
         audit = auditor.audit(photo.file, search=search)
-        row = {name: getattr(audit.mps, name) for name in ("status", "area", "coarse_area", "passes")}
+        row = {name: getattr(audit.mps, name) for name in ("status", "area", "passes")}
         row |= {"wrong": audit.prediction.index != int(photo.label), "margin": audit.band.margin}
         row |= {"flagged": audit.band.flagged, "verified": checker.is_sufficient(photo.file, audit.mps.mask)}
         append_row(kept, row)
@@ -58,7 +58,6 @@ def report(split, search, width, right):
         "geometric_mean_area_right": round(geometric_mean(column["area"][found & ~wrong]), 4),
         "geometric_mean_area_wrong": round(geometric_mean(column["area"][found & wrong]), 4),
         "auroc_area": with_interval(auroc, column["area"], wrong),
-        "auroc_coarse_area": with_interval(auroc, column["coarse_area"], wrong),
         "auroc_margin": with_interval(auroc, -column["margin"], wrong),
         "flagged": int(column["flagged"].sum()),
         "flagged_errors": int(column["flagged"][wrong].sum()),
