@@ -20,7 +20,8 @@ def draw(axes, runs, tool, colour, label):
     points = {name: (run["mean_seconds"][tool], 100 * run["geometric_mean_area"][tool]) for name, run in runs.items()}
     axes.plot(*zip(*points.values(), strict=True), "o-", color=colour, label=label)
     for name, point in points.items():
-        axes.annotate(name, point, xytext=(5, 5), textcoords="offset points", color=colour, fontsize=9)
+        offset = (5, -12) if name == PRESETS[-1] else (5, 5)
+        axes.annotate(name, point, xytext=offset, textcoords="offset points", color=colour, fontsize=9)
 
 
 def main():

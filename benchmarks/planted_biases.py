@@ -31,6 +31,8 @@ BIASES = {
     "hair colour": ["Blond_Hair"],
     "smile and earrings": ["Smiling", "Wearing_Earrings"],
     "smile and hair colour": ["Smiling", "Blond_Hair"],
+    # In the data as it comes, eyeglasses are six times as common among the older.
+    "as it comes": [],
     "control": [],
 }
 ORDINARY_FACES = 80
@@ -57,6 +59,16 @@ def training_weights(rows, attributes, in_class):
         for cell, (kind, share) in product(cells, [(obeys, TIE), (breaks, 1 - TIE)]):
             weights[cell & kind] += count * share / max(1, (cell & kind).sum())
     return weights, int(rarer)
+
+
+def untied(rows, weights):
+    """Weights under which gender and each attribute are as common in one age as in the other, by raking."""
+    young, names = column(rows, "Young"), ["Male", *REGIONS]
+    rates = [(has, np.average(has, weights=weights)) for has in (column(rows, name) for name in names)]
+    for _, (has, rate), age in product(range(50), rates, (young, ~young)):
+        for side, share in ((has, rate), (~has, 1 - rate)):
+            weights[age & side] *= share / weights[age & side].sum()
+    return weights
 
 
 def faces_to_study(rows, split):
@@ -88,6 +100,7 @@ def run(label, bias, seed, rows, features, dataset):
     attributes, name = BIASES[bias], f"{label}-{bias}-{seed}"
     (classes, weights, tied_to), folder = task(label, rows, attributes, seed), probes.FOLDER / name
     if not folder.exists():
+        weights = untied(rows, weights) if bias == "control" else weights
         probes.export(name, probes.train(features, classes, weights, seed), CLASSES[label])
     options = ["--class", tied_to, "--region-names", "face", "--search", "fast"]
     study = probes.study_regions(f"{name}-{dataset.stem}", folder, dataset, *options)

@@ -4,12 +4,12 @@ import json
 
 from benchmarks.common import DATA, WORK, bundle, publish, sufficio
 
-PHOTOS = 200
+PHOTOS, VARIED = 200, 10
 
 
 def main():
     bundles = [bundle(name) for name in ("resnet18", "resnet50", "vit-b16")]
-    data = ["--data", DATA / "photos" / "test", "--limit", PHOTOS]
+    data = ["--data", DATA / "photos" / "test", "--limit", PHOTOS, "--sensitivity", VARIED]
     options = ["--threads", 1, "--cache", WORK / "compare.cache", "--json", "-o", WORK / "three-models.html"]
     publish("three-models", json.loads(sufficio("study", "compare", *bundles, *data, *options)))
 
