@@ -117,7 +117,10 @@ async def test_cancelled_calls_stop_costing_passes_and_sigterm_drains(resnet18):
                 call.cancel()
             await in_flight(0)
             assert (await client.audit(photo, budget=1)).mps.passes == 1
-            assert server.metric("sufficio_requests_total", code="CANCELLED") == 28
+            # A search on the proxy is quick enough that one may end between the count and the cancellation.
+            cancelled, ended = (server.metric("sufficio_requests_total", code=code) for code in ("CANCELLED", "OK"))
+            assert cancelled >= 24
+            assert cancelled + ended > 28
             assert server.metric("sufficio_queued_passes") == 0
 
             last = asyncio.create_task(client.audit(photo, budget=40))
