@@ -58,6 +58,14 @@ def resnet18(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def slow_resnet18(tmp_path_factory):
+    """With no proxy, for tests in which a search must outlast something."""
+    folder = tmp_path_factory.mktemp("bundle") / "resnet18"
+    export("timm:resnet18.a1_in1k", folder, ExportOptions(proxy=False))
+    return folder
+
+
+@pytest.fixture(scope="session")
 def server(colours, black_box):
     with running_server(colours, black_box) as running:
         yield running

@@ -99,9 +99,10 @@ def test_a_model_that_gives_nan_fails_that_request_alone(make_bundle):
     assert first.response.mps.status == pb.MPS_STATUS_FOUND
 
 
-async def test_cancelled_calls_stop_costing_passes_and_sigterm_drains(resnet18):
+async def test_cancelled_calls_stop_costing_passes_and_sigterm_drains(slow_resnet18):
     photo = (PHOTOS / "rocket.jpg").read_bytes()
-    with running_server(resnet18) as server:
+    # A call whose search was shed would end before it could be cancelled.
+    with running_server(slow_resnet18, "--max-search-wait", 3600) as server:
         async with AsyncClient(server.address) as client:
 
             async def in_flight(count):
@@ -117,10 +118,7 @@ async def test_cancelled_calls_stop_costing_passes_and_sigterm_drains(resnet18):
                 call.cancel()
             await in_flight(0)
             assert (await client.audit(photo, budget=1)).mps.passes == 1
-            # A search on the proxy is quick enough that one may end between the count and the cancellation.
-            cancelled, ended = (server.metric("sufficio_requests_total", code=code) for code in ("CANCELLED", "OK"))
-            assert cancelled >= 24
-            assert cancelled + ended > 28
+            assert server.metric("sufficio_requests_total", code="CANCELLED") == 28
             assert server.metric("sufficio_queued_passes") == 0
 
             last = asyncio.create_task(client.audit(photo, budget=40))

@@ -65,9 +65,9 @@ def test_mode_and_sampling_are_set_for_each_model_and_each_request(colours, tmp_
             statuses(1, model="colours", sample_rate=float("nan"))
 
 
-async def test_searches_are_shed_and_every_caller_still_gets_its_prediction(resnet18, tmp_path):
+async def test_searches_are_shed_and_every_caller_still_gets_its_prediction(slow_resnet18, tmp_path):
     log = str(tmp_path / "log.db")
-    with running_server(resnet18, "--max-searches", 2, "--budget", 12, "--log", log) as server:
+    with running_server(slow_resnet18, "--max-searches", 2, "--budget", 12, "--log", log) as server:
         async with AsyncClient(server.address) as client:
             answers = await asyncio.gather(*map(client.audit, photos(12)))
     statuses = Counter(answer.mps.status for answer in answers)
@@ -78,9 +78,9 @@ async def test_searches_are_shed_and_every_caller_still_gets_its_prediction(resn
     assert Counter(row.status for row in rows_of(log)) == {"found": statuses[FOUND], "shed": statuses[SHED]}
 
 
-async def test_a_deadline_gets_the_prediction_and_a_started_search_outlives_its_caller(resnet18):
+async def test_a_deadline_gets_the_prediction_and_a_started_search_outlives_its_caller(slow_resnet18):
     with running_server(
-        resnet18, "--budget", 256, "--max-batch", 1, "--threads", 1, "--max-search-wait", 600
+        slow_resnet18, "--budget", 256, "--max-batch", 1, "--threads", 1, "--max-search-wait", 600
     ) as server:
         async with AsyncClient(server.address) as client:
             first, second, third = photos(3)
