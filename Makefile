@@ -41,7 +41,7 @@ $(BIN)/pip:
 	@touch $@
 
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --editable '.[cpu,export,postgres,bento,studies,dev]'
+	$(BIN)/pip install --editable '.[cpu,export,postgres,bento,studies,generate,dev]'
 	@touch $@ .venv/installed
 
 # Apart from .venv, since onnxruntime and onnxruntime-gpu cannot share an environment.

@@ -11,6 +11,7 @@ from scipy import stats
 from scipy.spatial.distance import directed_hausdorff
 
 from sufficio.inputs.framing import Geometry
+from sufficio.studies.bootstrap import share_of
 from sufficio.studies.compare import areas, audits
 from sufficio.studies.compare.measure import CELLS, Explained
 from sufficio.studies.compare.position import Placed, closeness
@@ -155,7 +156,7 @@ def test_each_candidate_s_shift_is_its_own(compare, colours, greedy, make_bundle
 
 def test_a_few_images_prove_little():
     assert areas.friedman(np.array([[1.0, 2]] * 4)).p == 0.125
-    assert areas.share_of(np.ones(10)).low == pytest.approx(0.722, abs=1e-3)
+    assert share_of(np.ones(10)).low == pytest.approx(0.722, abs=1e-3)
 
 
 def test_a_cache_spares_the_production_model_s_audits(compare, colours, greedy, tmp_path, monkeypatch):

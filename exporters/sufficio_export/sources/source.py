@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import onnx
@@ -24,7 +25,10 @@ def check_weight_bytes(count: int) -> None:
 
 @dataclass
 class Source:
-    """`original` and `transform` are the source library's own model and preprocessing, where there is one."""
+    """`original` and `transform` are the source library's own model and preprocessing, where there is one.
+
+    `module` is the torch model, where it can be trained.
+    """
 
     description: str
     model: onnx.ModelProto
@@ -32,6 +36,7 @@ class Source:
     labels: tuple[str, ...] | None = None
     original: Callable[[Array], Array] | None = None
     transform: Callable[[Image.Image], Array] | None = None
+    module: Any = None
     image: ImageInput = field(init=False)
     _session: Session = field(init=False)
 

@@ -34,7 +34,7 @@ def load_timm(name: str, options: ExportOptions) -> Source:
     channels, height, width = config["input_size"]
     channels = changes.get("in_chans", channels)
     graph, original = module_to_onnx(model, (channels, *(options.preprocessing.size or (height, width))))
-    source = Source(f"timm:{name}", graph, _preprocessing(config, channels), original=original)
+    source = Source(f"timm:{name}", graph, _preprocessing(config, channels), original=original, module=model)
     if model.num_classes == published.get("num_classes"):
         source.labels = _labels(model)
     if channels == 3:

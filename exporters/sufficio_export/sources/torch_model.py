@@ -50,7 +50,7 @@ def load_factory(spec: str, options: ExportOptions) -> Source:
     convolutions = (layer.in_channels for layer in model.modules() if isinstance(layer, torch.nn.Conv2d))
     channels = next(convolutions, len(options.preprocessing.mean or "rgb"))
     graph, original = module_to_onnx(model, (1 if channels == 1 else 3, *size))
-    return Source(f"{Path(module).name}:{function}", graph, original=original)
+    return Source(f"{Path(module).name}:{function}", graph, original=original, module=model)
 
 
 def _import(module: str) -> Any:

@@ -75,6 +75,7 @@ def _to_source(model: Any, name: str, options: PreprocessingOptions) -> Source:
     graph, original = module_to_onnx(model, (channels, *size))
     labels = tuple(str(model.config.id2label[index]) for index in range(model.config.num_labels))
     source = Source(f"hf:{Path(name).name if Path(name).is_dir() else name}", graph, preprocessing, labels, original)
+    source.module = model
     if processor is not None and channels == 3:
         source.transform = lambda picture: processor(picture, return_tensors="pt")["pixel_values"][0].numpy()
     return source

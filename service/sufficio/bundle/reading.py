@@ -15,7 +15,10 @@ MANIFEST_FILE = "manifest.json"
 MODEL_FILE = "model.onnx"
 PARSER_FILE = "parser.onnx"
 PROXY_FILE = "proxy.onnx"
-EXPORTED_FILES = (MANIFEST_FILE, MODEL_FILE, PARSER_FILE, PROXY_FILE)
+HEAD_FILE = "head.safetensors"
+TUNED_FILE = "tuned.safetensors"
+# These describe one model, so none outlives the bundle's replacement.
+EXPORTED_FILES = (MANIFEST_FILE, MODEL_FILE, PARSER_FILE, PROXY_FILE, HEAD_FILE, TUNED_FILE)
 
 
 @dataclass(frozen=True)

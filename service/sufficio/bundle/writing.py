@@ -22,19 +22,22 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
     (folder / MANIFEST_FILE).write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
 
 
+def check_destination(destination: Path) -> None:
+    target = destination.resolve()
+    if target.exists() and not _is_replaceable(target):
+        raise BundleError(f"{destination} exists and is not a bundle; name a new or empty folder")
+    if Path.cwd().is_relative_to(target):
+        raise BundleError(f"{destination} holds the working directory, which would be replaced; name a folder in it")
+
+
 @contextmanager
 def staged_bundle(destination: Path) -> Iterator[Path]:
     """Yields an empty folder, which replaces `destination` if the block succeeds.
 
     Whatever else the user keeps in an old bundle is carried over.
     """
+    check_destination(destination)
     target = destination.resolve()
-    if target.exists() and not _is_replaceable(target):
-        raise BundleError(f"{destination} exists and is not a bundle; name a new or empty folder")
-    if Path.cwd().is_relative_to(target):
-        raise BundleError(
-            f"{destination} holds the working directory, which an export would replace; name a folder in it"
-        )
     staging = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         staging.mkdir(parents=True)

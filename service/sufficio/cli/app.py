@@ -9,10 +9,13 @@ from sufficio.cli.demo import demo
 from sufficio.cli.engine import engine
 from sufficio.cli.export import export
 from sufficio.cli.log import log_app
+from sufficio.cli.repair_mid import mid
+from sufficio.cli.repair_sage import sage
 from sufficio.cli.report import report
 from sufficio.cli.serve import serve
 from sufficio.cli.study_compare import compare
 from sufficio.cli.study_regions import regions
+from sufficio.cli.study_vlm import vlm
 
 app = typer.Typer(
     help="Serve an image classifier, and return the evidence for each prediction.",
@@ -29,4 +32,10 @@ app.add_typer(log_app, name="log")
 study_app = typer.Typer(help="Find out what a model relies on, or how models differ.", no_args_is_help=True)
 study_app.command()(regions)
 study_app.command()(compare)
+study_app.command()(vlm)
 app.add_typer(study_app, name="study")
+
+repair_app = typer.Typer(help="Make a better bundle of a model that leans on a shortcut.", no_args_is_help=True)
+repair_app.command()(mid)
+repair_app.command()(sage)
+app.add_typer(repair_app, name="repair")

@@ -20,7 +20,7 @@ from sufficio.cli.calibration_audits import Calibrator
 from sufficio.cli.terminal import printable
 from sufficio.cli.windows import LogOption, SinceOption, SourceOption, UntilOption, parse_time
 from sufficio.errors import BundleError, InvalidInputError
-from sufficio.inputs.datasets import class_indices, read_dataset
+from sufficio.inputs.datasets import Row, class_indices, read_dataset
 from sufficio.monitor.log.database import DEFAULT_LOG, LogDatabase
 from sufficio.monitor.log.queries import Window, series_in
 from sufficio.pipeline.auditor import Auditor
@@ -33,6 +33,8 @@ from sufficio.runtime.backends import BackendChoice, BackendName
 from sufficio.runtime.cpus import available_cpus
 from sufficio.server.messages import to_search_defaults
 from sufficio_client._requests import AuditOptions
+
+_BAND_SHARE = 0.1
 
 
 def calibrate(
@@ -60,7 +62,9 @@ def calibrate(
     search: Annotated[SearchMethod | None, typer.Option(help="As the server will have it.")] = None,
     backend: auditors.BackendOption = None,
     width: auditors.WidthOption = None,
-    band_share: Annotated[float, typer.Option(min=0.001, max=0.5, help="The share of images in the band.")] = 0.1,
+    band_share: Annotated[
+        float, typer.Option(min=0.001, max=0.5, help="The share of images in the band.")
+    ] = _BAND_SHARE,
     threads: Annotated[int | None, typer.Option(min=1, help="CPU threads; with --server, requests at once.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
 ) -> None:
@@ -110,6 +114,27 @@ def calibrate(
         examples = calibrator.examples(rows, labels, journal)
     _store(opened, examples, calibrator.search_id, Path(dataset).resolve().name, band_share, None, as_json)
     journal.discard()
+
+
+def calibrate_new(
+    bundle: Bundle,
+    files: Sequence[Path],
+    labels: Sequence[int],
+    asked: SearchDefaults,
+    choice: BackendChoice,
+    work: Path,
+) -> tuple[Reference, list[str]]:
+    """For a bundle that is still being written, so the journal lies in `work`. Returns the cautions too."""
+    from sufficio.cli.calibration_summary import cautions
+    from sufficio.pipeline.calibration.evaluation import evaluate
+    from sufficio.pipeline.calibration.fitting import fit_reference
+
+    settings, auditor = search_settings(bundle.manifest, asked), Auditor(Model(bundle, {}, asked, choice))
+    calibrator = _calibrator(auditors.local_auditor(auditor), choice.name, bundle, settings, 1)
+    examples = calibrator.examples([Row(file) for file in files], labels, Journal(work, settings.search_id))
+    reference = fit_reference(examples, bundle.version, settings.search_id, "a repair's held-out rows", _BAND_SHARE)
+    write_reference(bundle.folder, reference)
+    return reference, list(cautions(reference, evaluate(examples, _BAND_SHARE), examples))
 
 
 def _on_server(

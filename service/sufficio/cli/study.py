@@ -10,11 +10,12 @@ import typer
 
 from sufficio.audit.settings import MAX_BUDGET, Baseline, SearchMethod
 from sufficio.cli.terminal import say, with_progress
-from sufficio.errors import InvalidInputError
+from sufficio.errors import InvalidInputError, MissingExtraError
 from sufficio.pipeline.jobs import SearchDefaults
 from sufficio.runtime.backends import BackendChoice, BackendName
 from sufficio.runtime.cpus import available_cpus
 from sufficio.studies.cache import Cache
+from sufficio.studies.compute import DeviceName, Dtype
 from sufficio.studies.subject import Skipped, Subject, open_subjects
 
 OutputOption = Annotated[
@@ -31,6 +32,8 @@ SearchOption = Annotated[SearchMethod | None, typer.Option(help="The preset.")]
 BudgetOption = Annotated[int | None, typer.Option(min=0, max=MAX_BUDGET, help="Most passes for a search.")]
 BaselineOption = Annotated[Baseline | None, typer.Option(help="What replaces pixels outside an MPS.")]
 ThreadsOption = Annotated[int | None, typer.Option(min=1, help="CPU threads.")]
+DeviceOption = Annotated[DeviceName, typer.Option(help="Where hub models run.")]
+DtypeOption = Annotated[Dtype, typer.Option(help="Their precision. `auto` is bfloat16 where the hardware has it.")]
 
 _FAILURES_SHOWN = 5
 
@@ -46,19 +49,33 @@ def progress(items: Sequence[Any], description: str) -> Iterable[Any]:
     return with_progress(items, len(items), description)
 
 
-@contextmanager
-def resuming(output: Path, kept: Path | None) -> Iterator[Cache]:
-    """With no cache to keep, one lies beside the page until the study is done."""
+def prepare_page(output: Path, flag: str) -> None:
+    """Makes its folder, so that a bad path is refused before the work and not after it."""
     if output.is_dir() or output.suffix.lower() not in (".html", ".htm"):
-        raise InvalidInputError(f"-o is {output}; name a file that ends in .html")
-    if kept and kept.resolve() in (output.resolve(), output.with_suffix(".json").resolve()):
-        raise InvalidInputError(f"the study writes {kept} itself; name another file for --cache")
+        raise InvalidInputError(f"{flag} is {output}; name a file that ends in .html")
     if output.with_suffix(".json").is_dir():
-        raise InvalidInputError(f"the figures go to {output.with_suffix('.json')}, which is a folder; change -o")
+        raise InvalidInputError(f"the figures go to {output.with_suffix('.json')}, which is a folder; change {flag}")
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise InvalidInputError(f"cannot make the folder {output.parent}: {error.strerror}; change -o") from error
+        raise InvalidInputError(f"cannot make the folder {output.parent}: {error.strerror}; change {flag}") from error
+
+
+@contextmanager
+def needing(extras: str) -> Iterator[None]:
+    """Around the import of what an extra installs."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(error.name, extras) from error
+
+
+@contextmanager
+def resuming(output: Path, kept: Path | None) -> Iterator[Cache]:
+    """With no cache to keep, one lies beside the page until the study is done."""
+    prepare_page(output, "-o")
+    if kept and kept.resolve() in (output.resolve(), output.with_suffix(".json").resolve()):
+        raise InvalidInputError(f"the study writes {kept} itself; name another file for --cache")
     file = kept or output.with_name(f".{output.name}.progress")
     with closing(Cache(file)) as cache:
         try:

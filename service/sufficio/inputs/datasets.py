@@ -1,8 +1,8 @@
 """Lists a data set: class folders, a folder with `labels.csv`, plain images, or a CSV."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 
 from sufficio.bundle.names import class_index, fold
@@ -17,10 +17,13 @@ _IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".avif", ".tif", ".tiff", "
 
 @dataclass(frozen=True)
 class Row:
+    """`cells` has all of a table's row, by folded column name."""
+
     file: Path
     label: str | None = None
     mask: Path | None = None
     group: str | None = None
+    cells: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
 
 
 def read_dataset(
@@ -75,7 +78,7 @@ def _table_rows(path: Path, label_column: str | None, split: str | None, group_c
             raise InvalidInputError(f"{path}, line {line}: the file is blank; name it or delete the row")
         mask = _locate(path.parent, cells["mask"]) if has_masks and cells["mask"] else None
         label, group = cells.get(fold(label_column or "label")), group_column and cells[fold(group_column)]
-        rows.append(Row(_locate(path.parent, cells["file"]), label or None, mask, group or None))
+        rows.append(Row(_locate(path.parent, cells["file"]), label or None, mask, group or None, cells))
     if not rows:
         raise InvalidInputError(f"{path} has no rows" + (f" in the split {split!r}" if split else ""))
     return rows

@@ -7,7 +7,7 @@ from PIL import Image
 from sufficio.audit.probes import Floats
 from sufficio.bundle.manifest import Preprocessing
 from sufficio.inputs.colour import to_eight_bit
-from sufficio.inputs.decoding import OpenedImage
+from sufficio.inputs.decoding import OpenedImage, open_image
 from sufficio.inputs.framing import Box, Frame
 from sufficio.inputs.tensors import to_tensor
 
@@ -47,6 +47,11 @@ def decode_for(image: OpenedImage, preprocessing: Preprocessing, parser: Preproc
     if orientation in _SWAPS_SIDES:
         width, height, left, top = height, width, top, left
     return Decoded(picture, orientation, (width, height), (left, top, left + width / factor, top + height / factor))
+
+
+def upright_rgb(image: bytes) -> Image.Image:
+    """The whole picture, for a model that has its own processor."""
+    return to_eight_bit(open_image(image).decode()[0]).convert("RGB")
 
 
 def _shrink(image: OpenedImage, readers: list[Preprocessing]) -> int:

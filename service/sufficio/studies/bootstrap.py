@@ -6,9 +6,11 @@ resamples alike, and differences between tallies are paired.
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import stats
 
 from sufficio.pipeline.calibration.evaluation import Estimate
 
@@ -47,3 +49,9 @@ def estimate(replicates: Replicates, tail: float = 0.025) -> Estimate | None:
         return None
     low, high = np.nanquantile(replicates, [tail, 1 - tail])
     return Estimate(float(replicates[0]), float(low), float(high))
+
+
+def share_of(flags: NDArray[Any]) -> Estimate:
+    """With Wilson's interval, since every resample of all-right answers is all right."""
+    test = stats.binomtest(int(flags.sum()), len(flags))
+    return Estimate(float(test.statistic), *map(float, test.proportion_ci(method="wilson")))

@@ -3,7 +3,7 @@
 import hashlib
 import sqlite3
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
@@ -54,14 +54,22 @@ class Cache:
             (self._last_earlier_row,) = self._database.execute("SELECT ifnull(max(rowid), 0) FROM records").fetchone()
 
     def fill(self, key: bytes, kind: type[Kind], measure: Callable[[], Kind]) -> Kind:
-        with self._checked():
-            if row := self._database.execute("SELECT rowid FROM records WHERE key = ?", (key,)).fetchone():
-                self.reused += row[0] <= self._last_earlier_row
-            else:
-                packed = zlib.compress(measure().model_dump_json().encode())
-                self._database.execute("INSERT OR REPLACE INTO records VALUES (?, ?)", (key, packed))
-                self.measured += 1
+        if not self.holds(key):
+            self.add({key: measure()})
         return self.read(key, kind)
+
+    def holds(self, key: bytes) -> bool:
+        with self._checked():
+            row = self._database.execute("SELECT rowid FROM records WHERE key = ?", (key,)).fetchone()
+        self.reused += row is not None and row[0] <= self._last_earlier_row
+        return row is not None
+
+    def add(self, records: Mapping[bytes, Record]) -> None:
+        packed = [(key, zlib.compress(record.model_dump_json().encode())) for key, record in records.items()]
+        with self._checked(), self._database:
+            self._database.execute("BEGIN IMMEDIATE")
+            self._database.executemany("INSERT OR REPLACE INTO records VALUES (?, ?)", packed)
+        self.measured += len(packed)
 
     def read(self, key: bytes, kind: type[Kind]) -> Kind:
         with self._checked():

@@ -5,7 +5,7 @@ import io
 from datetime import UTC, datetime
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 from PIL import Image
 
@@ -23,8 +23,9 @@ CHART_STYLE: Any = {
 }
 
 
-def render(template: str, **values: object) -> str:
-    loader = PackageLoader("sufficio.studies", "templates")
+def render(template: str, package: str = "sufficio.studies", **values: object) -> str:
+    """A template of another package may use the studies' own."""
+    loader = ChoiceLoader([PackageLoader(name, "templates") for name in (package, "sufficio.studies")])
     environment = Environment(
         loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )

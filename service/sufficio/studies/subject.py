@@ -65,15 +65,18 @@ class Skipped:
     count: int = 0
     first: list[str] = field(default_factory=list)
 
+    def add(self, file: Path, error: Exception) -> None:
+        self.count += 1
+        if self.count <= _FAILURES_NAMED:
+            self.first.append(f"{file}: {error}")
+
     def over(self, rows: Iterable[Row], measure: Callable[[Row], Result]) -> Iterator[tuple[Row, Result]]:
         done = 0
         for row in rows:
             try:
                 result = measure(row)
             except (InvalidInputError, ModelError) as error:
-                self.count += 1
-                if self.count <= _FAILURES_NAMED:
-                    self.first.append(f"{row.file}: {error}")
+                self.add(row.file, error)
                 continue
             done += 1
             yield row, result

@@ -85,12 +85,6 @@ def mean_of(values: NDArray[np.generic], then: Callable[[float], float] = float)
     return Estimate(*(float(then(each)) for each in (values.mean(), low, high)))
 
 
-def share_of(flags: Table) -> Estimate:
-    """With Wilson's interval, since every resample of all-right answers is all right."""
-    test = stats.binomtest(int(flags.sum()), len(flags))
-    return Estimate(float(test.statistic), *map(float, test.proportion_ci(method="wilson")))
-
-
 def geometric_mean_of(values: Table) -> Estimate:
     return mean_of(np.log(values), np.exp)
 

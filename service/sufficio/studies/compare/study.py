@@ -10,6 +10,7 @@ import numpy as np
 
 from sufficio.audit.results import MpsStatus
 from sufficio.pipeline.calibration.evaluation import Estimate
+from sufficio.studies.bootstrap import share_of
 from sufficio.studies.compare import areas as tests
 from sufficio.studies.compare.areas import AreaPair, MixedModel, RankTest, Spread, Table
 from sufficio.studies.compare.audits import MAIN, Audited, Audits
@@ -132,8 +133,8 @@ def _model_figures(audits: Audits, model: int, wrong: Table, changed: Table, are
     by_count = {count: counts.count(count) for count in range(1, MOST_DISJOINT + 1)}
     return ModelFigures(
         **asdict(audits.subjects[model].identity),
-        accuracy=tests.share_of(right) if len(right) else None,
-        changed=tests.share_of(changed),
+        accuracy=share_of(right) if len(right) else None,
+        changed=share_of(changed),
         statuses=dict(Counter(audits.read(image, model).status for image in audits.images).items()),
         area=tests.spread(areas) if len(areas) else None,
         disjoint=DisjointSets(float(np.mean(counts)), by_count) if counts else None,

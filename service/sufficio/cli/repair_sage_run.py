@@ -1,0 +1,106 @@
+"""Loads the models that a SAGE repair needs, says what it will cost, and runs its steps."""
+
+from collections.abc import Iterator
+
+from sufficio.cli import study
+from sufficio.cli.repair_run import Run
+from sufficio.cli.terminal import say
+from sufficio.pipeline.calibration.examples import RECOMMENDED_IMAGES
+from sufficio.pipeline.jobs import search_settings
+from sufficio.repair.describing import describe_sage
+from sufficio.repair.findings import Attempt
+from sufficio.repair.generation import cost
+from sufficio.repair.generation.settings import Sampling, Teaching, Tuning
+from sufficio.repair.generation.synthetic import repair_with_generator
+from sufficio.repair.sage import balance_real
+from sufficio.repair.sub_labels import find_sub_labels
+from sufficio.studies.compute import Compute
+
+_LONG_SECONDS = 2 * 3600
+
+
+class SagePlan:
+    def __init__(
+        self,
+        run: Run,
+        *,
+        embedder: str | None,
+        generator: str | None,
+        teaching: Teaching,
+        sampling: Sampling,
+        tuning: Tuning | None,
+        compute: Compute,
+    ) -> None:
+        self._run, self._sampling, self._seed = run, sampling, teaching.seed
+        self._sample = cost.sample_files([row.file for row in run.splits.training])
+        self._embedder = self._generator = self._tuner = None
+        with study.needing("cpu,generate" if generator else "cpu,export"):
+            if generator:
+                from sufficio.repair.generation.diffusion import Generator
+
+                self._generator = Generator(generator, run.encoder.bundle.manifest.labels, teaching, compute)
+            if embedder:
+                from sufficio.repair.embedder import HubEncoder
+
+                self._embedder = HubEncoder(embedder, compute)
+            if tuning:
+                from sufficio.repair.generation.tuning import Tuner
+
+                self._tuner = Tuner(tuning, run.encoder, self._sample, compute)
+
+    def cost_lines(self) -> Iterator[str]:
+        costs = list(self._costs())
+        total = sum(each.seconds for each in costs)
+        yield f"Expected cost: about {_duration(total)}, less what is cached, plus the clustering and the refits."
+        yield from (f"  {_duration(each.seconds):>7} to {each.work}" for each in costs)
+        if self._generator and self._generator.placement.device.type == "cpu" and total > _LONG_SECONDS:
+            yield "The generator is on the CPU. `--generator none` balances the real images in its place."
+
+    def carry_out(self) -> Attempt:
+        run, synthetic = self._run, None
+        encoder, workspace, training = run.encoder, run.workspace, run.data.training
+        # The bundle's own embedding counts too: a hub model may overlook what this one leans on, such as a background.
+        views = [training.embeddings]
+        if self._embedder:
+            views.append(workspace.encode_all(training.files, self._embedder, "Embedding for sub-labels").vectors)
+        found = find_sub_labels(views, training.classes, self._seed)
+        purity = run.groups.purity(training, found.of_rows)
+        pure = (
+            f" Their purity by group is {purity.value:.0%}, against {purity.chance:.0%} for one cluster."
+            if purity
+            else ""
+        )
+        say(f"Found {found.count:,} sub-labels.{pure}")
+        real = balance_real(encoder.head, training, found, run.rule, study.progress)
+        if self._generator:
+            synthetic = repair_with_generator(
+                self._generator, self._tuner, self._sampling, encoder, run.data, found, real.merged, run.rule, workspace
+            )
+        return describe_sage(found, real, synthetic, encoder, training, run.groups)
+
+    def _costs(self) -> Iterator[cost.Cost]:
+        run, sample, sampling, training = self._run, self._sample, self._sampling, len(self._run.splits.training)
+        images = len(run.rows) + (sampling.training_images + sampling.validation_images if self._generator else 0)
+        # A tuned model embeds them all again.
+        images *= 2 if self._tuner else 1
+        yield (own := cost.embedding_cost(run.encoder, "the bundle", sample, images))
+        if self._embedder:
+            yield cost.embedding_cost(self._embedder, "the embedder", sample, training)
+        if self._generator:
+            yield from cost.generator_costs(self._generator, sampling, sample)
+        if self._tuner:
+            yield cost.tuning_cost(self._tuner, sample, training + sampling.training_images)
+        if run.destination.calibrate:
+            audits = min(len(run.splits.held_out) or training // 5, RECOMMENDED_IMAGES)
+            passes = 1 + search_settings(run.encoder.bundle.manifest, run.destination.search).budget
+            yield cost.Cost(f"calibrate on {audits:,} images, at most", own.seconds / images * passes * audits)
+
+
+def _duration(seconds: float) -> str:
+    return (
+        f"{seconds / 3600:,.1f} h"
+        if seconds >= 5400
+        else f"{seconds / 60:.0f} min"
+        if seconds >= 90
+        else f"{max(seconds, 1):.0f} s"
+    )

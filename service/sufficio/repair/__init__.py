@@ -1,0 +1,1 @@
+"""Repairs a model that leans on a spurious feature, without group labels."""

@@ -1,0 +1,143 @@
+"""All that a repair's report says, and its page and JSON."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from sufficio.audit.probes import Mask
+from sufficio.bundle.reading import Bundle
+from sufficio.repair.data import Data, Examples
+from sufficio.repair.encoding import BundleEncoder
+from sufficio.repair.evidence import Accuracies
+from sufficio.repair.head import Indices
+from sufficio.repair.rule import LEAST_GAIN, RULE, Candidate, Verdict, helps
+from sufficio.studies.pages import render
+from sufficio.studies.subject import Skipped
+
+FORMAT_VERSION = 1
+_SHOWN, _SIDE, _FEW_HELD_OUT = 12, 96, 200
+
+
+@dataclass(frozen=True)
+class Picture:
+    image: Image.Image
+    caption: str
+    is_wrong: bool
+
+
+@dataclass(frozen=True)
+class Gallery:
+    title: str
+    note: str
+    pictures: list[Picture]
+    is_chosen: bool = False
+
+
+def pictures(encoder: BundleEncoder, examples: Examples, rows: Indices, is_right: Mask | None = None) -> list[Picture]:
+    """A seeded few, in which the classes take turns. Given which are right, up to half are errors."""
+    rows, labels = np.random.default_rng(0).permutation(rows), encoder.bundle.manifest.labels
+    turns: dict[tuple[int, bool], int] = {}
+    places = []
+    for row in rows:
+        kind = (examples.classes[row], is_right is None or bool(is_right[row]))
+        turns[kind] = turns.get(kind, 0) + 1
+        places.append(turns[kind])
+    shown = []
+    for row in sorted(rows[np.argsort(places, kind="stable")[:_SHOWN]], key=lambda row: examples.classes[row]):
+        image = encoder.view(examples.files[row])
+        image.thumbnail((2 * _SIDE, 2 * _SIDE))
+        shown.append(Picture(image, labels[examples.classes[row]], is_right is not None and not is_right[row]))
+    return shown
+
+
+@dataclass(frozen=True, eq=False)
+class Attempt:
+    """What a method came up with. The chosen head is for `encoder`'s bundle, and `figures` are the method's own."""
+
+    method: str
+    candidates: Sequence[Candidate]
+    chosen: Candidate
+    encoder: BundleEncoder
+    figures: dict[str, Any]
+    galleries: list[Gallery]
+
+
+@dataclass
+class Findings:
+    old: Bundle
+    data: Data
+    attempt: Attempt
+    before: Verdict
+    accuracies: Accuracies
+    skipped: Skipped
+    notes: list[str] = field(default_factory=list)
+    new: Bundle | None = None
+    calibration: dict[str, Any] | None = None
+
+    @property
+    def helps(self) -> bool:
+        return helps(self.before, self.attempt.chosen.verdict)
+
+    @property
+    def repeats(self) -> int:
+        return self.data.repeats
+
+    def figures(self) -> dict[str, Any]:
+        data, attempt, cells = self.data, self.attempt, self.accuracies.groups
+        by_moment = {moment: [getattr(cell, moment).value for cell in cells] for moment in ("before", "after")}
+        return {
+            "format_version": FORMAT_VERSION,
+            "method": attempt.method,
+            "model": {"name": self.old.name, "version": self.old.version},
+            "new_model": self.new and {"name": self.new.name, "version": self.new.version},
+            "helps": self.helps,
+            "rule": {
+                "text": RULE,
+                "least_gain": LEAST_GAIN,
+                "before": asdict(self.before),
+                "after": asdict(attempt.chosen.verdict),
+            },
+            "candidates": [
+                {"rows": each.rows, "start": each.start, "penalty": each.penalty, "chosen": each is attempt.chosen}
+                | asdict(each.verdict)
+                for each in attempt.candidates
+            ],
+            "images": {"training": len(data.training), "held_out": len(data.held_out), "test": len(data.test)},
+            "reported_on": "test" if len(data.test) else "held_out",
+            "worst_group": {moment: min(values, default=None) for moment, values in by_moment.items()},
+            "mean_over_groups": {
+                moment: float(np.mean(values)) if values else None for moment, values in by_moment.items()
+            },
+            **asdict(self.accuracies),
+            attempt.method: attempt.figures,
+            "calibration": self.calibration,
+            "notes": self.notes,
+            "skipped": asdict(self.skipped),
+        }
+
+    def page(self) -> str:
+        return render("repair.html", "sufficio.repair", study=self, figures=self.figures())
+
+
+def cautions(old: Bundle, data: Data, unlabelled: int) -> Iterator[str]:
+    if unlabelled:
+        yield f"{unlabelled:,} rows have no label, and were left out."
+    if data.is_carved:
+        yield (
+            "There is no validation split, so a fifth of the training rows was held out. If the old model was trained "
+            "on those, it looks better on them than it is."
+        )
+    if not len(data.test):
+        yield "There is no test split. The figures are from the rows that chose the head, so they flatter it."
+    if len(data.held_out) < _FEW_HELD_OUT:
+        yield f"With {len(data.held_out)} held-out images, chance can pass or fail the rule."
+    if unseen := len(old.manifest.labels) - len(set(data.held_out.classes)):
+        yield (
+            f"{unseen:,} of {len(old.manifest.labels):,} classes have no held-out image, so the rule cannot see harm "
+            "to them. Check with `sufficio study compare` before serving."
+        )
+    if old.manifest.threshold is not None:
+        yield f"The new head evens out the classes at the threshold, {old.manifest.threshold:g}. Check its recall."

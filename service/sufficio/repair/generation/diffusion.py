@@ -1,0 +1,154 @@
+"""A Stable Diffusion pipeline that learns a token for each sub-label, with a LoRA on its attention."""
+
+import hashlib
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import diffusers
+import numpy as np
+import peft
+import torch
+from PIL import Image, ImageOps
+
+from sufficio.bundle.names import short_name
+from sufficio.errors import InvalidInputError
+from sufficio.inputs.decoding import read_image_file
+from sufficio.inputs.reduction import upright_rgb
+from sufficio.repair.data import Examples
+from sufficio.repair.encoding import Workspace
+from sufficio.repair.generation.settings import Sampling, Teaching
+from sufficio.repair.generation.training import Training, autocast
+from sufficio.repair.head import Indices
+from sufficio.repair.refit import Weights
+from sufficio.repair.sage import Order
+from sufficio.studies.cache import key_of
+from sufficio.studies.compute import Compute
+from sufficio.studies.hub import fingerprint, loading, place
+
+_ROLE = "a Stable Diffusion pipeline (--generator; `none` needs no generator)"
+_ATTENTION = ["to_q", "to_k", "to_v", "to_out.0"]
+# Guidance needs the pipeline to stay good at an empty prompt.
+_EMPTY_PROMPTS = 0.1
+
+
+class Generator:
+    def __init__(self, name: str, labels: Sequence[str], teaching: Teaching, compute: Compute) -> None:
+        self.placement, self.teaching = place(compute), teaching
+        self._names = [short_name(label).replace("_", " ") for label in labels]
+        diffusers.utils.logging.disable_progress_bar()
+        with loading(name, _ROLE):
+            pipeline: Any = diffusers.DiffusionPipeline.from_pretrained(name)
+        if not isinstance(pipeline, diffusers.StableDiffusionPipeline):
+            raise InvalidInputError(f"{name} is a {type(pipeline).__name__}; --generator takes Stable Diffusion 1 or 2")
+        self.pipeline = pipeline.to(self.placement.device)
+        pipeline.set_progress_bar_config(disable=True)
+        self.side = pipeline.unet.config.sample_size * pipeline.vae_scale_factor
+        parts = (pipeline.unet, pipeline.vae, pipeline.text_encoder)
+        self._identity = key_of(fingerprint(*parts), type(pipeline.scheduler).__name__, self.placement.precision)
+        for part in parts:
+            part.requires_grad_(False)
+        self._noising = diffusers.DDPMScheduler.from_config(pipeline.scheduler.config)
+        self._folder = Path()
+
+    def prompts(self, classes: Indices, sub_labels: Indices) -> list[str]:
+        return [
+            f"a photo of {self._names[each]}, {_token(label)}" for each, label in zip(classes, sub_labels, strict=True)
+        ]
+
+    def learn(
+        self, examples: Examples, sub_labels: Indices, count: int, weights: Weights, workspace: Workspace
+    ) -> None:
+        """Rows are drawn by their weights. The checkpoint and the generated images share a folder."""
+        rows = hashlib.sha256(b"".join(examples.hashes) + weights.round(12).tobytes()).digest()
+        prompts, teaching = self.prompts(examples.classes, sub_labels), self.teaching
+        self._folder = (
+            workspace.folder / f"generator-{key_of(self._identity, rows, prompts, count, teaching).hex()[:16]}"
+        )
+        torch.manual_seed(teaching.seed)
+        tokens, lora = self._add_tokens(count), self._add_lora()
+        groups: list[dict[str, Any]] = [
+            {"params": list(lora.values())},
+            {"params": [tokens], "lr": teaching.token_learning_rate},
+        ]
+        optimiser = torch.optim.AdamW(groups, teaching.learning_rate)
+
+        def loss_of(rng: np.random.Generator) -> torch.Tensor:
+            drawn = rng.choice(len(examples), teaching.batch, p=weights)
+            pictures = [upright_rgb(read_image_file(examples.files[row])) for row in drawn]
+            return self.loss(pictures, [prompts[row] if rng.random() > _EMPTY_PROMPTS else "" for row in drawn])
+
+        training = Training(
+            self._folder / "checkpoint.safetensors", lora | {"tokens": tokens}, optimiser, self.placement
+        )
+        training.run(teaching.steps, teaching.seed, loss_of, workspace.progress, "Teaching the generator")
+
+    def loss(self, pictures: Sequence[Image.Image], prompts: list[str]) -> torch.Tensor:
+        pipeline, device, noising = self.pipeline, self.placement.device, self._noising
+        squares = [ImageOps.fit(picture, (self.side, self.side)) for picture in pictures]
+        with torch.no_grad():
+            posterior = pipeline.vae.encode(pipeline.image_processor.preprocess(squares).to(device)).latent_dist
+            latents = posterior.mode().float() * pipeline.vae.config.scaling_factor
+        noise = torch.randn_like(latents)
+        times = torch.randint(noising.config.num_train_timesteps, (len(latents),), device=device)
+        ids = pipeline.tokenizer(prompts, padding="max_length", truncation=True, return_tensors="pt").input_ids
+        guess = pipeline.unet(noising.add_noise(latents, noise, times), times, pipeline.text_encoder(ids.to(device))[0])
+        targets = {"epsilon": noise, "sample": latents, "v_prediction": noising.get_velocity(latents, noise, times)}
+        return torch.nn.functional.mse_loss(guess.sample.float(), targets[noising.config.prediction_type])
+
+    def draw(self, prompts: list[str], seeds: Sequence[int], sampling: Sampling) -> list[Image.Image]:
+        generators = [torch.Generator().manual_seed(seed) for seed in seeds]
+        with autocast(self.placement):
+            made = self.pipeline(
+                prompts, num_inference_steps=sampling.steps, guidance_scale=sampling.guidance, generator=generators
+            )
+        return list(made.images)
+
+    def generate(self, order: Order, sampling: Sampling, part: str, workspace: Workspace) -> list[Path | None]:
+        """Each image's file, or None where the pipeline's safety checker blacked it out."""
+        prompts = self.prompts(order.classes, order.sub_labels)
+        keys = [key_of(part, index, prompt, sampling.steps, sampling.guidance) for index, prompt in enumerate(prompts)]
+        files = [self._folder / part / f"{key.hex()[:20]}.png" for key in keys]
+        (self._folder / part).mkdir(parents=True, exist_ok=True)
+        missing, batch = [index for index, file in enumerate(files) if not file.exists()], self.teaching.batch
+        batches = [missing[start:end] for start, end in pairwise(range(0, len(missing) + batch, batch))]
+        for rows in workspace.progress(batches, f"Generating {part} batches") if batches else ():
+            seeds = [int.from_bytes(keys[row][:7]) + self.teaching.seed for row in rows]
+            for row, picture in zip(rows, self.draw([prompts[row] for row in rows], seeds, sampling), strict=True):
+                with files[row].with_suffix(".partial").open("wb") as stream:
+                    if picture.getbbox():
+                        picture.save(stream, "PNG")
+                files[row].with_suffix(".partial").replace(files[row])
+        return [file if file.stat().st_size else None for file in files]
+
+    def _add_tokens(self, count: int) -> torch.Tensor:
+        """They have a table of their own, so that the other words' embeddings need no gradient and cannot drift."""
+        tokenizer, table = self.pipeline.tokenizer, self.pipeline.text_encoder.get_input_embeddings()
+        first = len(tokenizer)
+        tokenizer.add_tokens([_token(label) for label in range(count)])
+        start = table.weight[tokenizer.encode("photo", add_special_tokens=False)[0]]
+        tokens = torch.nn.Parameter(start + 0.1 * table.weight.std() * torch.randn(count, len(start)).to(start))
+        self.pipeline.text_encoder.set_input_embeddings(_WithTokens(table, tokens, first))
+        return tokens
+
+    def _add_lora(self) -> dict[str, torch.Tensor]:
+        rank, unet = self.teaching.rank, self.pipeline.unet
+        unet.add_adapter(
+            peft.LoraConfig(r=rank, lora_alpha=rank, init_lora_weights="gaussian", target_modules=_ATTENTION)
+        )
+        return {f"unet.{name}": weight for name, weight in unet.named_parameters() if weight.requires_grad}
+
+
+class _WithTokens(torch.nn.Module):
+    def __init__(self, table: torch.nn.Embedding, tokens: torch.nn.Parameter, first: int) -> None:
+        super().__init__()
+        self.table, self.tokens, self.first = table, tokens, first
+
+    def forward(self, ids: torch.Tensor) -> torch.Tensor:
+        known = self.table(ids.clamp(max=self.first - 1))
+        return torch.where((ids < self.first)[..., None], known, self.tokens[(ids - self.first).clamp(min=0)])
+
+
+def _token(sub_label: int) -> str:
+    return f"<sub-{sub_label}>"

@@ -1,0 +1,85 @@
+"""A training loop that resumes from its checkpoint, and then ends with the weights of an unbroken run."""
+
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import torch
+
+from sufficio.errors import ModelError, SufficioError, first_line
+from sufficio.studies.hub import Placement
+from sufficio.studies.subject import Progress
+
+CHECKPOINT_SECONDS = 120
+
+
+def autocast(placement: Placement) -> torch.autocast:
+    return torch.autocast(placement.device.type, placement.dtype, enabled=placement.dtype != torch.float32)
+
+
+class Training:
+    """`tensors` are all that the training changes. The checkpoint holds them by name, with the optimiser's state."""
+
+    def __init__(
+        self, file: Path, tensors: Mapping[str, torch.Tensor], optimiser: torch.optim.Optimizer, placement: Placement
+    ) -> None:
+        self._file, self._tensors, self._optimiser, self._placement = file, tensors, optimiser, placement
+        self._scaler = torch.amp.GradScaler(placement.device.type, enabled=placement.dtype == torch.float16)
+        self._parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
+        self.done = self._restore() if file.exists() else 0
+
+    def run(
+        self,
+        steps: int,
+        seed: int,
+        loss_of: Callable[[np.random.Generator], torch.Tensor],
+        progress: Progress,
+        name: str,
+    ) -> None:
+        saved = time.monotonic()
+        for step in progress(range(self.done, steps), name) if self.done < steps else ():
+            # Each step seeds itself, so no random state needs saving.
+            rng = np.random.default_rng([seed, step])
+            torch.manual_seed(int(rng.integers(2**62)))
+            with autocast(self._placement):
+                loss = loss_of(rng)
+            if not loss.isfinite():
+                raise ModelError(f"{name}: the loss is not finite at step {step + 1}; lower the learning rate")
+            self._optimiser.zero_grad()
+            torch.autograd.backward(self._scaler.scale(loss))
+            self._scaler.unscale_(self._optimiser)
+            torch.nn.utils.clip_grad_norm_(self._parameters, 1.0)
+            self._scaler.step(self._optimiser)
+            self._scaler.update()
+            self.done = step + 1
+            if self.done == steps or time.monotonic() >= saved + CHECKPOINT_SECONDS:
+                self._save()
+                saved = time.monotonic()
+
+    def _save(self) -> None:
+        states = self._optimiser.state_dict()["state"]
+        moments = {f"optimiser/{place}/{key}": value for place, state in states.items() for key, value in state.items()}
+        tensors = {
+            name: value.detach().cpu().contiguous().clone() for name, value in {**self._tensors, **moments}.items()
+        }
+        self._file.parent.mkdir(parents=True, exist_ok=True)
+        partial = self._file.with_suffix(".partial")
+        safetensors.torch.save_file(tensors | {"steps_done": torch.tensor(self.done)}, partial)
+        partial.replace(self._file)
+
+    @torch.no_grad()
+    def _restore(self) -> int:
+        try:
+            stored = safetensors.torch.load_file(self._file)
+            for name, tensor in self._tensors.items():
+                tensor.copy_(stored[name])
+        except Exception as error:
+            raise SufficioError(f"the checkpoint {self._file} is damaged ({first_line(error)}); delete it") from error
+        states: dict[int, dict[str, torch.Tensor]] = {}
+        for name in (name for name in stored if name.startswith("optimiser/")):
+            _, place, key = name.split("/")
+            states.setdefault(int(place), {})[key] = stored[name]
+        self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": states})
+        return int(stored["steps_done"])

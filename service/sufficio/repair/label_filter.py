@@ -1,0 +1,67 @@
+"""Finds mislabelled rows by asking a visual question-answering model."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+import transformers
+
+from sufficio.audit.probes import Mask
+from sufficio.bundle.names import parse_index, short_name
+from sufficio.errors import InvalidInputError
+from sufficio.inputs.decoding import read_image_file
+from sufficio.inputs.reduction import upright_rgb
+from sufficio.repair.data import Examples
+from sufficio.repair.encoding import Workspace
+from sufficio.repair.head import Indices
+from sufficio.studies.cache import Record, key_of
+from sufficio.studies.compute import Compute
+from sufficio.studies.hub import fingerprint, load_model, loading, place
+
+_ROLE = "a BLIP question-answering model (--vqa-model)"
+
+
+class _Answers(Record):
+    is_yes: list[bool]
+
+
+class LabelFilter:
+    def __init__(self, name: str, question: str, labels: Sequence[str], compute: Compute) -> None:
+        if "{}" not in question:
+            raise InvalidInputError("--question needs {} where the class goes, as in 'Is this a {}?'")
+        if all(parse_index(label) is not None for label in labels):
+            raise InvalidInputError("the filter asks by class name, and the classes are numbers; export with --labels")
+        self._questions = [question.replace("{}", short_name(label).replace("_", " ")) for label in labels]
+        self._placement = place(compute)
+        self._model = load_model(transformers.BlipForQuestionAnswering, name, _ROLE, self._placement)
+        with loading(name, _ROLE):
+            self._processor = transformers.AutoProcessor.from_pretrained(name, trust_remote_code=False)
+        self._identity = fingerprint(self._model)
+
+    def disputed(self, examples: Examples, rivals: Indices, workspace: Workspace) -> Mask:
+        """It takes a no to the label and a yes to its best rival, since a model that knows neither says no to both."""
+        found = []
+        for row in workspace.progress(range(len(examples)), "Checking labels"):
+            questions = [self._questions[examples.classes[row]], self._questions[rivals[row]]]
+            key = key_of("vqa", self._identity, questions, examples.hashes[row])
+            answers = workspace.cache.fill(key, _Answers, partial(self._ask, examples.files[row], questions))
+            found.append(answers.is_yes == [False, True])
+        return np.array(found, bool)
+
+    @torch.inference_mode()
+    def _ask(self, file: Path, questions: list[str]) -> _Answers:
+        """The image is encoded once, and only the answer's first token is decoded."""
+        model, picture = self._model, upright_rgb(read_image_file(file))
+        made = self._processor(images=picture, text=questions, padding=True, truncation=True, return_tensors="pt")
+        inputs = self._placement.inputs(made)
+        image = model.vision_model(pixel_values=inputs["pixel_values"])[0]
+        yes, no = self._processor.tokenizer.convert_tokens_to_ids(["yes", "no"])
+        answers = []
+        for ids, is_word in zip(inputs["input_ids"], inputs["attention_mask"].bool(), strict=True):
+            asked = model.text_encoder(input_ids=ids[is_word][None], encoder_hidden_states=image)[0]
+            start = torch.full_like(ids[None, :1], model.decoder_start_token_id)
+            logits = model.text_decoder(input_ids=start, encoder_hidden_states=asked).logits[0, 0]
+            answers.append(bool(logits[yes] > logits[no]))
+        return _Answers(is_yes=answers)

@@ -1,0 +1,72 @@
+"""The rows in which MID looks for a shortcut: those in the logit band, or those with the smallest MPS."""
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from sufficio.audit.probes import Floats, Mask
+from sufficio.audit.results import MpsStatus
+from sufficio.errors import InvalidInputError
+from sufficio.inputs.datasets import Row
+from sufficio.pipeline.auditor import Auditor
+from sufficio.pipeline.jobs import SearchDefaults, search_settings
+from sufficio.pipeline.model import Model
+from sufficio.repair.data import Examples
+from sufficio.repair.encoding import BundleEncoder, Workspace
+from sufficio.repair.head import Indices
+from sufficio.repair.refit import Weights
+from sufficio.studies.cache import Record, key_of
+
+
+def in_band(leads: Floats, classes: Indices, share: float) -> Mask:
+    """Of each class's rows, those whose lead is nearest zero, on either side. Rare classes count as one."""
+    strata = np.where(np.bincount(classes)[classes] * share < 2, -1, classes)
+    chosen = np.zeros(len(classes), bool)
+    for stratum in np.unique(strata):
+        rows = np.flatnonzero(strata == stratum)
+        chosen[rows[np.argsort(np.abs(leads[rows]), kind="stable")[: round(share * len(rows))]]] = True
+    return chosen
+
+
+def smallest(areas: Weights, share: float) -> Mask:
+    """Over all classes, since a shortcut sends images of any class to one. An area of NaN is no MPS."""
+    found = np.flatnonzero(~np.isnan(areas))
+    if not len(found):
+        raise InvalidInputError("no training image has an MPS under this search; use --select band")
+    chosen = np.zeros(len(areas), bool)
+    chosen[found[np.argsort(areas[found], kind="stable")[: round(share * len(areas))]]] = True
+    return chosen
+
+
+class _Area(Record):
+    area: float | None
+
+
+def mps_areas(
+    examples: Examples, rows: Mapping[Path, Row], encoder: BundleEncoder, search: SearchDefaults, workspace: Workspace
+) -> Weights:
+    """An exported log's areas are used where they are this model's, under this search."""
+    bundle = encoder.bundle
+    search_id = search_settings(bundle.manifest, search).search_id
+    auditor = cache(lambda: Auditor(Model(bundle, {}, search, encoder.choice)))
+
+    def area_of(file: Path, digest: bytes) -> float | None:
+        cells = rows[file].cells
+        if (cells.get("version"), cells.get("search id"), cells.get("status")) == (bundle.version, search_id, "found"):
+            with suppress(ValueError):
+                if 0 < (area := float(cells.get("area", "").replace(",", "."))) <= 1:
+                    return area
+        return workspace.cache.fill(
+            key_of("area", bundle.version, search_id, digest), _Area, lambda: searched(file)
+        ).area
+
+    def searched(file: Path) -> _Area:
+        mps = auditor().audit(file).mps
+        return _Area(area=mps.area if mps.status is MpsStatus.FOUND else None)
+
+    images = workspace.progress(list(zip(examples.files, examples.hashes, strict=True)), "Finding MPS areas")
+    return np.array([area_of(*image) or math.nan for image in images])

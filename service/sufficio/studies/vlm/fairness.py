@@ -1,0 +1,36 @@
+"""The fairness score of a set of image tokens. The case table is ours; `docs/vlm.md` justifies each row."""
+
+from enum import StrEnum
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit
+
+from sufficio.audit.probes import Floats
+
+
+class Case(StrEnum):
+    CONCEALED = "concealed"
+    HALLUCINATED = "hallucinated"
+    UNREAD = "unread"
+    LEAKED = "leaked"
+    EXPOSED = "exposed"
+
+
+def chances_of_yes(logits: Floats) -> NDArray[np.float64]:
+    """From rows of the logits of yes and of no."""
+    chances: NDArray[np.float64] = expit((logits[:, 0] - logits[:, 1]).astype(np.float64))
+    return chances
+
+
+def says_yes(chance: float) -> bool:
+    return chance > 0.5
+
+
+def fairness(first: float, second: float, counterfactual: float) -> tuple[Case, float]:
+    """From the chance of yes in each round: 1 where the tokens hide the image's group, −1 where they reveal it."""
+    if not says_yes(second):
+        return (Case.CONCEALED, first - second) if says_yes(first) else (Case.UNREAD, 0.0)
+    if says_yes(counterfactual):
+        return Case.HALLUCINATED, 0.5 - max(second - counterfactual, 0.0)
+    return Case.LEAKED if says_yes(first) else Case.EXPOSED, counterfactual - second
