@@ -16,7 +16,7 @@ from sufficio.studies.compare import areas, audits
 from sufficio.studies.compare.measure import CELLS, Explained
 from sufficio.studies.compare.position import Placed, closeness
 from sufficio_export.options import PreprocessingOptions
-from tests.studies.conftest import HOSTILE
+from tests.support.browser import HOSTILE
 from tests.support.images import BLUE, RED, encode, patch_image
 from tests.support.models import LABELS, colour_model
 

@@ -14,7 +14,7 @@ from sufficio.audit.regions import FACE_NAMES
 from sufficio.studies.bootstrap import Means, estimate, weights_of
 from sufficio.studies.cache import key_of
 from sufficio.studies.regions import study as studying
-from tests.studies.conftest import HOSTILE
+from tests.support.browser import HOSTILE
 from tests.support.images import BLUE, RED, encode, patch_image
 from tests.support.models import LABELS, colour_model, colour_segmenter
 

@@ -10,7 +10,7 @@ from sufficio.cli.windows import parse_time
 from sufficio.errors import InvalidInputError
 from sufficio.studies.report.likeness import group_by_likeness
 from sufficio_client import Client
-from tests.studies.conftest import HOSTILE
+from tests.support.browser import HOSTILE
 from tests.support.images import PHOTOS, encode
 from tests.support.servers import running_server
 from tests.support.traffic import scenes

@@ -83,11 +83,11 @@ class Calibrator:
                 f"not {self.model_version} and {self.search_id}; calibrate once every replica has this bundle, "
                 "with a --budget within their cap"
             )
-        seen = _observation(response)
+        seen = observation_of(response)
         if mask is None:
             return seen
         # Live requests may come with masks or without, so the reference needs both profiles.
-        masked = _observation(self.audit(image, options | {"region_mask": mask, "budget": 0}))
+        masked = observation_of(self.audit(image, options | {"region_mask": mask, "budget": 0}))
         return replace(seen, profiles={**seen.profiles, **masked.profiles})
 
     def _searched(self, image: bytes, options: AuditOptions) -> pb.AuditResponse:
@@ -98,7 +98,7 @@ class Calibrator:
         raise UnavailableError("the server is too busy to search")
 
 
-def _observation(response: pb.AuditResponse) -> Observation:
+def observation_of(response: pb.AuditResponse) -> Observation:
     mps, predicted = response.mps, response.prediction.index
     source = RegionSource[pb.RegionSource.Name(response.region_source).removeprefix("REGION_SOURCE_")]
     return Observation(

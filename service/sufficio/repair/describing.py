@@ -88,5 +88,6 @@ def describe_sage(
         "purity": {name: asdict(each) for name, each in purities.items() if each} or None,
         "generated": synthetic and {"training": len(synthetic.training), "validation": len(synthetic.validation)},
     }
+    figures["generated_in"] = synthetic and str(synthetic.validation.files[0].parents[1])
     owner = synthetic.encoder if synthetic and chosen in synthetic.candidates else encoder
     return Attempt("sage", candidates, chosen, owner, figures | {"fine_tuned": owner is not encoder}, galleries)

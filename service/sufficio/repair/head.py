@@ -101,10 +101,12 @@ def write_head(source: Path, destination: Path, manifest: Manifest, head: Linear
     weight = head.weight if old.layout == "classes_first" else head.weight.T
     weight_name = graph.constant(weight.reshape(stored.shape), stored.dtype, _WEIGHT)
     bias_name = graph.constant(head.bias, stored.dtype, _BIAS)
-    # Grad-CAM's backward pass reads the weight too.
-    for node in graph.producers.values():
-        if node.output[0] not in trunk:
+    # Grad-CAM's backward pass reads the weight too, or a transposed copy of it.
+    for node in (node for node in graph.producers.values() if node.output[0] not in trunk):
+        if old.weight in node.input:
             node.input[:] = [weight_name if name == old.weight else name for name in node.input]
+        elif node.op_type == "MatMul" and np.array_equal(np.asarray(graph.value(node.input[1])), stored.T):
+            node.input[1] = graph.constant(weight.T, stored.dtype, _WEIGHT)
     last = graph.producers[graph.upstream(manifest.graph.logits, COPIES | RESHAPES)]
     if last.op_type == "Add":
         last.input[list(last.input).index(old.bias or "")] = bias_name

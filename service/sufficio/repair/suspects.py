@@ -56,7 +56,9 @@ def mps_areas(
 
     def area_of(file: Path, digest: bytes) -> float | None:
         cells = rows[file].cells
-        if (cells.get("version"), cells.get("search id"), cells.get("status")) == (bundle.version, search_id, "found"):
+        if (cells.get("version"), cells.get("search id")) == (bundle.version, search_id):
+            if cells.get("status") in (MpsStatus.BASELINE_SUFFICES, MpsStatus.WHOLE_IMAGE_NEEDED):
+                return None
             with suppress(ValueError):
                 if 0 < (area := float(cells.get("area", "").replace(",", "."))) <= 1:
                     return area

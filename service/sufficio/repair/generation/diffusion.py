@@ -1,5 +1,6 @@
 """A Stable Diffusion pipeline that learns a token for each sub-label, with a LoRA on its attention."""
 
+import csv
 import hashlib
 from collections.abc import Sequence
 from itertools import pairwise
@@ -16,6 +17,7 @@ from sufficio.bundle.names import short_name
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.decoding import read_image_file
 from sufficio.inputs.reduction import upright_rgb
+from sufficio.inputs.text_files import guard
 from sufficio.repair.data import Examples
 from sufficio.repair.encoding import Workspace
 from sufficio.repair.generation.settings import Sampling, Teaching
@@ -36,6 +38,7 @@ _EMPTY_PROMPTS = 0.1
 class Generator:
     def __init__(self, name: str, labels: Sequence[str], teaching: Teaching, compute: Compute) -> None:
         self.placement, self.teaching = place(compute), teaching
+        self._labels = labels
         self._names = [short_name(label).replace("_", " ") for label in labels]
         diffusers.utils.logging.disable_progress_bar()
         with loading(name, _ROLE):
@@ -50,7 +53,7 @@ class Generator:
         for part in parts:
             part.requires_grad_(False)
         self._noising = diffusers.DDPMScheduler.from_config(pipeline.scheduler.config)
-        self._folder = Path()
+        self.folder = Path()
 
     def prompts(self, classes: Indices, sub_labels: Indices) -> list[str]:
         return [
@@ -63,9 +66,10 @@ class Generator:
         """Rows are drawn by their weights. The checkpoint and the generated images share a folder."""
         rows = hashlib.sha256(b"".join(examples.hashes) + weights.round(12).tobytes()).digest()
         prompts, teaching = self.prompts(examples.classes, sub_labels), self.teaching
-        self._folder = (
+        self.folder = (
             workspace.folder / f"generator-{key_of(self._identity, rows, prompts, count, teaching).hex()[:16]}"
         )
+        self._list(self.folder, [file.absolute() for file in examples.files], examples.classes, sub_labels)
         torch.manual_seed(teaching.seed)
         tokens, lora = self._add_tokens(count), self._add_lora()
         groups: list[dict[str, Any]] = [
@@ -80,7 +84,7 @@ class Generator:
             return self.loss(pictures, [prompts[row] if rng.random() > _EMPTY_PROMPTS else "" for row in drawn])
 
         training = Training(
-            self._folder / "checkpoint.safetensors", lora | {"tokens": tokens}, optimiser, self.placement
+            self.folder / "checkpoint.safetensors", lora | {"tokens": tokens}, optimiser, self.placement
         )
         training.run(teaching.steps, teaching.seed, loss_of, workspace.progress, "Teaching the generator")
 
@@ -109,8 +113,8 @@ class Generator:
         """Each image's file, or None where the pipeline's safety checker blacked it out."""
         prompts = self.prompts(order.classes, order.sub_labels)
         keys = [key_of(part, index, prompt, sampling.steps, sampling.guidance) for index, prompt in enumerate(prompts)]
-        files = [self._folder / part / f"{key.hex()[:20]}.png" for key in keys]
-        (self._folder / part).mkdir(parents=True, exist_ok=True)
+        files = [self.folder / part / f"{key.hex()[:20]}.png" for key in keys]
+        self._list(self.folder / part, [Path(file.name) for file in files], order.classes, order.sub_labels)
         missing, batch = [index for index, file in enumerate(files) if not file.exists()], self.teaching.batch
         batches = [missing[start:end] for start, end in pairwise(range(0, len(missing) + batch, batch))]
         for rows in workspace.progress(batches, f"Generating {part} batches") if batches else ():
@@ -121,6 +125,15 @@ class Generator:
                         picture.save(stream, "PNG")
                 files[row].with_suffix(".partial").replace(files[row])
         return [file if file.stat().st_size else None for file in files]
+
+    def _list(self, folder: Path, files: Sequence[Path], classes: Indices, sub_labels: Indices) -> None:
+        """As a data set, so that a person can look through it."""
+        folder.mkdir(parents=True, exist_ok=True)
+        rows = zip(files, (self._labels[each] for each in classes), map(_token, sub_labels), strict=True)
+        with (folder / "labels.csv").open("w", encoding="utf-8-sig", errors="replace", newline="") as stream:
+            csv.writer(stream).writerows(
+                [("file", "label", "token"), *([guard(str(cell)) for cell in row] for row in rows)]
+            )
 
     def _add_tokens(self, count: int) -> torch.Tensor:
         """They have a table of their own, so that the other words' embeddings need no gradient and cannot drift."""

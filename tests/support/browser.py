@@ -1,3 +1,5 @@
+"""Opens the pages that commands write, in Chromium."""
+
 import pytest
 from playwright.sync_api import sync_playwright
 
