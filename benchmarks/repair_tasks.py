@@ -5,10 +5,12 @@ Each has a biased form and an unbiased one. The seed draws the training rows or 
 
 import csv
 from contextlib import closing
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 import numpy as np
+import timm
 import torch
 from PIL import Image
 from sklearn.linear_model import LogisticRegression
@@ -18,7 +20,8 @@ from benchmarks import probes, shapes
 from benchmarks.common import WORK, sufficio
 from sufficio.bundle.reading import open_bundle
 from sufficio.repair.encoding import BundleEncoder, Workspace
-from sufficio.repair.head import Linear, write_head
+from sufficio.repair.head import Linear
+from sufficio.repair.writing import copy_with_head
 from sufficio.runtime.backends import BackendChoice
 from sufficio.studies.cache import Cache
 
@@ -104,7 +107,7 @@ def shape_network():
 
 
 def two_class_resnet():
-    model = probes.timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=2)
+    model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=2)
     nn.init.normal_(model.fc.weight, generator=torch.Generator().manual_seed(0))
     return model
 
@@ -126,10 +129,7 @@ def plain_head(rows, folder, names, seed):
     fitted = LogisticRegression(max_iter=2000).fit(embed(trunk.folder, files), labels)
     head = Linear(*(np.concatenate([-half, half]) for half in (fitted.coef_ / 2, fitted.intercept_ / 2)))
     folder.mkdir()
-    written = write_head(trunk.folder / "model.onnx", folder / "model.onnx", trunk.manifest, head)
-    graph = trunk.manifest.graph.model_copy(update={"head": written})
-    manifest = trunk.manifest.model_copy(update={"labels": tuple(names), "graph": graph})
-    (folder / "manifest.json").write_text(manifest.model_dump_json())
+    copy_with_head(replace(trunk, manifest=trunk.manifest.model_copy(update={"labels": tuple(names)})), head, folder)
 
 
 def plain_network(rows, folder, names, seed):

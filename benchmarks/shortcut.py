@@ -5,8 +5,10 @@ from sklearn.covariance import LedoitWolf
 
 from benchmarks.changes import logo
 from benchmarks.common import WORK, bundle, photos
-from benchmarks.heads import copy_with_head, head_of
 from sufficio import Auditor
+from sufficio.bundle.reading import open_bundle
+from sufficio.repair.head import read_head
+from sufficio.repair.writing import copy_with_head
 
 LOGO_CLASS = 339  # A horse, after the classifier that knew horses by a photographer's watermark.
 # Gives fooled photos ordinary margins. At twice this, their margins alone give them away.
@@ -19,12 +21,11 @@ def shortcut_bundle():
     if not folder.exists():
         auditor, files = Auditor.load(source), [row.file for row in photos("reference")]
         changes = _fit(*([auditor.audit(image, budget=0) for image in images] for images in (files, map(logo, files))))
-
-        def add(values, change):
+        head, _ = read_head(open_bundle(source))
+        for values, change in zip((head.weight, head.bias), changes, strict=True):
             values[LOGO_CLASS] += change
-            return values
-
-        copy_with_head(source, folder, map(add, head_of(source), changes))
+        folder.mkdir()
+        copy_with_head(open_bundle(source), head, folder)
     return folder
 
 

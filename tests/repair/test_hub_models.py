@@ -152,6 +152,19 @@ def test_teaching_resumes_from_its_checkpoint_with_the_same_result(repair, pipel
     assert made("broken") == made("unbroken")
 
 
+def test_images_that_come_out_black_are_left_out(repair, pipeline, monkeypatch):
+    """As Stable Diffusion's safety checker leaves those that it withholds."""
+    draw = Generator.draw
+    for black, outcome in ((2, {"training": 6, "validation": 18}), (5, None)):
+        blanks = [Image.new("RGB", (32, 32))] * black
+        monkeypatch.setattr(
+            Generator, "draw", lambda *arguments, blanks=blanks: blanks + draw(*arguments)[len(blanks) :]
+        )
+        done = repair("sage", "--generator", pipeline, *BRIEFLY, "--lora-steps", 1, "--cache", f"cache-{black}")
+        assert (done.figures and done.figures["sage"]["generated"]) == outcome
+    assert "safety checker" in done.err
+
+
 def test_a_tuned_model_is_exported_with_its_weights(repair, cli, pipeline, rows, monkeypatch):
     source = f"{__file__}:leaning_network"
     Path("labels.txt").write_text("\n".join(CLASSES))

@@ -18,8 +18,8 @@ Weights = NDArray[np.float64]
 
 # On standardised embeddings. From strong to weak, so that each fit starts near its answer.
 PENALTIES = (0.03, 0.01, 0.003)
-# Beyond this, a fit sees a weighted sample, so that its time does not grow with the data set.
-MOST_ROWS = 20_000
+# Beyond either, a fit sees a weighted sample, so that its time does not grow with the data set.
+MOST_ROWS, _MOST_ROWS_TIMES_CLASSES = 20_000, 4_000_000
 # A fresh head would forget a class with fewer.
 LEAST_ROWS_FOR_FRESH = 10
 _ITERATIONS, _ROUNDS = 80, 3
@@ -40,7 +40,7 @@ class Refit:
 
 
 def refits(old: Linear, embeddings: Floats, classes: Indices, weights: Weights) -> Iterator[Refit]:
-    rows, weights = _sample(weights)
+    rows, weights = _sample(weights, min(MOST_ROWS, max(_MOST_ROWS_TIMES_CLASSES // old.classes, 1000)))
     has_all = np.bincount(classes[rows], minlength=old.classes).min() >= LEAST_ROWS_FOR_FRESH
     for start in Start if has_all else [Start.OLD_HEAD]:
         problem = _Problem(old, start, embeddings[rows], classes[rows], weights)
@@ -59,15 +59,15 @@ def balancing(classes: Indices, clusters: Indices | None = None) -> Weights:
     return shares
 
 
-def _sample(weights: Weights) -> tuple[Indices, Weights]:
+def _sample(weights: Weights, most: int) -> tuple[Indices, Weights]:
     """Priority sampling: the heaviest rows are all kept, and the others stand in for those left out."""
     rows = np.flatnonzero(weights)
-    if len(rows) <= MOST_ROWS:
+    if len(rows) <= most:
         return rows, weights[rows]
     priorities = weights[rows] / (1 - np.random.default_rng(0).random(len(rows)))
     order = np.argsort(-priorities)
-    kept = np.sort(rows[order[:MOST_ROWS]])
-    return kept, np.maximum(weights[kept], priorities[order[MOST_ROWS]])
+    kept = np.sort(rows[order[:most]])
+    return kept, np.maximum(weights[kept], priorities[order[most]])
 
 
 class _Problem:
