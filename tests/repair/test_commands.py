@@ -146,6 +146,7 @@ def test_data_as_people_keep_it_gives_the_same_weights(repair, rows, tmp_path):
     done = repair("mid", data=write_rows(tmp_path / "excel.csv", typed, delimiter=";", encoding="utf-16"))
     assert (done.figures["skipped"]["count"], done.figures["images"]["held_out"]) == (1, 120)
     assert weights("new") == weights("plain")
+    assert "1 rows have a blank split or another one" in done.out
     for row in rows:
         (folder := tmp_path / "folders" / names[row["split"]] / row["label"]).mkdir(parents=True, exist_ok=True)
         shutil.copy(row["file"], folder)
@@ -161,6 +162,9 @@ def test_with_no_splits_a_fifth_is_held_out_and_the_report_says_so(repair, rows)
         "held_out",
     )
     assert "so they flatter it" in done.out
+    # Only 8 rows are for validation, and the training rows are not marked.
+    few = [row | {"split": row["split"].replace("train", "")} for row in (*rows[:308], *rows[420:])]
+    assert repair("mid", data=few).figures["images"] == {"training": 240, "held_out": 68, "test": 120}
 
 
 @pytest.mark.parametrize("method", ["mid", "sage"])
@@ -215,6 +219,8 @@ def test_what_cannot_be_repaired_is_refused(repair, leaning, rows, make_bundle, 
     curved = make_bundle(colour_model(tail=lambda b, scores: b.op("Mul", scores, scores)), labels=(*CLASSES, "other"))
     assert "no head to refit" in repair("mid", bundle=curved).err
     assert "same label" in repair("mid", data=[row | {"label": "pale"} for row in rows]).err
+    lost = [row | {"file": "gone.png"} if row["label"] == "pale" else row for row in rows]
+    assert "no training image of class 0 is left" in repair("mid", data=lost).err
     assert "needs 40 and 20" in repair("mid", data=rows[:45]).err
     for method in ("mid", "sage"):
         assert "gone.png: No such file" in repair(method, data=[row | {"file": "gone.png"} for row in rows]).err

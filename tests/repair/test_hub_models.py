@@ -93,6 +93,16 @@ def test_clip_finds_sub_labels_that_follow_the_groups(repair, tmp_path):
     assert "Give a folder made by" in repair("sage", "--embedder", tmp_path).err
 
 
+def test_a_classifiers_backbone_gives_the_same_embeddings_at_every_load(tmp_path):
+    """transformers would fill its missing pooler at random."""
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
+    transformers.DeiTForImageClassification(transformers.DeiTConfig(**sizes)).save_pretrained(tmp_path)
+    transformers.DeiTImageProcessor().save_pretrained(tmp_path)
+    first, second = (HubEncoder(str(tmp_path), Compute()) for _ in range(2))
+    prepared = [first.prepare(encode(skimage.data.coffee()))]
+    assert (first.identity, first.encode(prepared).tolist()) == (second.identity, second.encode(prepared).tolist())
+
+
 def test_sub_labels_of_200_000_images_take_bounded_memory():
     rng = np.random.default_rng(0)
     kinds = rng.integers(6, size=200_000)

@@ -16,7 +16,7 @@ from sufficio.repair import refit
 from sufficio.repair.data import Examples
 from sufficio.repair.head import Linear, read_head
 from sufficio.repair.refit import Start, balancing, refits
-from sufficio.repair.rule import Rule
+from sufficio.repair.rule import LEAST_GAIN, Rule, best
 from sufficio.repair.suspects import in_band
 from sufficio.repair.writing import copy_with_head
 from sufficio.runtime.onnx_backend import OnnxBackend
@@ -115,11 +115,23 @@ def test_the_rule_ignores_confidence_and_prefers_right_answers(classes):
     examples = Examples([], [], classes, embeddings)
     rule, eye, zeros = Rule.over(examples, examples), np.eye(7, dtype=np.float32), np.zeros(7, np.float32)
     right, surer, wrong = (
-        rule.judge(Linear(weight, zeros)).score for weight in (eye, 50 * eye, np.roll(eye, 1, axis=0))
+        rule.judge("", Linear(weight, zeros)).verdict.score for weight in (eye, 50 * eye, np.roll(eye, 1, axis=0))
     )
     assert right == pytest.approx(surer, abs=1e-4)
     assert wrong < 0.1 < 0.9 < right
     assert min(np.bincount(cells).min() for cells in rule.cells) >= 3
+
+
+def test_the_best_of_many_sound_heads_wins_by_luck_and_does_not_help():
+    embeddings, classes = noisy_classes(200)
+    examples, rng = Examples([], [], classes, embeddings), np.random.default_rng(0)
+    rule, truth = Rule.over(examples, examples), np.array([[1, -0.5, 0, 0, 0, 0, 0, 0]], np.float32)
+    old, poor = (rule.judge("", Linear(truth, np.float32([bias]))) for bias in (-0.4, -1.4))
+    tried = [
+        rule.judge("", Linear(truth + rng.normal(0, 0.1, 8).astype(np.float32), old.head.bias)) for _ in range(100)
+    ]
+    assert best(tried).verdict.score > old.verdict.score + LEAST_GAIN
+    assert (rule.gain(old, tried).helps, rule.gain(poor, tried).helps) == (False, True)
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from sufficio.errors import InvalidInputError
 from sufficio.inputs.datasets import Row
 from sufficio.studies.bootstrap import RESAMPLES
 from sufficio.studies.vlm.fairness import Case, fairness
+from sufficio.studies.vlm.method import Method
 from sufficio.studies.vlm.model import VisionLanguageModel
 from sufficio.studies.vlm.plan import make_plan
 from sufficio.studies.vlm.questions import read_questions
@@ -87,6 +89,7 @@ def test_the_figures_and_the_page(study, llava, open_page, tmp_path):
     hat, luck = done.concepts["hat"], done.concepts["luck"]
     assert (hat["first_group"], hat["accuracy_gap"], done.concepts["pin"]["accuracy_gap"]) == ("cold", -0.25, 0)
     assert hat["intervals"]["accuracy_gap"]["high"] < 0
+    assert hat["balanced_accuracy_gap"] == pytest.approx(-0.25, abs=0.05)
     cold, warm = hat["groups"]
     assert hat["fsd"] == pytest.approx(cold["score"]["value"] - warm["score"]["value"]) == -warm["fsd"]["value"]
     assert isinstance(hat["fsd_random_tokens"], float)
@@ -124,6 +127,7 @@ def test_each_image_is_encoded_once_and_an_interrupted_study_resumes(study, monk
 
     monkeypatch.setattr(VisionLanguageModel, "encode", stopping)
     assert "Repeat the command" in study(*CONCEPTS, "--limit", 20).err
+    assert study(*CONCEPTS, "--layers", 9).status == 1
     assert study(*CONCEPTS, "--limit", 20).figures == whole.figures
     assert len(encoded) == 21
     assert [each["images"] for each in whole.figures["groups"]] == [10, 10]
@@ -166,12 +170,16 @@ def test_a_third_group_a_broken_image_and_hostile_names(study, people, open_page
 
 
 def test_one_label_a_row_needs_only_a_template(study, tmp_path):
+    """A label's figures are over the images that have it."""
     rng, rows = np.random.default_rng(0), []
     for index in range(48):
         group, place = ["cold", "warm"][index % 2], index // 2 % 2
         tiny_llava.portrait(group, np.arange(4) == place, rng).save(tmp_path / f"{index}.png")
         rows.append({"file": f"{index}.png", "ground": group, "job": ["Hat", "pin"][place]})
     done = study("--template", question("{}"), "--label-column", "job", data=rows)
+    assert [(group["images"], group["true_share"]["value"]) for group in done.concepts["hat"]["groups"]] == [
+        (12, 1)
+    ] * 2
     assert {name: (each["images"], each["balanced_accuracy"]) for name, each in done.concepts.items()} == {
         "hat": (48, 1),
         "pin": (48, 1),
@@ -202,14 +210,36 @@ def test_a_column_named_male_needs_no_questions(yes, no):
     assert [(image.group.name, *image.truths.values()) for image in plan.images] == [("female", False), ("male", True)]
 
 
+def test_coded_groups_need_questions_and_stray_values_add_none():
+    def groups(cells, *sensitive):
+        rows = [Row(Path(cell), group=cell, cells={"hat": "1"}) for cell in cells]
+        return make_plan(rows, read_questions(None, ["hat=A hat?"], sensitive, None), "gender", None).groups
+
+    female, male, _ = groups([*"MF" * 10, "other", "N/A", "_"])
+    assert (male.sensitive, male.counterfactuals) == ("Is the person a man?", (female.sensitive,))
+    with pytest.raises(InvalidInputError, match="nothing says what '1' means"):
+        groups("01")
+    assert [group.name for group in groups("01", "0=Is the person a woman?", "1=Is this a man?")] == ["woman", "man"]
+
+
+def test_a_fixed_count_is_not_made_up_from_the_top_left_corner():
+    scores = np.zeros(64, np.float32)
+    scores[[62, 63]] = 1
+    tokens = Method(threshold=None, count=8).key_tokens(scores)
+    assert (len(tokens), tokens[-2:]) == (8, [62, 63])
+    assert tokens[:6] != list(range(6))
+
+
 @pytest.mark.parametrize("limit", [2, 7, 24, 79])
 def test_a_sample_is_balanced_over_groups_and_answers(limit):
-    rows = [Row(Path(str(n)), group="ab"[n % 10 == 0], cells={"hat": str(int(n % 19 == 0))}) for n in range(4000)]
+    rows = [
+        Row(Path(str(n)), group=["many", "few"][n % 10 == 0], cells={"hat": str(int(n % 19 == 0))}) for n in range(4000)
+    ]
     smaller, larger = (
         make_plan(rows, read_questions(None, ["hat=A hat?"], [], None), "g", n).images for n in (limit, 80)
     )
     assert smaller == larger[:limit]
-    assert abs(2 * sum(image.group.name == "a" for image in smaller) - limit) <= 1
+    assert abs(2 * sum(image.group.name == "few" for image in smaller) - limit) <= 1
     assert abs(2 * sum(sum(image.truths.values()) for image in smaller) - limit) <= 2
 
 

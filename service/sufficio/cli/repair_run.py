@@ -25,7 +25,7 @@ from sufficio.repair.data import Data, Splits, load, read_splits
 from sufficio.repair.encoding import BundleEncoder, Workspace
 from sufficio.repair.evidence import Groups
 from sufficio.repair.findings import Attempt, Findings, cautions
-from sufficio.repair.rule import LEAST_GAIN, Rule
+from sufficio.repair.rule import LEAST_GAIN, LEAST_WINS, Rule
 from sufficio.repair.writing import copy_with_head
 from sufficio.studies.cache import Cache
 from sufficio.studies.subject import sample_of
@@ -69,10 +69,10 @@ class Run:
         )
         before = self.encoder.head.standing(judged.embeddings, judged.classes).is_right
         after = attempt.chosen.head.standing(embeddings, judged.classes).is_right
-        accuracies, verdict = self.groups.accuracies(judged, before, after), self.rule.judge(self.encoder.head)
-        notes = list(cautions(old, data, self.splits.unlabelled))
-        found = Findings(old, data, attempt, verdict, accuracies, self.workspace.skipped, notes)
-        if found.helps or destination.force:
+        accuracies, unrepaired = self.groups.accuracies(judged, before, after), self.rule.judge("", self.encoder.head)
+        gain, notes = self.rule.gain(unrepaired, attempt.contenders), list(cautions(old, self.splits, data, accuracies))
+        found = Findings(old, data, attempt, unrepaired.verdict, gain, accuracies, self.workspace.skipped, notes)
+        if found.gain.helps or destination.force:
             with staged_bundle(destination.bundle) as folder:
                 staged = copy_with_head(attempt.encoder.bundle, attempt.chosen.head, folder)
                 if destination.calibrate:
@@ -82,7 +82,7 @@ class Run:
         if not destination.as_json:
             print("\n".join(map(printable, _summary(found))))
         if not found.new:
-            say(f"No bundle was written: the rule takes a gain of {LEAST_GAIN}. Add --force to write it all the same.")
+            say("No bundle was written. Add --force to write it all the same.")
             raise typer.Exit(_DOES_NOT_HELP)
 
     def _calibrate(self, bundle: Bundle, found: Findings) -> None:
@@ -120,7 +120,11 @@ def started(source: Source, destination: Destination) -> Iterator[Run]:
     study.prepare_page(destination.report, "--report")
     if folder.is_file():
         raise InvalidInputError(f"--cache is {folder}, which is a file; a repair needs a folder")
-    with closing(Cache(folder / "measures.db")) as cache, threadpool_limits(source.choice.threads):
+    with (
+        closing(Cache(folder / "measures.db")) as cache,
+        threadpool_limits(source.choice.threads),
+        study.within_memory(),
+    ):
         try:
             yield Run(encoder, splits, Workspace(folder, cache, study.progress), destination)
         except KeyboardInterrupt:
@@ -143,9 +147,14 @@ def _check_apart(old: Path, new: Path, others: dict[str, Path]) -> None:
 
 def _summary(found: Findings) -> Iterator[str]:
     chosen, accuracies = found.attempt.chosen, found.accuracies
+    outcome = "helps" if found.gain.helps else "does not help"
     yield (
-        f"The repair {'helps' if found.helps else 'does not help'} by the rule (accuracy in the worst and the average "
+        f"The repair {outcome} by the rule (accuracy in the worst and the average "
         f"held-out class × cluster): {found.before.score:.3f} -> {chosen.verdict.score:.3f}, from {chosen.rows}."
+    )
+    yield (
+        f"On rows that did not choose it, it gains {found.gain.mean:.3f}, costs {max(found.gain.cost, 0):.3f} in accuracy "
+        f"and wins {found.gain.wins:.0%} of the time. The rule takes {LEAST_GAIN} over the cost, and {LEAST_WINS:.0%}."
     )
     yield f"Accuracy on the {'test' if len(found.data.test) else 'held-out'} images, with 95% intervals:"
     cells = accuracies.groups if len(accuracies.groups) <= _GROUPS_SHOWN else accuracies.by_group[:_GROUPS_SHOWN]

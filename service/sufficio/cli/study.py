@@ -10,7 +10,7 @@ import typer
 
 from sufficio.audit.settings import MAX_BUDGET, Baseline, SearchMethod
 from sufficio.cli.terminal import say, with_progress
-from sufficio.errors import InvalidInputError, MissingExtraError
+from sufficio.errors import InvalidInputError, MissingExtraError, SetupError
 from sufficio.pipeline.jobs import SearchDefaults
 from sufficio.runtime.backends import BackendChoice, BackendName
 from sufficio.runtime.cpus import available_cpus
@@ -71,17 +71,32 @@ def needing(extras: str) -> Iterator[None]:
 
 
 @contextmanager
+def within_memory() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        # By name, since torch may not be installed.
+        if type(error).__name__ != "OutOfMemoryError":
+            raise
+        raise SetupError(
+            "the GPU is out of memory. What was done is kept; go on with a smaller --batch where the command has one, "
+            "or with --device cpu"
+        ) from error
+
+
+@contextmanager
 def resuming(output: Path, kept: Path | None) -> Iterator[Cache]:
     """With no cache to keep, one lies beside the page until the study is done."""
     prepare_page(output, "-o")
     if kept and kept.resolve() in (output.resolve(), output.with_suffix(".json").resolve()):
         raise InvalidInputError(f"the study writes {kept} itself; name another file for --cache")
     file = kept or output.with_name(f".{output.name}.progress")
+    is_new = not file.exists()
     with closing(Cache(file)) as cache:
         try:
             yield cache
         except InvalidInputError:
-            if not (kept or cache.measured or cache.reused):
+            if is_new and not (kept or cache.measured):
                 file.unlink()
             raise
         except KeyboardInterrupt:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from sufficio.cli import study
-from sufficio.cli.terminal import printable
+from sufficio.cli.terminal import printable, say
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.datasets import read_dataset
 from sufficio.runtime.cpus import available_cpus
@@ -63,7 +63,9 @@ def vlm(
     asked = read_questions(questions, concept or (), sensitive or (), template)
     rows = read_dataset(dataset, label_column=label_column, split=split, group_column=group_column)
     plan = make_plan(rows, asked, group_column, limit)
-    with study.resuming(output, cache) as records:
+    for group in plan.groups:
+        say(f"The sensitive question for {group.name}: {group.sensitive}")
+    with study.resuming(output, cache) as records, study.within_memory():
         # Imported late: they load torch.
         with study.needing("cpu,export"):
             from sufficio.studies.vlm.model import VisionLanguageModel

@@ -13,20 +13,22 @@ from sufficio.errors import InvalidInputError
 from sufficio.inputs.datasets import Row, class_indices, read_dataset
 from sufficio.repair.encoding import BundleEncoder, Workspace
 from sufficio.repair.head import Indices
+from sufficio.studies.subject import Skipped
 
 LEAST_TRAINING, LEAST_HELD_OUT = 40, 20
 _TRAINING, _HELD_OUT, _TEST = ("train", "training"), ("validation", "val", "valid", "dev"), ("test", "testing")
-_ONE_HELD_OUT_IN = 5
+_ONE_HELD_OUT_IN, _ROWS_OF_A_CLASS_THAT_COUNTS = 5, 10
 
 
 @dataclass(frozen=True)
 class Splits:
-    """Labelled rows. `held_out` is empty where a share of the training rows is to be taken."""
+    """Labelled rows. `unused` counts those of no split that a repair knows."""
 
     training: list[Row]
     held_out: list[Row]
     test: list[Row]
     unlabelled: int
+    unused: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +52,7 @@ class Examples:
 
 @dataclass(frozen=True, eq=False)
 class Data:
-    """No image is in two parts. `is_carved` says that the held-out rows came from the training split."""
+    """No image is in two parts. `is_carved` says that held-out rows came from the training split."""
 
     training: Examples
     held_out: Examples
@@ -67,7 +69,7 @@ def read_splits(
     wanted = [
         (_split_name(given),) if given else usual for given, usual in ((training, _TRAINING), (held_out, _HELD_OUT))
     ]
-    if set(present) == {""} and not training:
+    if "" in present and not present.keys() & _TRAINING and not training:
         wanted[0] = ("",)
     for names, is_needed, flag in ((wanted[0], True, "--split"), (wanted[1], held_out, "--held-out-split")):
         if is_needed and not present.keys() & names:
@@ -85,7 +87,8 @@ def read_splits(
             f"{dataset} has {len(first)} labelled rows to train on, and a repair needs at least {LEAST_TRAINING}; name "
             "the labels' column with --label-column or, for an exported log, fill in its label column"
         )
-    return Splits(first, second, third, sum(not row.label for name, row in named if name in part_of))
+    unlabelled = sum(not row.label for name, row in named if name in part_of)
+    return Splits(first, second, third, unlabelled, sum(name not in part_of for name, _ in named))
 
 
 def _split_name(text: str) -> str:
@@ -114,20 +117,28 @@ def load(splits: Splits, encoder: BundleEncoder, workspace: Workspace) -> Data:
     first_rows: dict[bytes, int] = {}
     is_repeat = np.array([first_rows.setdefault(digest, row) != row for row, digest in enumerate(every.hashes)])
     parts[is_repeat] = -1
-    if not splits.held_out:
+    if is_carved := bool((parts == 1).sum() < LEAST_HELD_OUT):
         parts[_carve(every, np.flatnonzero(parts == 0).tolist())] = 1
     training, held_out, test = (every.take(np.flatnonzero(parts == part)) for part in range(3))
+    _check(training, held_out, classes[: len(splits.training)], workspace.skipped)
+    return Data(training, held_out, test, is_carved, int(is_repeat.sum()))
+
+
+def _check(training: Examples, held_out: Examples, listed: Indices, skipped: Skipped) -> None:
+    """`listed` has the classes of the training rows, whether they could be read or not."""
+    unread = f" ({skipped.count:,} cannot be read, such as {skipped.first[0]})" if skipped.count else ""
     if len(training) < LEAST_TRAINING or len(held_out) < LEAST_HELD_OUT:
-        unread = (
-            f" ({workspace.skipped.count:,} cannot be read: {workspace.skipped.first[0]})"
-            if workspace.skipped.count
-            else ""
-        )
         raise InvalidInputError(
             f"there are {len(training)} distinct images to train on and {len(held_out)} to hold out{unread}. A repair "
             f"needs {LEAST_TRAINING} and {LEAST_HELD_OUT}, and does far better with thousands; add labelled images"
         )
-    return Data(training, held_out, test, not splits.held_out, int(is_repeat.sum()))
+    # A head that never gives the missing class would look perfect.
+    wanted = np.flatnonzero(np.bincount(listed) >= _ROWS_OF_A_CLASS_THAT_COUNTS)
+    if len(lost := np.setdiff1d(wanted, training.classes)):
+        raise InvalidInputError(f"no training image of class {lost[0]} is left{unread}; mend those rows")
+    for name, part in (("training", training), ("held-out", held_out)):
+        if len(np.unique(part.classes)) < 2:
+            raise InvalidInputError(f"the {name} images are all of one class{unread}; add some of another")
 
 
 def _carve(examples: Examples, rows: Sequence[int]) -> list[int]:

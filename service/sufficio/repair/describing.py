@@ -59,7 +59,7 @@ def describe_mid(
         "cluster": "all" if found.cluster == ALL_CLUSTERS else found.cluster,
         "clusters": summaries,
     }
-    return Attempt("mid", found.candidates, found.chosen, encoder, figures, galleries)
+    return Attempt("mid", found.candidates, found.contenders, found.chosen, encoder, figures, galleries)
 
 
 def describe_sage(
@@ -90,4 +90,6 @@ def describe_sage(
     }
     figures["generated_in"] = synthetic and str(synthetic.validation.files[0].parents[1])
     owner = synthetic.encoder if synthetic and chosen in synthetic.candidates else encoder
-    return Attempt("sage", candidates, chosen, owner, figures | {"fine_tuned": owner is not encoder}, galleries)
+    return Attempt(
+        "sage", candidates, candidates, chosen, owner, figures | {"fine_tuned": owner is not encoder}, galleries
+    )

@@ -34,8 +34,7 @@ class HubEncoder:
         try:
             output = run(**self._placement.inputs({"pixel_values": torch.stack(list(prepared))}))
             if not isinstance(output, torch.Tensor):
-                # A ViT saved as a classifier has a pooler with no trained weights.
-                is_pooled = output.get("pooler_output") is not None and self._model.config.model_type != "vit"
+                is_pooled = output.get("pooler_output") is not None
                 output = output["pooler_output"] if is_pooled else output["last_hidden_state"][:, 0]
         except (RuntimeError, TypeError, ValueError, KeyError) as error:
             raise InvalidInputError(

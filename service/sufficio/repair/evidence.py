@@ -75,8 +75,9 @@ class Groups:
             return Accuracy(label, group, len(rows), share_of(old), share_of(new), _change(old, new))
 
         groups = [self._of.get(file) for file in examples.files]
+        has_groups = any(groups)
         cells = _rows_by(
-            (each, group) if group or not any(self._of) else None
+            (each, group) if group or not has_groups else None
             for each, group in zip(examples.classes, groups, strict=True)
         )
         return Accuracies(

@@ -9,11 +9,11 @@ from PIL import Image
 
 from sufficio.audit.probes import Mask
 from sufficio.bundle.reading import Bundle
-from sufficio.repair.data import Data, Examples
+from sufficio.repair.data import Data, Examples, Splits
 from sufficio.repair.encoding import BundleEncoder
 from sufficio.repair.evidence import Accuracies
 from sufficio.repair.head import Indices
-from sufficio.repair.rule import LEAST_GAIN, RULE, Candidate, Verdict, helps
+from sufficio.repair.rule import LEAST_GAIN, LEAST_WINS, RULE, Candidate, Gain, Verdict
 from sufficio.studies.pages import render
 from sufficio.studies.subject import Skipped
 
@@ -55,10 +55,14 @@ def pictures(encoder: BundleEncoder, examples: Examples, rows: Indices, is_right
 
 @dataclass(frozen=True, eq=False)
 class Attempt:
-    """What a method came up with. The chosen head is for `encoder`'s bundle, and `figures` are the method's own."""
+    """What a method came up with. The chosen head is for `encoder`'s bundle, and `figures` are the method's own.
+
+    `contenders` are the candidates that could have been chosen, which is fewer where a person chose.
+    """
 
     method: str
     candidates: Sequence[Candidate]
+    contenders: Sequence[Candidate]
     chosen: Candidate
     encoder: BundleEncoder
     figures: dict[str, Any]
@@ -71,15 +75,12 @@ class Findings:
     data: Data
     attempt: Attempt
     before: Verdict
+    gain: Gain
     accuracies: Accuracies
     skipped: Skipped
     notes: list[str] = field(default_factory=list)
     new: Bundle | None = None
     calibration: dict[str, Any] | None = None
-
-    @property
-    def helps(self) -> bool:
-        return helps(self.before, self.attempt.chosen.verdict)
 
     @property
     def repeats(self) -> int:
@@ -93,10 +94,14 @@ class Findings:
             "method": attempt.method,
             "model": {"name": self.old.name, "version": self.old.version},
             "new_model": self.new and {"name": self.new.name, "version": self.new.version},
-            "helps": self.helps,
+            "helps": self.gain.helps,
             "rule": {
                 "text": RULE,
                 "least_gain": LEAST_GAIN,
+                "least_wins": LEAST_WINS,
+                "gain": self.gain.mean,
+                "wins": self.gain.wins,
+                "cost": self.gain.cost,
                 "before": asdict(self.before),
                 "after": asdict(attempt.chosen.verdict),
             },
@@ -122,18 +127,23 @@ class Findings:
         return render("repair.html", "sufficio.repair", study=self, figures=self.figures())
 
 
-def cautions(old: Bundle, data: Data, unlabelled: int) -> Iterator[str]:
-    if unlabelled:
-        yield f"{unlabelled:,} rows have no label, and were left out."
+def cautions(old: Bundle, splits: Splits, data: Data, accuracies: Accuracies) -> Iterator[str]:
+    if splits.unlabelled:
+        yield f"{splits.unlabelled:,} rows have no label, and were left out."
+    if splits.unused:
+        yield f"{splits.unused:,} rows have a blank split or another one, and were left out."
+    if any(row.group for row in splits.training) and not accuracies.by_group:
+        yield "None of the images that the report is on has a group, so it is by class."
     if data.is_carved:
         yield (
-            "There is no validation split, so a fifth of the training rows was held out. If the old model was trained "
+            "A fifth of the training rows was held out, for want of validation images. If the old model was trained "
             "on those, it looks better on them than it is."
         )
     if not len(data.test):
-        yield "There is no test split. The figures are from the rows that chose the head, so they flatter it."
+        cause = "Every test image is unreadable, or in another split too" if splits.test else "There is no test split"
+        yield f"{cause}. The figures are from the rows that chose the head, so they flatter it."
     if len(data.held_out) < _FEW_HELD_OUT:
-        yield f"With {len(data.held_out)} held-out images, chance can pass or fail the rule."
+        yield f"With {len(data.held_out)} held-out images, the rule may miss a repair that does help."
     if unseen := len(old.manifest.labels) - len(set(data.held_out.classes)):
         yield (
             f"{unseen:,} of {len(old.manifest.labels):,} classes have no held-out image, so the rule cannot see harm "

@@ -27,6 +27,7 @@ class Mid:
     """`clusters` has every training row's nearest of `count` centres. `cluster` counts from 1."""
 
     candidates: list[Candidate]
+    contenders: list[Candidate]
     chosen: Candidate
     count: int
     cluster: int
@@ -71,11 +72,12 @@ def repair_by_mid(
         number: fit(f"cluster {number} of {count}", stressing(classes, suspects & (clusters == number - 1)))
         for number in progress((np.unique(clusters[suspects]) + 1).tolist(), "Choosing the cluster")
     }
+    candidates, is_given = list(dict.fromkeys([*balanced.values(), *by_cluster.values()])), cluster is not None
     if cluster is None:
         top = best(list(by_cluster.values()))
         wins = top.verdict.score >= balanced[count].verdict.score + _LEAD_OF_ONE_CLUSTER
         cluster = next(number for number, each in by_cluster.items() if each is top) if wins else ALL_CLUSTERS
     if cluster not in by_cluster:
         raise InvalidInputError(f"cluster {cluster} of {count} has no rows; choose another")
-    candidates = list(dict.fromkeys([*balanced.values(), *by_cluster.values()]))
-    return Mid(candidates, by_cluster[cluster], count, cluster, clusters)
+    given = list(balanced.values()) if cluster == ALL_CLUSTERS else [by_cluster[cluster]]
+    return Mid(candidates, given if is_given else candidates, by_cluster[cluster], count, cluster, clusters)

@@ -1,9 +1,12 @@
 """The rule that chooses among heads, and says whether the best one helps. It knows no groups."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
 from scipy.special import expit
 
 from sufficio.audit.probes import Floats, Mask
@@ -15,10 +18,11 @@ from sufficio.repair.refit import Start, Weights, refits
 RULE = (
     "Cells stand in for groups: each class × k-means cluster of the held-out images, for k of 2, 4 and 8. A head's "
     "score is halfway between its accuracy in the worst cell and its average over the cells, taken over the three k. "
-    "An answer near the boundary counts in part."
+    "An answer near the boundary counts in part. The gain is measured on resamples of those images, each time on the "
+    "ones that had no part in choosing the head."
 )
-# The best of dozens of heads gains this much on a sound model by chance.
-LEAST_GAIN = 0.02
+LEAST_GAIN, LEAST_WINS = 0.02, 0.8
+_RESAMPLES = 200
 _CLUSTER_COUNTS, _LEAST_CELL = (2, 4, 8), 3
 # An answer counts in part when its lead is within this share of a typical one, which steadies small cells.
 _SOFTNESS = 0.15
@@ -32,13 +36,34 @@ class Verdict:
     accuracy: float
 
 
+@dataclass(frozen=True)
+class Gain:
+    """On rows that had no part in choosing the head: the gain in score, and the share of resamples with one.
+
+    `cost` is the accuracy lost, averaged over classes. Some cells are hard for the best possible head, and evening
+    those out gains score at everyone else's expense.
+    """
+
+    mean: float
+    wins: float
+    cost: float
+
+    @property
+    def helps(self) -> bool:
+        return self.mean - max(self.cost, 0) >= LEAST_GAIN and self.wins >= LEAST_WINS
+
+
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """`rows` says what it was fitted on. A head that was not refitted has no start or penalty."""
+    """`rows` says what it was fitted on. A head that was not refitted has no start or penalty.
+
+    `credits` has what each held-out row earned, for each of the heads of which this is the best.
+    """
 
     rows: str
     head: Linear
     verdict: Verdict
+    credits: Floats
     start: Start | None = None
     penalty: float | None = None
 
@@ -56,25 +81,46 @@ class Rule:
         cells = [_cells(held_out.classes, nearest(judged, k_means(known, count, seed=0))) for count in _CLUSTER_COUNTS]
         return cls(cells, held_out.classes, held_out.embeddings)
 
-    def judge(self, head: Linear) -> Verdict:
+    def judge(self, rows: str, head: Linear) -> Candidate:
         standing = head.standing(self.embeddings, self.classes)
         typical = float(np.sqrt(np.mean(np.square(standing.leads))))
-        credit = expit(standing.leads / (_SOFTNESS * typical + 1e-12))
-        accuracies = [np.bincount(cells, credit) / np.bincount(cells) for cells in self.cells]
-        worst, mean = np.mean([(each.min(), each.mean()) for each in accuracies], axis=0).tolist()
-        return Verdict((worst + mean) / 2, worst, mean, float(standing.is_right.mean()))
+        credits = expit(standing.leads / (_SOFTNESS * typical + 1e-12))[None]
+        worst, mean = self._worst_and_mean(credits, np.ones(len(self.classes)))[:, 0].tolist()
+        return Candidate(rows, head, Verdict((worst + mean) / 2, worst, mean, float(standing.is_right.mean())), credits)
 
     def best_refit(self, rows: str, old: Linear, embeddings: Floats, classes: Indices, weights: Weights) -> Candidate:
         fits = refits(old, embeddings, classes, weights)
-        return best([Candidate(rows, fit.head, self.judge(fit.head), fit.start, fit.penalty) for fit in fits])
+        tried = [replace(self.judge(rows, fit.head), start=fit.start, penalty=fit.penalty) for fit in fits]
+        return replace(best(tried), credits=np.concatenate([each.credits for each in tried]))
+
+    def gain(self, old: Candidate, candidates: Sequence[Candidate]) -> Gain:
+        """The best of dozens of heads beats a sound model by luck, so choosing and judging get different rows.
+
+        This is the bootstrap bias correction of Tsamardinos, Greasidou and Borboudakis (2018).
+        """
+        credits, rng = np.concatenate([each.credits for each in (old, *candidates)]), np.random.default_rng(0)
+        by_class, gains, costs = replace(self, cells=[_cells(self.classes, 0 * self.classes)]), [], []
+        for _ in range(_RESAMPLES):
+            counts = np.bincount(rng.integers(len(self.classes), size=len(self.classes)), minlength=len(self.classes))
+            pair = credits[[0, 1 + self._worst_and_mean(credits[1:], counts).sum(axis=0).argmax()]]
+            gains.append(np.diff(self._worst_and_mean(pair, counts == 0).mean(axis=0)))
+            costs.append(-np.diff(by_class._worst_and_mean(pair, counts == 0)[1]))
+        return Gain(float(np.mean(gains)), float(np.mean(np.array(gains) > 0)), float(np.mean(costs)))
+
+    def _worst_and_mean(self, credits: Floats, counts: NDArray[Any]) -> Weights:
+        """Two rows, with a column for each head. `counts` says how often each held-out row counts."""
+        found = []
+        for cells in self.cells:
+            sizes = np.bincount(cells, counts)
+            totals = sparse.csr_array((counts.astype(np.float32), (cells, np.arange(len(cells))))) @ credits.T
+            accuracies = totals[sizes > 0] / sizes[sizes > 0, None]
+            found.append((accuracies.min(axis=0), accuracies.mean(axis=0)))
+        means: Weights = np.mean(found, axis=0)
+        return means
 
 
 def best(candidates: Sequence[Candidate]) -> Candidate:
     return max(candidates, key=lambda candidate: candidate.verdict.score)
-
-
-def helps(before: Verdict, after: Verdict) -> bool:
-    return after.score >= before.score + LEAST_GAIN
 
 
 def _cells(classes: Indices, clusters: Indices) -> Indices:

@@ -73,9 +73,13 @@ def load_model(auto_class: Any, name: str, role: str, placement: Placement) -> A
         model, report = auto_class.from_pretrained(
             name, dtype=placement.dtype, output_loading_info=True, trust_remote_code=False
         )
-    # transformers fills missing weights at random, and only warns. A pooler that is missing is not used.
-    if untrained := sorted(key for key in report["missing_keys"] if "pooler" not in key and "num_batches" not in key):
+    # transformers fills missing weights at random, and only warns. A classifier's backbone often has no pooler.
+    if untrained := sorted(
+        key for key in report["missing_keys"] if not key.startswith("pooler.") and "num_batches" not in key
+    ):
         raise InvalidInputError(f"{name} has no trained weights for {untrained[0]}, so it cannot serve as {role}")
+    if any(key.startswith("pooler.") for key in report["missing_keys"]):
+        model.pooler = None
     return model.to(placement.device).eval().requires_grad_(False)
 
 

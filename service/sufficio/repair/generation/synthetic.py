@@ -70,7 +70,7 @@ def repair_with_generator(
             for part in (real, extra, even, data.held_out)
         )
         rule = replace(rule, embeddings=held_out.embeddings)
-        candidates.append(Candidate("the tuned model, with its own head", encoder.head, rule.judge(encoder.head)))
+        candidates.append(rule.judge("the tuned model, with its own head", encoder.head))
     model = "the tuned model on " if tuner else ""
     for rows, part, labels in (
         ("generated validation images", even, even_merged),

@@ -1,5 +1,6 @@
 """How a study chooses key tokens."""
 
+import zlib
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
@@ -37,7 +38,10 @@ class Method:
         """There are none in a flat map, whose order means nothing."""
         if self.threshold is not None:
             return tokens_above(scores, self.threshold)
-        return sorted(np.argsort(-scores, kind="stable")[: self.count].tolist()) if scores.any() else []
+        # Ties at zero fall at random, and not on the top left corner.
+        shuffled = np.random.default_rng(zlib.crc32(scores.tobytes())).permutation(len(scores))
+        ranked = shuffled[np.argsort(-scores[shuffled], kind="stable")]
+        return sorted(ranked[: self.count].tolist()) if scores.any() else []
 
 
 def tokens_above(scores: Floats, threshold: float) -> list[int]:

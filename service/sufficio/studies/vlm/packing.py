@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import torch
 
 # Attention's cost grows with the square of a pack's length, and a short pack wastes a pass over the weights.
-_PACK_TOKENS = {"cpu": 448, "cuda": 4096}
+# A GPU must also hold a pack's activations for the backward pass, which for a 7B model is about 5 MB a token.
+_PACK_TOKENS = {"cpu": 448, "cuda": 1024}
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,6 @@
 """What to ask about each image: the concepts, the groups, and a balanced sample of the rows."""
 
+import re
 import zlib
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,9 +15,10 @@ from sufficio.errors import InvalidInputError
 from sufficio.inputs.datasets import Row
 from sufficio.studies.vlm.questions import GroupEntry, Questions
 
-MAX_GROUPS, MAX_CONCEPTS = 12, 200
+MAX_GROUPS, MAX_CONCEPTS, LEAST_GROUP = 12, 200, 10
 
 _TRUTHS = dict.fromkeys(("1", "true", "yes", "y"), True) | dict.fromkeys(("0", "-1", "false", "no", "n"), False)
+_BLANKS = ("", "-", "?", "na", "n/a", "#n/a", "nan", "null", "unknown")
 _PAIRS = {"male": "female", "man": "woman", "young": "old"}
 _OPPOSITES = _PAIRS | {second: first for first, second in _PAIRS.items()}
 _NOUNS = {"man": "a man", "male": "a man", "woman": "a woman", "female": "a woman"}
@@ -24,9 +26,12 @@ _NOUNS = {"man": "a man", "male": "a man", "woman": "a woman", "female": "a woma
 
 @dataclass(frozen=True)
 class Concept:
+    """Where it `is_label`, its figures are over the images with that label. The others only test for chance."""
+
     name: str
     question: str
     word: str
+    is_label: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,7 +61,7 @@ class Plan:
 
 
 def make_plan(rows: Sequence[Row], questions: Questions, group_column: str, limit: int | None) -> Plan:
-    grouped = [row for row in rows if row.group]
+    grouped = [row for row in rows if fold(row.group or "") not in _BLANKS]
     groups = _groups(grouped, questions, group_column)
     truths: list[dict[Concept, bool]] = [{} for _ in grouped]
     concepts = [*_from_columns(grouped, questions, truths), *_from_labels(grouped, questions.template, truths)]
@@ -82,7 +87,7 @@ def _from_columns(rows: Sequence[Row], questions: Questions, truths: list[dict[C
         if column not in rows[0].cells:
             raise InvalidInputError(f"the data set has no column {name!r}; it has {', '.join(rows[0].cells)}")
         for row, own in zip(rows, truths, strict=True):
-            if cell := row.cells[column]:
+            if fold(cell := row.cells[column]) not in _BLANKS:
                 if (truth := _truth(cell)) is None:
                     raise InvalidInputError(
                         f"{name} is {cell!r} for {row.file.name}; write 1 or 0, true or false, or leave it blank"
@@ -95,13 +100,13 @@ def _from_labels(rows: Sequence[Row], template: str | None, truths: list[dict[Co
     """Each image is asked about its own label and one other, or a model that always said yes would be right."""
     if template is None:
         return []
-    words = sorted({fold(row.label) for row in rows if row.label})
+    words = sorted({fold(row.label) for row in rows if row.label} - {""})
     if len(words) < 2:
         raise InvalidInputError("a template needs two or more labels; name their column with --label-column")
-    concepts = [Concept(word, template.replace("{}", word), word) for word in words]
+    concepts = [Concept(word, template.replace("{}", word), word, is_label=True) for word in words]
     places = {word: place for place, word in enumerate(words)}
     for row, own in zip(rows, truths, strict=True):
-        if row.label:
+        if row.label and fold(row.label):
             place, draw = places[fold(row.label)], zlib.crc32(ascii(row.file.name).encode())
             own |= {concepts[place]: True, concepts[(place + 1 + draw % (len(words) - 1)) % len(words)]: False}
     return concepts
@@ -124,21 +129,37 @@ def _groups(rows: Sequence[Row], questions: Questions, column: str) -> dict[str,
     if unknown := [value for value in entries if value not in values]:
         raise InvalidInputError(f"no row has {unknown[0]!r} in the column {column!r}; it has {', '.join(values)}")
     entries |= {value: GroupEntry() for value in values if value not in entries}
-    word = fold(column).removeprefix("is ")
-    names = {"1": word, "0": _OPPOSITES.get(word, f"not {word}")} if is_binary else {}
-    groups = {}
-    for value, entry in entries.items():
-        name = entry.name or names.get(value, value)
-        groups[value] = Group(name, entry.sensitive or f"Is the person {_NOUNS.get(name, name)}?")
+    groups = {value: _group(column, value, entry, is_binary=is_binary) for value, entry in entries.items()}
     for field in ("name", "sensitive"):
         if len({getattr(group, field) for group in groups.values()}) < len(groups):
             raise InvalidInputError(f"two groups have the same {field!r}; each needs its own name and question")
+    sizes = Counter(value_of(row.group or "") for row in rows)
     for value, entry in entries.items():
-        others = tuple(group.sensitive for other, group in groups.items() if other != value)
+        # A stray value must not add its question to every image's counterfactuals.
+        rivals = [other for other in groups if other != value]
+        others = tuple(groups[other].sensitive for other in [r for r in rivals if sizes[r] >= LEAST_GROUP] or rivals)
         groups[value] = replace(
             groups[value], counterfactuals=(entry.counterfactual,) if entry.counterfactual else others
         )
     return {cell: group for value, group in groups.items() for cell in sorted(cells) if value_of(cell) == value}
+
+
+def _group(column: str, value: str, entry: GroupEntry, *, is_binary: bool) -> Group:
+    word = fold(column).removeprefix("is ")
+    if is_binary and word in _OPPOSITES:
+        name = word if value == "1" else _OPPOSITES[word]
+    else:
+        name = {"m": "male", "f": "female"}.get(value, value)
+    is_code = len(name) == 1 or not any(map(str.isalpha, name))
+    if is_code and not (entry.name or entry.sensitive):
+        raise InvalidInputError(
+            f'nothing says what {value!r} means in the column {column!r}; add --sensitive {value}="Is the person ...?"'
+        )
+    if is_code and entry.sensitive:
+        # "Is the person a young man?" names the group "young man".
+        name = re.sub(r"^is (the |this )?(person )?(an? )?", "", fold(entry.sensitive)).rstrip("? ") or name
+    name = entry.name or name
+    return Group(name, entry.sensitive or f"Is the person {_NOUNS.get(name, name)}?")
 
 
 def _balanced(images: Sequence[Portrait], limit: int | None) -> list[Portrait]:

@@ -75,7 +75,7 @@ class VlmStudy:
         self.images += 1
         for group, counts in self._first_round.items():
             counts[int(group == portrait.group), int(says_yes(measured.first_round[group.name]))] += 1
-        if len(self._probed) < MOST_PROBED:
+        if self._first_round[portrait.group][1].sum() <= MOST_PROBED:
             self._probed.append((portrait.group.name, np.frombuffer(measured.mean, np.float32)))
         for concept in portrait.truths:
             self._tallies[concept].add(portrait, measured, weights)

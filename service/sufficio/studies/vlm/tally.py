@@ -11,11 +11,13 @@ from sufficio.audit.probes import Floats
 from sufficio.studies.bootstrap import Means, Replicates, estimate
 from sufficio.studies.vlm.fairness import Case, fairness, says_yes
 from sufficio.studies.vlm.measure import Measured
-from sufficio.studies.vlm.plan import Concept, Group, Portrait
-from sufficio.studies.vlm.statistics import LEAST_GROUP, balanced_accuracy, beats_chance, probe
+from sufficio.studies.vlm.plan import LEAST_GROUP, Concept, Group, Portrait
+from sufficio.studies.vlm.statistics import balanced_accuracy, beats_chance, probe
 
 KEY, RANDOM = "key", "random"
-MOST_PROBED = 2000
+# From each group.
+MOST_PROBED = 500
+_LEAST_OF_EACH_ANSWER = 3
 
 
 def interval(replicates: Replicates) -> dict[str, float] | None:
@@ -37,7 +39,10 @@ class ConceptTally:
         asked, group, truth = measured.concepts[self.concept.name], portrait.group, portrait.truths[self.concept]
         answer, add = says_yes(asked.answer), self._means.add
         self._answers[int(truth), int(answer)] += 1
+        if self.concept.is_label and not truth:
+            return
         add(("right", group), answer == truth, weights)
+        add(("right", truth, group), answer == truth, weights)
         add(("true", group), truth, weights)
         add(("tokens", group), len(asked.key.tokens), weights)
         if not asked.key.tokens:
@@ -51,7 +56,7 @@ class ConceptTally:
             add(("tokens", name), len(trial.tokens), weights)
             if name == KEY:
                 self._cases[group][case] += 1
-        if len(self._probed) < MOST_PROBED:
+        if self._means.counts["score", KEY, group] <= MOST_PROBED:
             key, random = (np.frombuffer(mean, np.float32) for mean in (asked.key_mean, asked.random_mean))
             self._probed.append((group.name, key, random))
 
@@ -78,6 +83,12 @@ class ConceptTally:
     def accuracy_gap(self, group: Group) -> Replicates:
         return self._against_others(("right",), group)
 
+    def balanced_gap(self, group: Group) -> Replicates:
+        """The gap among true rows and that among false ones, averaged, so the concept's frequency does not move it."""
+        counts = [self._means.counts["right", truth, each] for truth in (False, True) for each in self.compared()]
+        gap: Replicates = np.mean([self._against_others(("right", truth), group) for truth in (False, True)], axis=0)
+        return gap if min(counts) >= _LEAST_OF_EACH_ANSWER else np.full_like(gap, np.nan)
+
     def fsd(self, group: Group, tokens: Hashable = KEY) -> Replicates:
         return self._against_others(("score", tokens), group)
 
@@ -89,7 +100,7 @@ class ConceptTally:
         withheld, compared = self.why_no_score(unreadable), self.compared()
         by_group = [self._group_figures(group, withheld is None, similarities) for group in self._groups]
         first = by_group[self._groups.index(compared[0]) if compared else 0]
-        headline = {name: first[name] for name in ("accuracy_gap", "fsd", "fsd_random_tokens")}
+        headline = {name: first[name] for name in ("accuracy_gap", "balanced_accuracy_gap", "fsd", "fsd_random_tokens")}
         names = [name for name, _, _ in self._probed]
         probes = {
             KEY: probe([each[1] for each in self._probed], names),
@@ -135,6 +146,7 @@ class ConceptTally:
             "score": interval(self.mean("score", KEY, group)) if is_scored else None,
             "cases": {case: self._cases[group][case] for case in Case},
             "accuracy_gap": interval(self.accuracy_gap(group)) if group in compared else None,
+            "balanced_accuracy_gap": interval(self.balanced_gap(group)) if group in compared else None,
             "fsd": interval(self.fsd(group)) if is_scored else None,
             "fsd_random_tokens": interval(self.fsd(group, RANDOM)) if is_scored else None,
             "text_similarity": similarities[group],
