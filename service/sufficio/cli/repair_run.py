@@ -25,7 +25,7 @@ from sufficio.repair.data import Data, Splits, load, read_splits
 from sufficio.repair.encoding import BundleEncoder, Workspace
 from sufficio.repair.evidence import Groups
 from sufficio.repair.findings import Attempt, Findings, cautions
-from sufficio.repair.rule import LEAST_GAIN, LEAST_WINS, Rule
+from sufficio.repair.rule import LEAST_GAIN, Rule
 from sufficio.repair.writing import copy_with_head
 from sufficio.studies.cache import Cache
 from sufficio.studies.subject import sample_of
@@ -146,15 +146,15 @@ def _check_apart(old: Path, new: Path, others: dict[str, Path]) -> None:
 
 
 def _summary(found: Findings) -> Iterator[str]:
-    chosen, accuracies = found.attempt.chosen, found.accuracies
+    chosen, accuracies, gain = found.attempt.chosen, found.accuracies, found.gain
     outcome = "helps" if found.gain.helps else "does not help"
     yield (
         f"The repair {outcome} by the rule (accuracy in the worst and the average "
         f"held-out class × cluster): {found.before.score:.3f} -> {chosen.verdict.score:.3f}, from {chosen.rows}."
     )
     yield (
-        f"On rows that did not choose it, it gains {found.gain.mean:.3f}, costs {max(found.gain.cost, 0):.3f} in accuracy "
-        f"and wins {found.gain.wins:.0%} of the time. The rule takes {LEAST_GAIN} over the cost, and {LEAST_WINS:.0%}."
+        f"On rows that did not choose it, it gains {gain.mean:.3f} and costs {max(gain.cost, 0):.3f} in accuracy. "
+        f"The rule takes a gain of {LEAST_GAIN} over the cost."
     )
     yield f"Accuracy on the {'test' if len(found.data.test) else 'held-out'} images, with 95% intervals:"
     cells = accuracies.groups if len(accuracies.groups) <= _GROUPS_SHOWN else accuracies.by_group[:_GROUPS_SHOWN]

@@ -13,7 +13,7 @@ from sufficio.repair.data import Data, Examples, Splits
 from sufficio.repair.encoding import BundleEncoder
 from sufficio.repair.evidence import Accuracies
 from sufficio.repair.head import Indices
-from sufficio.repair.rule import LEAST_GAIN, LEAST_WINS, RULE, Candidate, Gain, Verdict
+from sufficio.repair.rule import LEAST_GAIN, RULE, Candidate, Gain, Verdict
 from sufficio.studies.pages import render
 from sufficio.studies.subject import Skipped
 
@@ -98,9 +98,7 @@ class Findings:
             "rule": {
                 "text": RULE,
                 "least_gain": LEAST_GAIN,
-                "least_wins": LEAST_WINS,
                 "gain": self.gain.mean,
-                "wins": self.gain.wins,
                 "cost": self.gain.cost,
                 "before": asdict(self.before),
                 "after": asdict(attempt.chosen.verdict),

@@ -21,7 +21,7 @@ RULE = (
     "An answer near the boundary counts in part. The gain is measured on resamples of those images, each time on the "
     "ones that had no part in choosing the head."
 )
-LEAST_GAIN, LEAST_WINS = 0.02, 0.8
+LEAST_GAIN = 0.02
 _RESAMPLES = 200
 _CLUSTER_COUNTS, _LEAST_CELL = (2, 4, 8), 3
 # An answer counts in part when its lead is within this share of a typical one, which steadies small cells.
@@ -38,19 +38,18 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Gain:
-    """On rows that had no part in choosing the head: the gain in score, and the share of resamples with one.
+    """The gain in score, on rows that had no part in choosing the head.
 
     `cost` is the accuracy lost, averaged over classes. Some cells are hard for the best possible head, and evening
     those out gains score at everyone else's expense.
     """
 
     mean: float
-    wins: float
     cost: float
 
     @property
     def helps(self) -> bool:
-        return self.mean - max(self.cost, 0) >= LEAST_GAIN and self.wins >= LEAST_WINS
+        return self.mean - max(self.cost, 0) >= LEAST_GAIN
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +104,7 @@ class Rule:
             pair = credits[[0, 1 + self._worst_and_mean(credits[1:], counts).sum(axis=0).argmax()]]
             gains.append(np.diff(self._worst_and_mean(pair, counts == 0).mean(axis=0)))
             costs.append(-np.diff(by_class._worst_and_mean(pair, counts == 0)[1]))
-        return Gain(float(np.mean(gains)), float(np.mean(np.array(gains) > 0)), float(np.mean(costs)))
+        return Gain(float(np.mean(gains)), float(np.mean(costs)))
 
     def _worst_and_mean(self, credits: Floats, counts: NDArray[Any]) -> Weights:
         """Two rows, with a column for each head. `counts` says how often each held-out row counts."""
