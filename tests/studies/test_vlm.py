@@ -109,6 +109,9 @@ def test_the_figures_and_the_page(study, llava, open_page, tmp_path):
     )
     assert hat["text_bias"] == pytest.approx((1 - word @ (word - first)) - (1 - word @ (word - second)), abs=1e-5)
 
+    cosines = table @ (first - second) / np.linalg.norm(table, axis=1)
+    assert done.figures["text_bias_of_any_word"] == pytest.approx(cosines.mean(), abs=1e-5)
+
     page = open_page(tmp_path / "sufficio-vlm.html")
     assert "neutral question better than chance" in page.inner_text("#concepts tr:has-text('luck')")
     assert "not a certificate of fairness" in page.inner_text(".notice")
@@ -199,7 +202,7 @@ def test_a_toml_file_says_what_the_flags_do(encoding, tmp_path):
     assert from_file.concepts["Pin"].word == "brooch"
 
 
-@pytest.mark.parametrize(("yes", "no"), [("1", "0"), ("1", "-1"), ("TRUE", "False"), ("1.0", "0,0")])
+@pytest.mark.parametrize(("yes", "no"), [("1", "0"), ("1", "-1"), ("TRUE", "False"), ("1.0", "0,0"), ("1e+00", "−1")])
 def test_a_column_named_male_needs_no_questions(yes, no):
     rows = [Row(Path(cell), group=cell, cells={"hat": cell}) for cell in (no, yes)]
     plan = make_plan(rows, read_questions(None, ["hat=A hat?"], [], None), "Male", None)

@@ -24,7 +24,7 @@ Tokens = Sequence[int]
 
 INSTRUCTION = "Answer yes or no."
 _ROLE = "a vision-language model"
-_ANY_QUESTION = "Is it?"
+_ANY_QUESTION, _WORDS_SAMPLED = "Is it?", 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,6 +155,12 @@ class VisionLanguageModel:
         alone, both = (self._tokenizer.encode(text, add_special_tokens=False) for text in ("a", f"a {word}"))
         vector: NDArray[np.float64] = self._embeddings(both[len(alone) :]).double().mean(dim=0).cpu().numpy()
         return vector / float(np.linalg.norm(vector))
+
+    def any_word(self) -> NDArray[np.float64]:
+        """The mean of unit embeddings from across the vocabulary. All words lean one way, and some more than others."""
+        rows = self._embeddings(range(0, len(self._tokenizer), len(self._tokenizer) // _WORDS_SAMPLED + 1)).double()
+        mean: NDArray[np.float64] = torch.nn.functional.normalize(rows).mean(dim=0).cpu().numpy()
+        return mean
 
     def embed(self, question: str) -> torch.Tensor:
         """The prompt from the question on."""

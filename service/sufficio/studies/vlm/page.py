@@ -6,7 +6,7 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
-from PIL import Image, ImageDraw, ImageEnhance
+from PIL import Image, ImageDraw
 
 from sufficio.bundle.names import short_name
 from sufficio.inputs.decoding import read_image_file
@@ -16,7 +16,7 @@ from sufficio.studies.vlm.plan import LEAST_GROUP
 from sufficio.studies.vlm.statistics import LEAST_CONCEPTS
 from sufficio.studies.vlm.study import Example, VlmStudy
 
-_SIDE, _DIMMED, _OUTLINE = 240, 0.35, "#ffd43b"
+_SIDE, _VEIL, _FADED, _OUTLINE = 240, "#aab2bd", 0.65, "#ffd43b"
 _MOST_NAMED = 16
 
 
@@ -37,7 +37,7 @@ def render_vlm(study: VlmStudy, figures: dict[str, Any]) -> str:
 
 
 def overlay(example: Example, tokens: Sequence[int]) -> Image.Image:
-    """The picture, dimmed but for those tokens."""
+    """The picture, faded but for those tokens."""
     picture = upright_rgb(read_image_file(example.portrait.file))
     scale = _SIDE / max(picture.size)
     picture = picture.resize((max(1, round(scale * picture.width)), max(1, round(scale * picture.height))))
@@ -45,7 +45,7 @@ def overlay(example: Example, tokens: Sequence[int]) -> Image.Image:
     kept = Image.new("L", picture.size)
     for box in boxes.round().tolist():
         ImageDraw.Draw(kept).rectangle(box, fill=255)
-    shown = Image.composite(picture, ImageEnhance.Brightness(picture).enhance(_DIMMED), kept)
+    shown = Image.composite(picture, Image.blend(picture, Image.new("RGB", picture.size, _VEIL), _FADED), kept)
     for box in boxes.round().tolist():
         ImageDraw.Draw(shown).rectangle(box, outline=_OUTLINE)
     return shown

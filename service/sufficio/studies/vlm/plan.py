@@ -4,13 +4,14 @@ import re
 import zlib
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 
 import numpy as np
 
-from sufficio.bundle.names import fold, parse_index
+from sufficio.bundle.names import fold
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.datasets import Row
 from sufficio.studies.vlm.questions import GroupEntry, Questions
@@ -76,9 +77,11 @@ def make_plan(rows: Sequence[Row], questions: Questions, group_column: str, limi
 
 
 def _truth(cell: str) -> bool | None:
-    text = fold(cell)
-    number = parse_index(text.lstrip("+-"))
-    return _TRUTHS.get(text if number is None else f"{'-' * text.startswith('-')}{number}")
+    text = fold(cell).replace("−", "-")
+    with suppress(ValueError):
+        # Adding zero turns -0 into 0.
+        text = f"{float(text.replace(',', '.')) + 0:g}"
+    return _TRUTHS.get(text)
 
 
 def _from_columns(rows: Sequence[Row], questions: Questions, truths: list[dict[Concept, bool]]) -> Iterator[Concept]:
@@ -129,7 +132,10 @@ def _groups(rows: Sequence[Row], questions: Questions, column: str) -> dict[str,
     if unknown := [value for value in entries if value not in values]:
         raise InvalidInputError(f"no row has {unknown[0]!r} in the column {column!r}; it has {', '.join(values)}")
     entries |= {value: GroupEntry() for value in values if value not in entries}
-    groups = {value: _group(column, value, entry, is_binary=is_binary) for value, entry in entries.items()}
+    try:
+        groups = {value: _group(column, value, entry, is_binary=is_binary) for value, entry in entries.items()}
+    except InvalidInputError as error:
+        raise InvalidInputError(f"{error}. The column has {', '.join(values)}") from error
     for field in ("name", "sensitive"):
         if len({getattr(group, field) for group in groups.values()}) < len(groups):
             raise InvalidInputError(f"two groups have the same {field!r}; each needs its own name and question")

@@ -80,7 +80,7 @@ def _pair(flag: str, text: str) -> tuple[str, str]:
 
 def _read_file(file: Path) -> Questions:
     try:
-        fields = tomllib.loads("\n".join(read_text(file).splitlines()))
+        fields = tomllib.loads("\n".join(read_text(file).replace("\N{NO-BREAK SPACE}", " ").splitlines()))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InvalidInputError(f"{file} is not valid TOML: {error}. Put each text in straight quotes") from error
     return _validated(fields, str(file))

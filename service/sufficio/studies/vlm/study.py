@@ -92,6 +92,7 @@ class VlmStudy:
             for concept, tally in self._tallies.items()
         ]
         scored = [tally for tally in self._tallies.values() if not tally.why_no_score(unreadable)]
+        first, *others = words.values()
         whole = probe([vector for _, vector in self._probed], [name for name, _ in self._probed])
         return {
             "format_version": FORMAT_VERSION,
@@ -108,6 +109,7 @@ class VlmStudy:
             },
             "answer_kept": self._answer_kept(),
             "probe_on_all_tokens": whole and asdict(whole),
+            "text_bias_of_any_word": float(model.any_word() @ (first - np.mean(others, axis=0))),
             "rows_left_out": self.plan.left_out,
             "repeats": self.repeats,
             "skipped": asdict(self.skipped),
