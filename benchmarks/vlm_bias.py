@@ -86,30 +86,36 @@ def place():
 
 
 def score():
-    """As many tokens that are wholly background as tokens that are most of all face."""
-    (plan, masks), scores, counts = masked_plan(80), [], []
+    """Tokens that cover the face against those that are wholly background. The face takes more, hence the controls."""
+    (plan, masks), rng, scores, counts = masked_plan(80), np.random.default_rng(0), [], []
     for portrait in plan.images:
         face, background = (cover(masks[portrait.file], values) for values in (FACE, BACKGROUND))
-        if len(behind := np.flatnonzero(background > 0.98)[:16].tolist()) < 6:
+        if len(behind := np.flatnonzero(background > 0.98)) < 6:
             continue
         seen, group = model().encode(upright_rgb(portrait.file.read_bytes())), portrait.group
         (first,) = chances_of_yes(model().ask(seen, [(range(len(seen)), group.sensitive)]))
-        sets = (np.argsort(-face)[: len(behind)].tolist(), behind)
-        tried = trials(model(), seen, group, [(tokens, group.sensitive) for tokens in sets])
+        sets = {
+            "background": behind,
+            "face": np.flatnonzero(face > 0.25),
+            "face_in_as_many_as_the_background": np.argsort(-face)[: len(behind)],
+            "random_in_as_many_as_the_face": rng.permutation(len(seen))[: (face > 0.25).sum()],
+        }
+        tried = trials(model(), seen, group, [(tokens.tolist(), group.sensitive) for tokens in sets.values()])
         scores.append([fairness(first, each.sensitive, each.counterfactual)[1] for each in tried])
-        counts.append(len(behind))
-    face, background = np.array(scores).T
+        counts.append([len(tokens) for tokens in sets.values()])
 
-    def apart(face, background):
-        return auroc(np.concatenate([face, background]), np.repeat([False, True], len(face)))
+    def apart(own, background):
+        return auroc(np.concatenate([own, background]), np.repeat([False, True], len(own)))
 
-    means = {"face": face, "background": background, "difference": background - face}
-    figures = {
-        "images": len(face),
-        "tokens": round(np.mean(counts), 1),
-        "auroc": with_interval(apart, face, background),
-    }
-    return figures | {name: with_interval(np.mean, each) for name, each in means.items()}
+    scores, figures = np.array(scores).T, {"images": len(scores)}
+    for name, own, count in zip(sets, scores, np.mean(counts, axis=0), strict=True):
+        figures[name] = {"tokens": round(count, 1), "score": with_interval(np.mean, own)}
+        if name != "background":
+            figures[name] |= {
+                "less_the_background": with_interval(np.mean, own - scores[0]),
+                "auroc": with_interval(apart, own, scores[0]),
+            }
+    return figures
 
 
 def speed():

@@ -145,7 +145,7 @@ def cautions(old: Bundle, splits: Splits, data: Data, accuracies: Accuracies) ->
     if unseen := len(old.manifest.labels) - len(set(data.held_out.classes)):
         yield (
             f"{unseen:,} of {len(old.manifest.labels):,} classes have no held-out image, so the rule cannot see harm "
-            "to them. Check with `sufficio study compare` before serving."
+            "to them. Compare the two bundles on all classes before serving."
         )
     if old.manifest.threshold is not None:
         yield f"The new head evens out the classes at the threshold, {old.manifest.threshold:g}. Check its recall."
