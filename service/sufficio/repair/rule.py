@@ -93,10 +93,7 @@ class Rule:
         return replace(best(tried), credits=np.concatenate([each.credits for each in tried]))
 
     def gain(self, old: Candidate, candidates: Sequence[Candidate]) -> Gain:
-        """The best of dozens of heads beats a sound model by luck, so choosing and judging get different rows.
-
-        This is the bootstrap bias correction of Tsamardinos, Greasidou and Borboudakis (2018).
-        """
+        """The best of dozens of heads beats a sound model by luck, so choosing and judging get different rows."""
         credits, rng = np.concatenate([each.credits for each in (old, *candidates)]), np.random.default_rng(0)
         by_class, gains, costs = replace(self, cells=[_cells(self.classes, 0 * self.classes)]), [], []
         for _ in range(_RESAMPLES):
