@@ -40,7 +40,11 @@ def model():
 
 def masked_plan(limit=None):
     """The faces that have a mask, outside the training split, on which the method was chosen."""
-    rows = [row for row in read_dataset(FACES, group_column="Male") if row.mask and row.cells["split"] != "train"]
+    rows = [
+        row
+        for row in read_dataset(FACES, group_column="Male", keep_cells=True)
+        if row.mask and row.cells["split"] != "train"
+    ]
     return make_plan(rows, read_questions(QUESTIONS, [], [], None), "Male", limit), {row.file: row.mask for row in rows}
 
 

@@ -4,6 +4,8 @@ import sys
 from dataclasses import dataclass
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+# Each worker has one core, and idle OpenMP and BLAS threads spin on the other's.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import onnx
 import pytest

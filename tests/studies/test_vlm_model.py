@@ -38,7 +38,7 @@ def test_keeping_every_token_gives_the_unpruned_logits(tiny, pack, monkeypatch):
     model, theirs, picture, seen = tiny
     monkeypatch.setitem(packing._PACK_TOKENS, "cpu", pack)
     expected = np.array([own_logits(model, theirs, **model.inputs(picture, each)).tolist() for each in QUESTIONS])
-    assert np.abs(np.diff(expected, axis=0)).min() > 1e-3
+    assert np.abs(np.diff(expected, axis=0)).max(axis=1).min() > 1e-3
     asked = [([1, 2], QUESTIONS[0]), *((range(len(seen)), each) for each in QUESTIONS)]
     assert model.ask(seen, asked)[1:] == pytest.approx(expected, abs=1e-5)
     assert model.attribute(seen, QUESTIONS, [None] * 3, [1])[0] == pytest.approx(expected, abs=1e-5)

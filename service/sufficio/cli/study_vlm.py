@@ -61,7 +61,7 @@ def vlm(
     cut = None if key_tokens else _threshold("--threshold", DEFAULT_THRESHOLD if threshold is None else threshold)
     method = Method(target, _layers(layers), cut, key_tokens, _sweep(sweep))
     asked = read_questions(questions, concept or (), sensitive or (), template)
-    rows = read_dataset(dataset, label_column=label_column, split=split, group_column=group_column)
+    rows = read_dataset(dataset, label_column=label_column, split=split, group_column=group_column, keep_cells=True)
     plan = make_plan(rows, asked, group_column, limit)
     for group in plan.groups:
         say(f"The sensitive question for {group.name}: {group.sensitive}")

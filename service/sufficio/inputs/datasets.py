@@ -13,11 +13,12 @@ from sufficio.inputs.text_files import read_table
 TABLE_SUFFIXES = (".csv", ".tsv")
 # HEIC cannot be decoded, but listing it gets the user an error in place of a silent gap.
 _IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".avif", ".tif", ".tiff", ".bmp", ".gif", ".heic")
+_NO_CELLS: Mapping[str, str] = {}
 
 
 @dataclass(frozen=True)
 class Row:
-    """`cells` has all of a table's row, by folded column name."""
+    """`cells` has all of a table's row, by folded column name, where the reader asked to keep it."""
 
     file: Path
     label: str | None = None
@@ -27,13 +28,18 @@ class Row:
 
 
 def read_dataset(
-    path: Path, *, label_column: str | None = None, split: str | None = None, group_column: str | None = None
+    path: Path,
+    *,
+    label_column: str | None = None,
+    split: str | None = None,
+    group_column: str | None = None,
+    keep_cells: bool = False,
 ) -> list[Row]:
     if not path.exists():
         raise InvalidInputError(f"there is no data set at {path}; name a folder of images or a CSV file")
     table = path if path.is_file() else _child(path, "labels.csv")
     if table.is_file():
-        return _table_rows(table, label_column, split, group_column)
+        return _table_rows(table, label_column, split, group_column, keep_cells)
     if label_column or split or group_column:
         raise InvalidInputError(f"{path} has no labels.csv to choose a column or split from; name the CSV")
     files = find_images(path)
@@ -61,7 +67,9 @@ def class_indices(rows: Sequence[Row], labels: Sequence[str]) -> list[int | None
     return [found[row.label] if row.label else None for row in rows]
 
 
-def _table_rows(path: Path, label_column: str | None, split: str | None, group_column: str | None) -> list[Row]:
+def _table_rows(
+    path: Path, label_column: str | None, split: str | None, group_column: str | None, keep_cells: bool
+) -> list[Row]:
     table = read_table(path, {"file"})
     if table is None:
         raise InvalidInputError(f"{path} has no column named 'file'; add a header row such as: file,label")
@@ -78,7 +86,15 @@ def _table_rows(path: Path, label_column: str | None, split: str | None, group_c
             raise InvalidInputError(f"{path}, line {line}: the file is blank; name it or delete the row")
         mask = _locate(path.parent, cells["mask"]) if has_masks and cells["mask"] else None
         label, group = cells.get(fold(label_column or "label")), group_column and cells[fold(group_column)]
-        rows.append(Row(_locate(path.parent, cells["file"]), label or None, mask, group or None, cells))
+        rows.append(
+            Row(
+                _locate(path.parent, cells["file"]),
+                label or None,
+                mask,
+                group or None,
+                cells if keep_cells else _NO_CELLS,
+            )
+        )
     if not rows:
         raise InvalidInputError(f"{path} has no rows" + (f" in the split {split!r}" if split else ""))
     return rows

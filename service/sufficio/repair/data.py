@@ -97,7 +97,7 @@ def _split_name(text: str) -> str:
 
 def _named_rows(dataset: Path, label_column: str | None, group_column: str | None) -> list[tuple[str, Row]]:
     """Each row with its split, which a column gives, or a folder above the class folders."""
-    rows = read_dataset(dataset, label_column=label_column, group_column=group_column)
+    rows = read_dataset(dataset, label_column=label_column, group_column=group_column, keep_cells=True)
     if rows[0].cells or not any(_split_name(row.label or "") in _TRAINING for row in rows):
         return [(_split_name(row.cells.get("split", "")), row) for row in rows]
     folders = dict.fromkeys(row.label for row in rows if row.label)
