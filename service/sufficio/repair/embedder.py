@@ -12,7 +12,7 @@ from sufficio.studies.cache import key_of
 from sufficio.studies.compute import Compute
 from sufficio.studies.hub import fingerprint, load_model, loading, place
 
-_ROLE = "an image embedder (--embedder)"
+_ROLE = "an image embedder (--embedder; facebook/dinov2-small and `none` work too)"
 
 
 class HubEncoder:

@@ -18,7 +18,7 @@ from sufficio.studies.pages import render
 from sufficio.studies.subject import Skipped
 
 FORMAT_VERSION = 1
-_SHOWN, _SIDE, _FEW_HELD_OUT = 12, 96, 200
+_SHOWN, _SIDE, _FEW_HELD_OUT = 16, 96, 200
 
 
 @dataclass(frozen=True)
