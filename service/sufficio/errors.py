@@ -1,5 +1,8 @@
 """Errors whose message names the cause and the fix, and is safe to show to a user."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class SufficioError(Exception):
     """The base of every error that Sufficio raises on purpose."""
@@ -47,6 +50,15 @@ class MissingExtraError(SetupError):
             f"this needs the module {module!r}, which is not installed. Install Sufficio with the extras "
             f"[{extras}]: pip install '.[{extras}]' in a clone, or add [{extras}] to the wheel's path"
         )
+
+
+@contextmanager
+def needing(extras: str) -> Iterator[None]:
+    """Around the import of what an extra installs."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(error.name, extras) from error
 
 
 def first_line(error: BaseException) -> str:

@@ -1,10 +1,8 @@
 """Loads what a SOURCE argument names. Torch is imported only for the sources that need it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
-from sufficio.errors import ExportError, MissingExtraError
+from sufficio.errors import ExportError, needing
 from sufficio_export.options import ExportOptions
 from sufficio_export.sources.onnx_file import load_onnx
 from sufficio_export.sources.source import Source
@@ -24,7 +22,7 @@ def load_classifier(spec: str, options: ExportOptions) -> Source:
             f"cannot tell what {spec!r} is. A source is timm:NAME, hf:NAME_OR_FOLDER, FILE.onnx, FILE.pt2, "
             "MODULE:FACTORY or oip://HOST:PORT/MODEL; weights alone go in --checkpoint, beside one of those"
         )
-    with _export_extra():
+    with needing("cpu,export"):
         if spec.startswith("timm:"):
             from sufficio_export.sources.timm_model import load_timm
 
@@ -41,15 +39,7 @@ def load_classifier(spec: str, options: ExportOptions) -> Source:
 def load_segmenter(spec: str, options: ExportOptions) -> Source:
     if spec.lower().endswith(".onnx") and not spec.startswith("hf:"):
         return load_onnx(Path(spec))
-    with _export_extra():
+    with needing("cpu,export"):
         from sufficio_export.sources.transformers_model import load_transformers_segmenter
 
         return load_transformers_segmenter(spec.removeprefix("hf:"), options)
-
-
-@contextmanager
-def _export_extra() -> Iterator[None]:
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise MissingExtraError(error.name, "cpu,export") from error

@@ -16,8 +16,7 @@ from sufficio.cli.auditors import REQUESTS_AT_ONCE, in_order
 from sufficio.cli.calibrate import calibrate
 from sufficio.cli.terminal import say, with_progress
 from sufficio.errors import InvalidInputError, SetupError
-from sufficio.inputs.colour import to_eight_bit
-from sufficio.inputs.decoding import open_image
+from sufficio.inputs.reduction import upright
 from sufficio_client import Client
 
 _REFERENCE, _CLEAN, _MOST_BLURRED, _ROUND = 60, 20, 80, 4
@@ -74,7 +73,7 @@ def _views(photos: Sequence[Path]) -> Iterator[Image.Image]:
     pictures, rng = [], random.Random(0)
     for file in photos:
         with suppress(InvalidInputError):
-            pictures.append(ImageOps.fit(to_eight_bit(open_image(file).decode()[0]), (2 * _SIDE, 2 * _SIDE)))
+            pictures.append(ImageOps.fit(upright(file), (2 * _SIDE, 2 * _SIDE)))
     while True:
         for picture in pictures:
             side = rng.uniform(0.75, 1) * picture.width

@@ -6,9 +6,8 @@ from pathlib import Path
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from sufficio.cli.phrases import describe_mps, short_label, top_regions
-from sufficio.inputs.colour import to_eight_bit
-from sufficio.inputs.decoding import open_image
 from sufficio.inputs.framing import Geometry
+from sufficio.inputs.reduction import upright
 from sufficio.inputs.views import model_view, spotlight
 from sufficio_client import decode_mask
 from sufficio_client.v1 import audit_pb2 as pb
@@ -25,7 +24,7 @@ def mask_picture(mask: pb.Mask) -> Image.Image:
 def draw_overlay(file: Path, response: pb.AuditResponse) -> Image.Image:
     """The response must hold the heat map, and the mask if a search ran."""
     geometry = Geometry(*(getattr(response.geometry, field.name) for field in fields(Geometry)))
-    view = model_view(to_eight_bit(open_image(file).decode()[0]), geometry, _PANEL_WIDTH)
+    view = model_view(upright(file), geometry, _PANEL_WIDTH)
     prediction, band, mps = response.prediction, response.band, response.mps
     method = "Grad-CAM" if response.attribution.method == pb.ATTRIBUTION_METHOD_GRAD_CAM else "Occlusion"
     mask = mask_picture(mps.mask) if mps.HasField("mask") else None

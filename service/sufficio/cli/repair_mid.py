@@ -6,7 +6,7 @@ import numpy as np
 import typer
 
 from sufficio.cli import auditors, repair, study
-from sufficio.errors import InvalidInputError
+from sufficio.errors import InvalidInputError, needing
 from sufficio.pipeline.jobs import SearchDefaults
 from sufficio.repair.options import DEFAULT_VQA_MODEL, MAX_CLUSTERS, Selection
 from sufficio.runtime.backends import BackendChoice, BackendName
@@ -72,7 +72,7 @@ def mid(
     with started(source, destination) as run:
         encoder, workspace, label_filter, disputed = run.encoder, run.workspace, None, None
         if filter_labels:
-            with study.needing("cpu,export"):
+            with needing("cpu,export"):
                 from sufficio.repair.label_filter import LabelFilter
             labels, compute = encoder.bundle.manifest.labels, Compute(device, dtype, choice.threads)
             label_filter = LabelFilter(vqa_model or DEFAULT_VQA_MODEL, question or "Is this a {}?", labels, compute)
@@ -81,7 +81,7 @@ def mid(
         if select is not Selection.MPS:
             selected |= suspects.in_band(standing.leads, training.classes, share)
         if select is not Selection.BAND:
-            rows = {row.file: row for row in run.rows}
+            rows = {row.file: row for row in run.splits.rows}
             selected |= suspects.smallest(suspects.mps_areas(training, rows, encoder, asked, workspace), share)
         if label_filter:
             disputed, rows_selected = np.zeros_like(selected), np.flatnonzero(selected)

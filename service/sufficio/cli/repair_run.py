@@ -18,7 +18,7 @@ from sufficio.cli.calibrate import calibrate_new
 from sufficio.cli.repair import Destination, Source
 from sufficio.cli.terminal import printable, say
 from sufficio.errors import BundleError, InvalidInputError
-from sufficio.inputs.datasets import Row, class_indices
+from sufficio.inputs.datasets import class_indices
 from sufficio.pipeline.calibration.examples import RECOMMENDED_IMAGES
 from sufficio.pipeline.jobs import search_settings
 from sufficio.repair.data import Data, Splits, load, read_splits
@@ -44,10 +44,6 @@ class Run:
     destination: Destination
 
     @cached_property
-    def rows(self) -> list[Row]:
-        return [*self.splits.training, *self.splits.held_out, *self.splits.test]
-
-    @cached_property
     def data(self) -> Data:
         return load(self.splits, self.encoder, self.workspace)
 
@@ -57,7 +53,7 @@ class Run:
 
     @cached_property
     def groups(self) -> Groups:
-        return Groups(self.rows, self.encoder.bundle.manifest.labels)
+        return Groups(self.splits.rows, self.encoder.bundle.manifest.labels)
 
     def finish(self, attempt: Attempt) -> None:
         old, data, destination = self.encoder.bundle, self.data, self.destination
@@ -78,7 +74,8 @@ class Run:
                 if destination.calibrate:
                     self._calibrate(staged, found)
             found.new = replace(staged, folder=destination.bundle.absolute())
-        study.write(destination.report, found.page(), found.figures(), found.skipped, as_json=destination.as_json)
+        figures = found.figures()
+        study.write(destination.report, found.page(figures), figures, found.skipped, as_json=destination.as_json)
         if not destination.as_json:
             print("\n".join(map(printable, _summary(found))))
         if not found.new:
@@ -115,7 +112,7 @@ def started(source: Source, destination: Destination) -> Iterator[Run]:
     check_destination(destination.bundle)
     search_settings(old.manifest, destination.search)
     splits = read_splits(source.dataset, source.label_column, source.group_column, source.split, source.held_out_split)
-    class_indices([*splits.training, *splits.held_out, *splits.test], old.manifest.labels)
+    class_indices(splits.rows, old.manifest.labels)
     encoder = BundleEncoder(old, source.choice)
     study.prepare_page(destination.report, "--report")
     if folder.is_file():

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from sufficio.cli import study
 from sufficio.cli.repair_run import Run
 from sufficio.cli.terminal import say
+from sufficio.errors import needing
 from sufficio.pipeline.calibration.examples import RECOMMENDED_IMAGES
 from sufficio.pipeline.jobs import search_settings
 from sufficio.repair.describing import describe_sage
@@ -34,7 +35,7 @@ class SagePlan:
         self._run, self._sampling, self._seed = run, sampling, teaching.seed
         self._sample = cost.sample_files([row.file for row in run.splits.training])
         self._embedder = self._generator = self._tuner = None
-        with study.needing("cpu,generate" if generator else "cpu,export"):
+        with needing("cpu,generate" if generator else "cpu,export"):
             if generator:
                 from sufficio.repair.generation.diffusion import Generator
 
@@ -80,7 +81,9 @@ class SagePlan:
 
     def _costs(self) -> Iterator[cost.Cost]:
         run, sample, sampling, training = self._run, self._sample, self._sampling, len(self._run.splits.training)
-        images = len(run.rows) + (sampling.training_images + sampling.validation_images if self._generator else 0)
+        images = len(run.splits.rows) + (
+            sampling.training_images + sampling.validation_images if self._generator else 0
+        )
         # A tuned model embeds them all again.
         images *= 2 if self._tuner else 1
         yield (own := cost.embedding_cost(run.encoder, "the bundle", sample, images))

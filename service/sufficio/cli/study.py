@@ -10,7 +10,7 @@ import typer
 
 from sufficio.audit.settings import MAX_BUDGET, Baseline, SearchMethod
 from sufficio.cli.terminal import say, with_progress
-from sufficio.errors import InvalidInputError, MissingExtraError, SetupError
+from sufficio.errors import InvalidInputError, SetupError
 from sufficio.pipeline.jobs import SearchDefaults
 from sufficio.runtime.backends import BackendChoice, BackendName
 from sufficio.runtime.cpus import available_cpus
@@ -59,15 +59,6 @@ def prepare_page(output: Path, flag: str) -> None:
         output.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InvalidInputError(f"cannot make the folder {output.parent}: {error.strerror}; change {flag}") from error
-
-
-@contextmanager
-def needing(extras: str) -> Iterator[None]:
-    """Around the import of what an extra installs."""
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise MissingExtraError(error.name, extras) from error
 
 
 @contextmanager

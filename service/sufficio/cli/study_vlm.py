@@ -9,7 +9,7 @@ import typer
 
 from sufficio.cli import study
 from sufficio.cli.terminal import printable, say
-from sufficio.errors import InvalidInputError
+from sufficio.errors import InvalidInputError, needing
 from sufficio.inputs.datasets import read_dataset
 from sufficio.runtime.cpus import available_cpus
 from sufficio.studies.compute import Compute, DeviceName, Dtype
@@ -67,7 +67,7 @@ def vlm(
         say(f"The sensitive question for {group.name}: {group.sensitive}")
     with study.resuming(output, cache) as records, study.within_memory():
         # Imported late: they load torch.
-        with study.needing("cpu,export"):
+        with needing("cpu,export"):
             from sufficio.studies.vlm.model import VisionLanguageModel
         from sufficio.studies.vlm.page import render_vlm
         from sufficio.studies.vlm.study import VlmStudy

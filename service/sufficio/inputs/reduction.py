@@ -7,7 +7,7 @@ from PIL import Image
 from sufficio.audit.probes import Floats
 from sufficio.bundle.manifest import Preprocessing
 from sufficio.inputs.colour import to_eight_bit
-from sufficio.inputs.decoding import OpenedImage, open_image
+from sufficio.inputs.decoding import ImageSource, OpenedImage, open_image
 from sufficio.inputs.framing import Box, Frame
 from sufficio.inputs.tensors import to_tensor
 
@@ -49,9 +49,14 @@ def decode_for(image: OpenedImage, preprocessing: Preprocessing, parser: Preproc
     return Decoded(picture, orientation, (width, height), (left, top, left + width / factor, top + height / factor))
 
 
+def upright(image: ImageSource) -> Image.Image:
+    """The whole picture, at eight bits."""
+    return to_eight_bit(open_image(image).decode()[0])
+
+
 def upright_rgb(image: bytes) -> Image.Image:
-    """The whole picture, for a model that has its own processor."""
-    return to_eight_bit(open_image(image).decode()[0]).convert("RGB")
+    """For a model that has its own processor."""
+    return upright(image).convert("RGB")
 
 
 def _shrink(image: OpenedImage, readers: list[Preprocessing]) -> int:

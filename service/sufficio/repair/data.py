@@ -30,6 +30,10 @@ class Splits:
     unlabelled: int
     unused: int
 
+    @property
+    def rows(self) -> list[Row]:
+        return [*self.training, *self.held_out, *self.test]
+
 
 @dataclass(frozen=True, eq=False)
 class Examples:
@@ -105,7 +109,7 @@ def _named_rows(dataset: Path, label_column: str | None, group_column: str | Non
 
 
 def load(splits: Splits, encoder: BundleEncoder, workspace: Workspace) -> Data:
-    rows = [*splits.training, *splits.held_out, *splits.test]
+    rows = splits.rows
     classes = np.array(class_indices(rows, encoder.bundle.manifest.labels), np.intp)
     if len(set(classes[: len(splits.training)])) < 2:
         raise InvalidInputError("every training row has the same label; a repair needs rows of two or more classes")

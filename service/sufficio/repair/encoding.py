@@ -21,8 +21,12 @@ from sufficio.studies.cache import Cache, Record, key_of
 from sufficio.studies.subject import Progress, Skipped
 
 _BATCH = 32
-# How far the head's product may be from the model's logits, as a share of their size. fp16 needs the room.
-_HEAD_TOLERANCE = 0.02
+# A share of the logits' size. fp16 needs the room.
+_TOLERANCE = 0.02
+
+
+def logits_differ(given: Floats, expected: Floats) -> bool:
+    return bool(np.abs(given - expected).max() > _TOLERANCE * (1 + np.abs(expected).max()))
 
 
 class Encoder(Protocol):
@@ -52,7 +56,7 @@ class BundleEncoder:
         outcomes = self._backend.run([(Canvas(tensor, tensor), Probe(embedding=True)) for tensor in prepared])
         embeddings = np.array([outcome.embedding for outcome in outcomes], np.float32)
         logits = np.array([outcome.logits for outcome in outcomes])
-        if np.abs(self.head.logits(embeddings) - logits).max() > _HEAD_TOLERANCE * (1 + np.abs(logits).max()):
+        if logits_differ(self.head.logits(embeddings), logits):
             raise BundleError(f"{self.bundle.name}'s logits are not those of the head in its manifest; export it again")
         return embeddings
 

@@ -121,8 +121,8 @@ class Findings:
             "skipped": asdict(self.skipped),
         }
 
-    def page(self) -> str:
-        return render("repair.html", "sufficio.repair", study=self, figures=self.figures())
+    def page(self, figures: dict[str, Any]) -> str:
+        return render("repair.html", "sufficio.repair", study=self, figures=figures)
 
 
 def cautions(old: Bundle, splits: Splits, data: Data, accuracies: Accuracies) -> Iterator[str]:

@@ -14,7 +14,7 @@ from sufficio.bundle.writing import write_manifest
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.decoding import read_image_file
 from sufficio.repair.data import Examples
-from sufficio.repair.encoding import BundleEncoder, Workspace
+from sufficio.repair.encoding import BundleEncoder, Workspace, logits_differ
 from sufficio.repair.generation.settings import Tuning
 from sufficio.repair.generation.training import Training
 from sufficio.repair.refit import balancing
@@ -27,8 +27,6 @@ from sufficio_export.sources import load_classifier
 from sufficio_export.sources.torch_onnx import ScoresOnly, module_to_onnx
 
 BATCH = 32
-# Of the logits' size. A bundle in int8 is further off than this, and cannot be tuned.
-_TOLERANCE = 0.02
 
 
 class Tuner:
@@ -46,7 +44,8 @@ class Tuner:
         expected = encoder.head.logits(encoder.encode([encoder.prepare(read_image_file(file)) for file in sample]))
         with torch.no_grad():
             given = self.logits(sample).cpu().numpy()
-        if given.shape != expected.shape or np.abs(given - expected).max() > _TOLERANCE * (1 + np.abs(expected).max()):
+        # A bundle in int8 is too far off, and cannot be tuned.
+        if given.shape != expected.shape or logits_differ(given, expected):
             raise InvalidInputError(
                 f"{tuning.source} does not give {encoder.bundle.name}'s logits; give the source and the --checkpoint "
                 "that it was exported from, in fp32"

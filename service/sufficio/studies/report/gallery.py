@@ -10,10 +10,9 @@ from pathlib import Path
 from PIL import Image
 
 from sufficio.errors import InvalidInputError
-from sufficio.inputs.colour import to_eight_bit
-from sufficio.inputs.decoding import open_image
 from sufficio.inputs.framing import Geometry
 from sufficio.inputs.hashes import ImageKind, ImageName
+from sufficio.inputs.reduction import upright
 from sufficio.inputs.views import evidence_crop, model_view, spotlight
 from sufficio.monitor.cusum import LOW_RANK
 from sufficio.monitor.log.database import LogDatabase
@@ -90,7 +89,7 @@ def _smallest_ids(traffic: Traffic) -> Sequence[str]:
 def _view(audit: LoggedAudit, images: LoggedImages) -> Image.Image | None:
     try:
         data = images.read(audit.image_hash)
-        picture = to_eight_bit(open_image(data).decode()[0]) if data else None
+        picture = upright(data) if data else None
     except InvalidInputError:
         return None
     return picture and model_view(picture, Geometry(**audit.geometry), _VIEW_PIXELS)

@@ -35,7 +35,7 @@ class Example:
         rounds = (self.measured.first_round[self.portrait.group.name], asked.key.sensitive, asked.key.counterfactual)
         case, score = fairness(*rounds) if asked.key.tokens else (None, None)
         answers = {"truth": self.portrait.truths[concept], "answer": says_yes(asked.answer)}
-        return answers | {"key_tokens": asked.key.tokens, "rounds": rounds, "case": case, "score": score}
+        return answers | {"key_tokens": asked.key.tokens, "case": case, "score": score}
 
 
 class VlmStudy:
