@@ -3,7 +3,7 @@
 import csv
 import json
 import shutil
-import tracemalloc
+import weakref
 
 import numpy as np
 import onnx
@@ -12,7 +12,7 @@ from PIL import Image
 
 from sufficio.audit.regions import FACE_NAMES
 from sufficio.studies.bootstrap import Means, estimate, weights_of
-from sufficio.studies.cache import key_of
+from sufficio.studies.cache import Cache, key_of
 from sufficio.studies.regions import study as studying
 from tests.support.browser import HOSTILE
 from tests.support.images import BLUE, RED, encode, patch_image
@@ -265,16 +265,18 @@ def test_refusals(cli, colours, faces, monkeypatch, arguments, message):
     assert (faces / "labels.csv").read_bytes() == before
 
 
-def test_memory_holds_no_image_s_measures(study, colours, tmp_path):
-    peaks = []
-    for count in (4, 4, 54):
-        folder = write_faces(tmp_path / str(len(peaks)), count)
-        tracemalloc.start()
-        study(colours, folder, "--budget", "0")
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
-    # A record's two thumbnails alone are 8 KB.
-    assert (peaks[2] - peaks[1]) / 50 < 4000
+def test_memory_holds_no_image_s_measures(study, colours, faces, monkeypatch):
+    """Records are counted, since the bytes in use depend on when garbage is collected."""
+    records, held, read = [], [], Cache.read
+
+    def watched(*arguments):
+        records.append(weakref.ref(record := read(*arguments)))
+        held.append(sum(each() is not None for each in records))
+        return record
+
+    monkeypatch.setattr(Cache, "read", watched)
+    assert study(colours, faces, "--budget", "0")["images"] == 16 <= len(held)
+    assert max(held) <= 2
 
 
 def test_the_intervals_cover_the_true_mean_about_as_often_as_they_say():
