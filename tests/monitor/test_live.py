@@ -6,8 +6,13 @@ import numpy as np
 import pytest
 
 from sufficio import Auditor
+from sufficio.monitor.log.database import LogDatabase
+from sufficio.monitor.log.queries import Window
+from sufficio.pipeline.calibration.from_log import logged_examples
+from sufficio.studies.report.traffic import read_traffic
 from sufficio_client import Client
 from sufficio_client.v1 import audit_pb2 as pb
+from tests.support.logs import rows_of
 from tests.support.servers import program, running_server
 from tests.support.traffic import scene, scenes
 
@@ -88,10 +93,14 @@ def test_a_server_with_another_search_serves_with_drift_off(calibrated):
         assert client.list_models()[0].reference_images == server.metric("sufficio_reference_images") == 0
 
 
-def test_searches_that_a_caller_adds_do_not_count_towards_drift(calibrated):
-    with running_server(calibrated, "--sample-rate", 0.1) as server, Client(server.address) as client:
+def test_searches_that_a_caller_adds_do_not_count_towards_drift_or_a_reference(calibrated, tmp_path):
+    log = tmp_path / "log.db"
+    with running_server(calibrated, "--sample-rate", 0.1, "--log", log) as server, Client(server.address) as client:
         assert all(client.audit(image, sample_rate=1).mps.HasField("area") for image in scenes(1000, 60))
-        assert (server.metric("sufficio_area_rank_count") < 20, server.metric("sufficio_margin_rank_count")) == (
-            True,
-            60,
-        )
+        ranked, margins = (server.metric(f"sufficio_{name}_rank_count") for name in ("area", "margin"))
+    assert (ranked < 20, margins) == (True, 60)
+    assert all(row.area for row in rows_of(log))
+    database = LogDatabase.open(str(log))
+    examples, _, _ = logged_examples(database, Window(), ())
+    assert (len(examples), sum(each.seen.area is not None for each in examples)) == (60, ranked)
+    assert sum(row.rank is not None for row in read_traffic(database, Window()).rows) == ranked

@@ -97,6 +97,7 @@ class Recorder:
             search_id=audit.model.search_id,
             reference_id=served.reference_id if audit.model.search_id == served.search_id else None,
             monitored=case.monitored,
+            extra_search=not case.area_counts,
             image_hash=case.image.hash,
             image_kind=case.image.kind,
             class_index=audit.prediction.index,

@@ -26,6 +26,7 @@ class LoggedAudit:
     search_id: str
     reference_id: str | None
     monitored: bool
+    extra_search: bool
     image_hash: str
     image_kind: str
     class_index: int
@@ -49,9 +50,11 @@ class LoggedAudit:
     crop: bytes | None = field(default=None, repr=False)
 
     def observation(self) -> Observation:
+        """As the drift detectors saw it."""
         scores = LogitScores(self.margin, self.probability, self.entropy, self.top_logit)
         profiles = {RegionSource(self.region_source): self.regions}
-        return Observation(self.class_index, scores, MpsStatus(self.status), self.area, self.coarse_area, profiles)
+        seen = Observation(self.class_index, scores, MpsStatus(self.status), self.area, self.coarse_area, profiles)
+        return seen.without_search() if self.extra_search else seen
 
     def unpack_mask(self) -> Mask | None:
         if self.mask is None:

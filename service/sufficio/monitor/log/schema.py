@@ -61,7 +61,7 @@ audits = Table(
     Column("class_index", Integer, nullable=False),
     *(Column(name, Double, nullable=False) for name in ("probability", "margin", "entropy", "top_logit")),
     *(Column(name, Double) for name in ("area", "coarse_area", "percentile", "error_risk")),
-    *(Column(name, Boolean, nullable=False) for name in ("flagged", "monitored")),
+    *(Column(name, Boolean, nullable=False) for name in ("flagged", "monitored", "extra_search")),
     *(Column(name, JSON, nullable=False) for name in ("regions", "geometry", "peak", "alarms")),
     *(Column(name, LargeBinary) for name in ("mask", "crop")),
     Index("ix_sufficio_audits_request", "request_id", "model"),

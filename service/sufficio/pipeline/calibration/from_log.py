@@ -19,7 +19,8 @@ def logged_examples(
     examples: dict[str, Example] = {}
     times = []
     # Apart, or under sampling the audits with no search would crowd out those with one.
-    for condition, most in ((audits.c.area.is_not(None), _MOST_WITH_AN_AREA), (audits.c.area.is_(None), _MOST_WITHOUT)):
+    has_area = audits.c.area.is_not(None) & ~audits.c.extra_search
+    for condition, most in ((has_area, _MOST_WITH_AN_AREA), (~has_area, _MOST_WITHOUT)):
         rows = read_audits(database, [*window.conditions(), audits.c.monitored, condition], limit=most)
         for audit, label in rows:
             times.append(audit.time)

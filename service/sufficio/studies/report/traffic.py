@@ -71,9 +71,10 @@ def read_traffic(database: LogDatabase, window: Window) -> Traffic:
 
 
 def _ranks(sample: list[LoggedAudit], reference: Reference | None) -> list[float | None]:
+    seen = [audit.observation() for audit in sample]
     if reference and reference.areas:
-        return [reference.areas.drift_rank(audit.observation()) for audit in sample]
-    sizes = [blend(a.area, a.coarse_area, COARSE_WEIGHT) if a.area and a.coarse_area else None for a in sample]
+        return list(map(reference.areas.drift_rank, seen))
+    sizes = [blend(s.area, s.coarse_area, COARSE_WEIGHT) if s.area and s.coarse_area else None for s in seen]
     if all(size is None for size in sizes):
         return sizes
     own = Distribution.of(size for size in sizes if size is not None)
