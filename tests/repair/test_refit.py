@@ -118,7 +118,7 @@ def test_the_rule_ignores_confidence_and_prefers_right_answers(classes):
         rule.judge("", Linear(weight, zeros)).verdict.score for weight in (eye, 50 * eye, np.roll(eye, 1, axis=0))
     )
     assert right == pytest.approx(surer, abs=1e-4)
-    assert wrong < 0.1 < 0.9 < right
+    assert wrong < 0.2 < 0.8 < right
     assert min(np.bincount(cells).min() for cells in rule.cells) >= 3
 
 
@@ -130,8 +130,20 @@ def test_the_best_of_many_sound_heads_wins_by_luck_and_does_not_help():
     tried = [
         rule.judge("", Linear(truth + rng.normal(0, 0.1, 8).astype(np.float32), old.head.bias)) for _ in range(100)
     ]
-    assert best(tried).verdict.score > old.verdict.score + LEAST_GAIN
+    assert best(tried).verdict.score > old.verdict.score + LEAST_GAIN / 2
+    assert rule.gain(old, tried).mean < (best(tried).verdict.score - old.verdict.score) / 2
     assert (rule.gain(old, tried).helps, rule.gain(poor, tried).helps) == (False, True)
+
+
+def test_a_shortcut_shows_in_a_rare_groups_small_leads_before_it_shows_in_errors():
+    rng, classes = np.random.default_rng(0), np.arange(200) % 2
+    grounds = classes ^ (np.arange(200) < 12)
+    embeddings = (np.stack([2 * classes - 1, 2 * grounds - 1], 1) + rng.normal(0, 0.05, (200, 2))).astype(np.float32)
+    examples = Examples([], [], classes, embeddings)
+    rule = Rule.over(examples, examples)
+    leaning, sound = (rule.judge("", Linear(np.float32([[1, ground]]), np.float32([0]))) for ground in (0.4, 0))
+    assert leaning.verdict.accuracy == sound.verdict.accuracy == 1
+    assert (rule.gain(leaning, [sound]).helps, rule.gain(sound, [leaning]).helps) == (True, False)
 
 
 @pytest.mark.parametrize(

@@ -16,16 +16,17 @@ from sufficio.repair.head import Indices, Linear
 from sufficio.repair.refit import Start, Weights, refits
 
 RULE = (
-    "Cells stand in for groups: each class × k-means cluster of the held-out images, for k of 2, 4 and 8. A head's "
-    "score is halfway between its accuracy in the worst cell and its average over the cells, taken over the three k. "
-    "An answer near the boundary counts in part. The gain is measured on resamples of those images, each time on the "
-    "ones that had no part in choosing the head."
+    "Cells stand in for groups: each class × k-means cluster of the held-out images, for k of 2, 4 and 8. An image "
+    "earns a credit from 0 to 1 that rises with its true class's lead, and is a half on the boundary. A head's score "
+    "is halfway between its mean credit in the worst cell and its average over the cells, taken over the three k. The "
+    "gain is measured on resamples of those images, each time on the ones that had no part in choosing the head."
 )
 LEAST_GAIN = 0.02
 _RESAMPLES = 200
 _CLUSTER_COUNTS, _LEAST_CELL = (2, 4, 8), 3
-# An answer counts in part when its lead is within this share of a typical one, which steadies small cells.
-_SOFTNESS = 0.15
+# The credit's width, as a share of a typical lead. A rare group has too few errors to count, but all of its leads are
+# small. At 0.15, half of the real repairs with 200 held-out rows were refused, and more sound models passed.
+_SOFTNESS = 0.5
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Gain:
 class Candidate:
     """`rows` says what it was fitted on. A head that was not refitted has no start or penalty.
 
-    `credits` has what each held-out row earned, for each of the heads of which this is the best.
+    `credits` has what each held-out row earned, for each of the heads of which this is the best. Over a half is right.
     """
 
     rows: str
@@ -100,7 +101,7 @@ class Rule:
             counts = np.bincount(rng.integers(len(self.classes), size=len(self.classes)), minlength=len(self.classes))
             pair = credits[[0, 1 + self._worst_and_mean(credits[1:], counts).sum(axis=0).argmax()]]
             gains.append(np.diff(self._worst_and_mean(pair, counts == 0).mean(axis=0)))
-            costs.append(-np.diff(by_class._worst_and_mean(pair, counts == 0)[1]))
+            costs.append(-np.diff(by_class._worst_and_mean((pair > 0.5).astype(np.float32), counts == 0)[1]))
         return Gain(float(np.mean(gains)), float(np.mean(costs)))
 
     def _worst_and_mean(self, credits: Floats, counts: NDArray[Any]) -> Weights:
