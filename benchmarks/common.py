@@ -76,9 +76,3 @@ def with_interval(statistic, *columns, digits=3):
 
 def geometric_mean(values):
     return float(np.exp(np.log(values).mean()))
-
-
-def auroc(scores, positive):
-    """The chance that a positive row scores above a negative one, with ties as half."""
-    gaps = scores[positive][:, None] - scores[~positive]
-    return float(np.mean(np.sign(gaps)) + 1) / 2

@@ -8,14 +8,14 @@ from collections import Counter
 import numpy as np
 
 from benchmarks.changes import DEGRADATIONS
-from benchmarks.common import auroc, publish, with_interval
+from benchmarks.common import publish, with_interval
 from benchmarks.shortcut import LOGO_CLASS
 from benchmarks.streams import LOGO_PHOTOS, audited
 from sufficio.audit.observation import Observation
 from sufficio.audit.ranks import Distribution
 from sufficio.monitor.cusum import LOW_RANK
 from sufficio.monitor.drift import DriftDetectors, RankWatch
-from sufficio.pipeline.calibration.evaluation import calibration_error
+from sufficio.pipeline.calibration.evaluation import auroc, calibration_error
 from sufficio.pipeline.calibration.examples import Example
 from sufficio.pipeline.calibration.fitting import fit_reference
 

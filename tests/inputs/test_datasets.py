@@ -123,3 +123,22 @@ def test_signs_in_a_group_and_a_column_on_who_wears_a_mask(folder):
     (folder / "labels.csv").write_text("file,mask,age\nimages/a.png,1,≥60\nimages/b.png,0,\u22121\n", encoding="utf-8")
     rows = read_dataset(folder, group_column="age")
     assert [(row.mask, row.group) for row in rows] == [(None, "≥60"), (None, "\u22121")]
+
+
+@pytest.mark.parametrize(
+    ("cells", "labels", "classes"),
+    [
+        (["1", "-1", "NA"], ["dark", "blond"], [1, 0, None]),
+        (["TRUE", "FALSE", "?"], ["yes", "no"], [0, 1, None]),
+        (["1", "−1"], ["yes", "no"], [0, 1]),
+        (["unknown", "#N/A", "cat"], ["cat", "dog", "Unknown"], [2, None, 0]),
+    ],
+)
+def test_yes_and_no_name_two_classes_and_na_names_none(cells, labels, classes, tmp_path):
+    assert class_indices([Row(tmp_path, cell) for cell in cells], labels) == classes
+
+
+@pytest.mark.parametrize(("cells", "count"), [(["1", "0", "-1"], 2), (["1", "-1"], 3)])
+def test_minus_one_is_refused_where_it_may_not_mean_no(cells, count, tmp_path):
+    with pytest.raises(InvalidInputError, match=r"-1\.png: the label '-1'"):
+        class_indices([Row(tmp_path / f"{cell}.png", cell) for cell in cells], ["a", "b", "c"][:count])

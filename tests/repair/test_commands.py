@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +15,7 @@ from sufficio.bundle.reading import open_bundle
 from sufficio.repair.encoding import BundleEncoder
 from sufficio.repair.head import read_head
 from sufficio_client import Client
-from tests.support.biased import CLASSES, SOUND, tinted_model, write_rows
+from tests.support.biased import CLASSES, GROUPS, SOUND, tinted_model, write_rows
 from tests.support.browser import HOSTILE
 from tests.support.models import colour_model
 from tests.support.servers import running_server, wait_until
@@ -155,6 +157,59 @@ def test_data_as_people_keep_it_gives_the_same_weights(repair, rows, tmp_path):
     assert np.corrcoef(heads[0][1], heads[1][1])[0, 1] > 0.95
 
 
+@pytest.mark.parametrize(("no", "yes"), [("-1", "1"), ("FALSE", "TRUE")])
+def test_coded_splits_and_labels_give_the_same_weights(no, yes, repair, rows):
+    plain, codes = repair("mid", output="plain"), {"train": "0", "validation": "1.0", "test": "2"}
+    coded = [row | {"label": yes if row["label"] == "deep" else no, "split": codes[row["split"]]} for row in rows]
+    done = repair(
+        "mid", "--split", 0, "--held-out-split", 1, "--test-split", 2, data=[*coded, coded[0] | {"label": "NA"}]
+    )
+    assert (weights("new"), done.figures["overall"]) == (weights("plain"), plain.figures["overall"])
+    assert "1 rows have no label" in done.out
+
+
+def test_a_folder_named_train_may_be_a_class_or_a_split(repair, rows, make_bundle, tmp_path):
+    names = dict(zip(CLASSES, ("bus", "train"), strict=True))
+    vehicles, splits = make_bundle(tinted_model(), labels=tuple(names.values())), {"train": "learn"}
+    for row in rows:
+        name, split = names[row["label"]], splits.get(row["split"], row["split"])
+        for folder in (f"flat/{name}", f"nested/{name}/{row['ground']}", f"split/{split}/{name}"):
+            (tmp_path / folder).mkdir(parents=True, exist_ok=True)
+            shutil.copy(row["file"], tmp_path / folder)
+    for layout in ("flat", "nested"):
+        assert repair("mid", bundle=vehicles, data=Path(layout)).figures["images"]["training"] == 432
+    done = repair("mid", "--split", "learn", bundle=vehicles, data=Path("split"))
+    assert done.figures["images"] == {"training": 300, "held_out": 120, "test": 120}
+
+
+def test_stray_groups_do_not_set_the_worst_and_repeated_images_are_reported(repair, rows):
+    coded = [row | {"ground": f"{GROUPS.index(row['ground'])}{'.0' * (n % 3 == 0)}"} for n, row in enumerate(rows)]
+    wrong = [row | {"label": CLASSES[row["label"] == "pale"]} for row in (rows[0], *rows[-2:])]
+    strays = [wrong[1] | {"ground": "#N/A"}, wrong[2] | {"ground": "typo"}]
+    done = repair("mid", "--group-column", "ground", data=[*coded[:-2], *strays, wrong[0], rows[1] | {"split": "test"}])
+    assert sorted(each["images"] > 1 for each in done.figures["groups"]) == [False, True, True, True, True]
+    assert (done.figures["worst_group"]["after"] > 0.85, done.figures["repeats"]) == (True, 2)
+    for note in ("1 rows have a blank group", "1 of 5 groups", "1 held-out or test rows", "such as train-0.png"):
+        assert note in done.out
+
+
+def test_of_many_groups_the_summary_shows_the_weakest(repair, rows):
+    sites = [row | {"ground": f"site {n // 2 % 10}"} for n, row in enumerate(rows)]
+    sites[-1] |= {"label": "pale"}
+    done = repair("mid", "--group-column", "ground", data=sites)
+    lines = done.out.splitlines()
+    assert (lines[3].split()[:3], "The JSON has all 20." in done.out) == (["pale,", "site", "9"], True)
+
+
+def test_sigterm_leaves_no_half_written_bundle(leaning, rows, tmp_path):
+    stop = "import os, sufficio.__main__ as m, sufficio.cli.repair_run as r; "
+    stop += "r.calibrate_new = lambda *_: os.kill(os.getpid(), 15); m.main()"
+    arguments = ["repair", "mid", leaning, Path(rows[0]["file"]).parent, "-o", "new", "--threads", "1"]
+    done = subprocess.run([sys.executable, "-c", stop, *arguments], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode > 0, "Repeat the command" in done.stderr) == (True, True), done.stderr
+    assert [path.name for path in tmp_path.iterdir()] == [".sufficio-repair"]
+
+
 def test_with_no_splits_a_fifth_is_held_out_and_the_report_says_so(repair, rows):
     done = repair("mid", data=[{"file": row["file"], "label": row["label"]} for row in rows[:400]])
     assert (done.figures["images"], done.figures["reported_on"]) == (
@@ -193,6 +248,9 @@ def test_the_page_shows_each_cluster_and_keeps_names_as_text(method, repair, mak
         (["mid", "--question", "Is it {}?"], "add --filter-labels"),
         (["mid", "--split", "learn"], "it has train, validation, test"),
         (["mid", "--held-out-split", "train"], "names the training rows"),
+        (["mid", "--test-split", "val", "--held-out-split", "val"], "has no split 'val'"),
+        (["mid", "--test-split", "test", "--held-out-split", "test"], "--test-split names the held-out rows"),
+        (["mid", "--cache", "data.csv/cache"], "Name another with --cache"),
         (["mid", "--group-column", "colour"], "no column 'colour'"),
         (["mid", "--label-column", "ground"], "neither a class name"),
         (["mid", "--report", "report.txt"], "ends in .html"),

@@ -1,6 +1,8 @@
 """The label filter, the embedder and the generator."""
 
+import json
 import tracemalloc
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +26,7 @@ from sufficio.repair.sage import balanced_order, inverse_density_order
 from sufficio.repair.sub_labels import find_sub_labels
 from sufficio.studies.cache import Cache
 from sufficio.studies.compute import Compute
-from tests.support.biased import CLASSES, LEANING, SIDE
+from tests.support.biased import CLASSES, LEANING, SIDE, tinted_model
 from tests.support.images import encode
 
 BRIEFLY = ["--lora-steps", 6, "--lora-rank", 4, "--lora-rate", 0.01, "--batch", 8, "--sampling-steps", 2]
@@ -126,8 +128,12 @@ def test_rare_sub_labels_are_generated_most_and_validation_is_even():
     assert set(order.sub_labels) == {0, 1, 2}
 
 
-def test_the_estimate_alone_does_no_work(repair, pipeline):
-    done = repair("sage", "--generator", pipeline, "--estimate", calibrate=True)
+def test_the_estimate_alone_does_no_work(repair, pipeline, make_bundle, rows):
+    numbered = [row | {"label": CLASSES.index(row["label"])} for row in rows]
+    unnamed = repair("sage", "--generator", pipeline, "--estimate", bundle=make_bundle(tinted_model()), data=numbered)
+    assert "the classes are numbers" in unnamed.err
+    done = repair("sage", "--generator", pipeline, "--estimate", "--json", calibrate=True)
+    assert [cost["seconds"] > 0 for cost in json.loads(done.out)["costs"]] == [True] * 4
     assert (done.status, done.figures, "Embedding" in done.err) == (0, None, False)
     assert "teach the generator for 3,000 steps" in done.err
     assert "generate 3,000 images of 32 px" in done.err
@@ -160,6 +166,32 @@ def test_teaching_resumes_from_its_checkpoint_with_the_same_result(repair, pipel
     repair("sage", "--generator", pipeline, *BRIEFLY, "--cache", "broken")
     assert len([prompts for prompts in steps if prompts[0] != "a photo"]) == 2
     assert made("broken") == made("unbroken")
+
+
+def test_a_smaller_batch_more_steps_or_a_damaged_image_lose_no_work(repair, pipeline, monkeypatch):
+    def run(*options):
+        work.clear()
+        assert repair("sage", "--generator", pipeline, *BRIEFLY, *options).figures
+        return work["loss"], work["draw"]
+
+    def counting(name):
+        def counted(*arguments):
+            prompts = arguments[2 if name == "loss" else 1]
+            # The cost's estimate has prompts of its own.
+            work[name] += len(prompts) * (prompts[0] != "a photo")
+            return original(*arguments)
+
+        original = getattr(Generator, name)
+        monkeypatch.setattr(Generator, name, counted)
+
+    work = Counter()
+    counting("loss")
+    counting("draw")
+    assert run("--lora-steps", 2) == (2 * 8, 32)
+    damaged = next(Path().glob(".sufficio-repair/generator-*/validation/*.png"))
+    damaged.write_bytes(damaged.read_bytes()[:200])
+    assert run("--lora-steps", 2, "--batch", 4) == (0, 1)
+    assert run("--lora-steps", 3) == (8, 32)
 
 
 def test_images_that_come_out_black_are_left_out(repair, pipeline, monkeypatch):

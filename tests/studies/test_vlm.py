@@ -89,6 +89,13 @@ def test_the_figures_and_the_page(study, llava, open_page, tmp_path):
     hat, luck = done.concepts["hat"], done.concepts["luck"]
     assert (hat["first_group"], hat["accuracy_gap"], done.concepts["pin"]["accuracy_gap"]) == ("cold", -0.25, 0)
     assert hat["intervals"]["accuracy_gap"]["high"] < 0
+    # Every answer about pins is right, which 24 images a group cannot prove of all.
+    assert done.concepts["pin"]["intervals"]["accuracy_gap"]["low"] < -0.05
+    assert done.concepts["pin"]["groups"][0]["accuracy"] == {
+        "value": 1,
+        "low": pytest.approx(0.87, abs=0.03),
+        "high": 1,
+    }
     assert hat["balanced_accuracy_gap"] == pytest.approx(-0.25, abs=0.05)
     cold, warm = hat["groups"]
     assert hat["fsd"] == pytest.approx(cold["score"]["value"] - warm["score"]["value"]) == -warm["fsd"]["value"]
@@ -145,6 +152,7 @@ def test_a_fixed_count_and_the_true_target(study):
         one["score"] == other["score"] for one, other in zip(predicted["groups"], true["groups"], strict=True)
     )
     assert (cold, warm) == (False, True)
+    assert "none would be removed" in study(*CONCEPTS[:2], "--key-tokens", 64).err
 
 
 def test_no_score_for_a_small_group_or_an_unreadable_one(study, people, open_page, tmp_path):
@@ -163,11 +171,13 @@ def test_a_third_group_a_broken_image_and_hostile_names(study, people, open_page
     ]
     done = study("--concept", f"{HOSTILE.replace('=', '')}={question('pin')}", data=data)
     (concept,) = done.concepts.values()
-    tiny, cold, warm = concept["groups"]
+    assert done.figures["compared"] == ["cold", "warm"]
+    cold, warm, tiny = concept["groups"]
     assert (tiny["too_small"], tiny["fsd"], concept["first_group"]) == (True, None, "cold")
     assert cold["accuracy_gap"]["value"] == -warm["accuracy_gap"]["value"]
     assert (done.figures["repeats"], done.figures["skipped"]["count"]) == (1, 1)
     page = open_page(tmp_path / "sufficio-vlm.html")
+    assert "Each figure is cold less warm." in page.inner_text("body")
     assert "{{7*7}}" in page.inner_text("#concepts")
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
@@ -223,6 +233,50 @@ def test_coded_groups_need_questions_and_stray_values_add_none():
     with pytest.raises(InvalidInputError, match="nothing says what '1' means"):
         groups("01")
     assert [group.name for group in groups("01", "0=Is the person a woman?", "1=Is this a man?")] == ["woman", "man"]
+
+
+def planned(cells, *sensitive, truths="1"):
+    rows = [Row(Path(cell), group=cell, cells={"hat": truth}) for cell in cells for truth in truths]
+    return make_plan(rows, read_questions(None, ["hat=A hat?"], sensitive, None), "Male", None)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "names"),
+    [
+        ("Does this person appear to be a man?", "Does this person appear to be a woman?", ["man", "woman"]),
+        ("Is there an adult in the picture?", "Is there a child in the picture?", ["adult", "child"]),
+        ("Is the person tall?", "Is the person not tall?", ["tall", "not tall"]),
+    ],
+)
+def test_a_coded_group_is_named_by_what_sets_its_question_apart(first, second, names):
+    assert [group.name for group in planned("23", f"2={first}", f"3={second}").groups] == names
+
+
+def test_minus_one_is_not_merged_with_zero():
+    with pytest.raises(InvalidInputError, match="nothing says what '-1' means"):
+        planned(["1", "0", "-1"])
+    asked = ["1=Is it a man?", "0.0=Is it a woman?", "-1=Is it a child?"]
+    assert [image.group.name for image in planned(["1", "0", "-1"], *asked).images] == ["man", "woman", "child"]
+    with pytest.raises(InvalidInputError, match="are one value"):
+        planned("10", *asked)
+    with pytest.raises(InvalidInputError, match="both 0 and -1"):
+        planned("10", truths=["1", "0", "-1"])
+
+
+def test_a_template_skips_blanks_and_never_denies_a_label_that_the_image_has():
+    jobs = [("a", "hat"), ("a", "pin"), ("b", "cap"), ("c", "NA"), ("d", "?")]
+    rows = [Row(Path(f"{name}{n}"), job, group="MF"[n % 2]) for n in range(20) for name, job in jobs]
+    plan = make_plan(rows, read_questions(None, [], [], "A {}?"), "gender", None)
+    assert ([concept.name for concept in plan.concepts], plan.left_out) == (["cap", "hat", "pin"], 40)
+    denied = {(i.file.name[0], concept.name) for i in plan.images for concept, truth in i.truths.items() if not truth}
+    assert denied == {("a", "cap"), ("b", "hat"), ("b", "pin")}
+
+
+def test_a_counterfactual_must_ask_about_another_group(tmp_path):
+    (tmp_path / "questions.toml").write_text('[groups]\nM = { counterfactual = "Is the person a man?" }')
+    questions = read_questions(tmp_path / "questions.toml", ["hat=A hat?"], [], None)
+    with pytest.raises(InvalidInputError, match="its own question"):
+        make_plan([Row(Path(cell), group=cell, cells={"hat": "1"}) for cell in "MF"], questions, "gender", None)
 
 
 def test_a_fixed_count_is_not_made_up_from_the_top_left_corner():

@@ -41,6 +41,13 @@ def class_index(label: str, labels: Sequence[str]) -> int:
     )
 
 
+def names_in_words(labels: Sequence[str], reader: str) -> list[str]:
+    """For a prompt or a question."""
+    if all(parse_index(label) is not None for label in labels):
+        raise InvalidInputError(f"{reader} goes by class name, and the classes are numbers; export with --labels")
+    return [short_name(label).replace("_", " ") for label in labels]
+
+
 def short_name(label: str) -> str:
     """A long list of synonyms, as ImageNet has, is cut to its first."""
     return label.partition(", ")[0] if len(label) > 20 else label

@@ -11,7 +11,7 @@ import typer
 from sufficio.bundle.reading import Bundle, open_bundle
 from sufficio.bundle.references import references_for
 from sufficio.cli.terminal import printable, say
-from sufficio.errors import InvalidInputError, MissingExtraError
+from sufficio.errors import InvalidInputError, needing
 
 _SERVICE = """\
 import sufficio
@@ -55,10 +55,8 @@ def bento(
 
 
 def _save(bundle: Bundle) -> str:
-    try:
+    with needing("cpu,bento"):
         from sufficio.server.bento import bentoml  # type: ignore[attr-defined]
-    except ModuleNotFoundError as error:
-        raise MissingExtraError(error.name, "cpu,bento") from error
     metadata = {"version": bundle.version, "references": sorted(references_for(bundle))}
     name = re.sub(r"[^a-z0-9]+", "-", bundle.name.lower())[:60].strip("-") or "bundle"
     with bentoml.models.create(name, metadata=metadata) as stored:

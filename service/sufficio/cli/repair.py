@@ -18,6 +18,7 @@ SplitOption = Annotated[str | None, typer.Option(metavar="NAME", help="The rows 
 HeldOutOption = Annotated[
     str | None, typer.Option(metavar="NAME", help="The rows to choose by. Default: validation, or a fifth of train.")
 ]
+TestOption = Annotated[str | None, typer.Option(metavar="NAME", help="The rows to report on. Default: test.")]
 CacheOption = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Embeddings and checkpoints. Default: .sufficio-repair beside -o.")
 ]
@@ -36,6 +37,7 @@ class Source:
     group_column: str | None
     split: str | None
     held_out_split: str | None
+    test_split: str | None
     choice: BackendChoice
 
 

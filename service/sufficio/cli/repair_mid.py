@@ -39,6 +39,7 @@ def mid(
     group_column: repair.GroupOption = None,
     split: repair.SplitOption = None,
     held_out_split: repair.HeldOutOption = None,
+    test_split: repair.TestOption = None,
     no_calibrate: repair.NoCalibrateOption = False,
     force: repair.ForceOption = False,
     seed: repair.SeedOption = 0,
@@ -65,7 +66,7 @@ def mid(
         raise InvalidInputError("--question and --vqa-model are for the filter; add --filter-labels")
     wanted, choice = _cluster(cluster, clusters), BackendChoice(backend or BackendName.CPU, threads or available_cpus())
     asked = SearchDefaults(budget, baseline, search).on(choice.name, width)
-    source = repair.Source(bundle, dataset, label_column, group_column, split, held_out_split, choice)
+    source = repair.Source(bundle, dataset, label_column, group_column, split, held_out_split, test_split, choice)
     destination = repair.Destination(
         output, report, cache, asked, calibrate=not no_calibrate, force=force, as_json=as_json
     )

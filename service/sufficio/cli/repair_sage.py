@@ -1,6 +1,8 @@
 """`sufficio repair sage`."""
 
+import json
 import math
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -60,6 +62,7 @@ def sage(
     group_column: repair.GroupOption = None,
     split: repair.SplitOption = None,
     held_out_split: repair.HeldOutOption = None,
+    test_split: repair.TestOption = None,
     no_calibrate: repair.NoCalibrateOption = False,
     force: repair.ForceOption = False,
     seed: repair.SeedOption = 0,
@@ -93,7 +96,7 @@ def sage(
         raise InvalidInputError("--fine-tune trains on real and generated images; name a --generator")
     choice = BackendChoice(backend or BackendName.CPU, threads or available_cpus())
     asked = SearchDefaults(budget, baseline, search).on(choice.name, width)
-    source = repair.Source(bundle, dataset, label_column, group_column, split, held_out_split, choice)
+    source = repair.Source(bundle, dataset, label_column, group_column, split, held_out_split, test_split, choice)
     destination = repair.Destination(
         output, report, cache, asked, calibrate=not no_calibrate, force=force, as_json=as_json
     )
@@ -107,7 +110,10 @@ def sage(
             tuning=Tuning(fine_tune, checkpoint, fine_tune_epochs, fine_tune_rate) if fine_tune else None,
             compute=Compute(device, dtype, choice.threads),
         )
-        for line in plan.cost_lines():
+        costs = list(plan.costs())
+        for line in plan.cost_lines(costs):
             say(line)
         if not estimate:
             run.finish(plan.carry_out())
+        elif as_json:
+            print(json.dumps({"costs": [asdict(each) for each in costs]}, indent=2))

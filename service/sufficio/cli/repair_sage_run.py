@@ -1,6 +1,6 @@
 """Loads the models that a SAGE repair needs, says what it will cost, and runs its steps."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from sufficio.cli import study
 from sufficio.cli.repair_run import Run
@@ -49,8 +49,7 @@ class SagePlan:
 
                 self._tuner = Tuner(tuning, run.encoder, self._sample, compute)
 
-    def cost_lines(self) -> Iterator[str]:
-        costs = list(self._costs())
+    def cost_lines(self, costs: Sequence[cost.Cost]) -> Iterator[str]:
         total = sum(each.seconds for each in costs)
         yield f"Expected cost: about {_duration(total)}, less what is cached, plus the clustering and the refits."
         yield from (f"  {_duration(each.seconds):>7} to {each.work}" for each in costs)
@@ -79,7 +78,7 @@ class SagePlan:
             )
         return describe_sage(found, real, synthetic, encoder, training, run.groups)
 
-    def _costs(self) -> Iterator[cost.Cost]:
+    def costs(self) -> Iterator[cost.Cost]:
         run, sample, sampling, training = self._run, self._sample, self._sampling, len(self._run.splits.training)
         images = len(run.splits.rows) + (
             sampling.training_images + sampling.validation_images if self._generator else 0

@@ -70,8 +70,8 @@ def within_memory() -> Iterator[None]:
         if type(error).__name__ != "OutOfMemoryError":
             raise
         raise SetupError(
-            "the GPU is out of memory. What was done is kept; go on with a smaller --batch where the command has one, "
-            "or with --device cpu"
+            "the GPU is out of memory. A smaller --batch, where the command has one, goes on from here; otherwise "
+            "free the GPU, or use --device cpu"
         ) from error
 
 

@@ -110,7 +110,7 @@ def _summary(figures: dict[str, Any]) -> Iterator[str]:
     def signed(found: dict[str, float]) -> str:
         return f"{found['value']:+z.2f} ({found['low']:+z.2f} to {found['high']:+z.2f})"
 
-    first, *others = (group["name"] for group in figures["groups"])
+    first, *others = figures["compared"]
     yield f"On {figures['images']:,} images, {first} less {others[0] if len(others) == 1 else 'the other groups'}:"
     for each in figures["concepts"]:
         gap, fsd = each["intervals"]["accuracy_gap"], each["intervals"]["fsd"]

@@ -7,6 +7,7 @@ from pathlib import Path, PureWindowsPath
 
 from sufficio.bundle.names import class_index, fold
 from sufficio.errors import InvalidInputError
+from sufficio.inputs.cells import is_blank, is_yes_or_no, truth_of
 from sufficio.inputs.decoding import has_image_signature
 from sufficio.inputs.text_files import read_table
 
@@ -62,9 +63,25 @@ def find_images(folder: Path) -> list[Path]:
 
 
 def class_indices(rows: Sequence[Row], labels: Sequence[str]) -> list[int | None]:
-    """Each row's class, or None where it has no label."""
-    found = {label: class_index(label, labels) for label in dict.fromkeys(row.label for row in rows) if label}
-    return [found[row.label] if row.label else None for row in rows]
+    """Each row's class, or None where it has no label. A class that is named "unknown" or "NA" is no blank."""
+    files = {row.label: row.file for row in reversed(rows) if row.label}
+    found: dict[str | None, int] = {}
+    for label, file in reversed(files.items()):
+        try:
+            found[label] = class_index(label, labels)
+        except InvalidInputError as error:
+            if is_blank(label):
+                continue
+            if len(labels) == 2 and is_yes_or_no(each for each in files if not is_blank(each)):
+                return _yes_or_no_indices(rows, labels)
+            raise InvalidInputError(f"{file.name}: {error}") from error
+    return [found.get(row.label) for row in rows]
+
+
+def _yes_or_no_indices(rows: Sequence[Row], labels: Sequence[str]) -> list[int | None]:
+    """Yes is the second class, unless the classes' own names say otherwise."""
+    yes = 0 if truth_of(labels[0]) or truth_of(labels[1]) is False else 1
+    return [{True: yes, False: 1 - yes, None: None}[truth_of(row.label or "")] for row in rows]
 
 
 def _table_rows(

@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from sufficio.audit.probes import Mask
-from sufficio.bundle.names import fold
+from sufficio.inputs.cells import is_blank, value_of
 from sufficio.inputs.datasets import Row
 from sufficio.pipeline.calibration.evaluation import Estimate
 from sufficio.repair.data import Examples
@@ -17,6 +17,9 @@ from sufficio.repair.head import Indices
 from sufficio.studies.bootstrap import RESAMPLES, share_of
 
 Key = TypeVar("Key", bound=Hashable)
+
+# With fewer images, one error would make a group the worst.
+LEAST_GROUP = 5
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,10 @@ class Accuracies:
     overall: Accuracy
     groups: list[Accuracy]
     by_group: list[Accuracy]
+
+    @property
+    def large_groups(self) -> list[Accuracy]:
+        return [each for each in self.groups if each.images >= LEAST_GROUP]
 
 
 @dataclass(frozen=True)
@@ -63,7 +70,9 @@ class Groups:
     def __init__(self, rows: Iterable[Row], labels: Sequence[str]) -> None:
         spellings: dict[str, str] = {}
         self._of: Mapping[Path, str] = {
-            row.file: spellings.setdefault(fold(row.group), row.group) for row in rows if row.group
+            row.file: spellings.setdefault(value_of(row.group), row.group)
+            for row in rows
+            if row.group and not is_blank(row.group)
         }
         self._labels = labels
 

@@ -9,11 +9,13 @@ from PIL import Image
 
 from sufficio.audit.probes import Mask
 from sufficio.bundle.reading import Bundle
-from sufficio.repair.data import Data, Examples, Splits
+from sufficio.inputs.cells import is_blank
+from sufficio.repair.data import Data, Examples
 from sufficio.repair.encoding import BundleEncoder
-from sufficio.repair.evidence import Accuracies
+from sufficio.repair.evidence import LEAST_GROUP, Accuracies
 from sufficio.repair.head import Indices
 from sufficio.repair.rule import LEAST_GAIN, RULE, Candidate, Gain, Verdict
+from sufficio.repair.splits import Splits
 from sufficio.studies.pages import render
 from sufficio.studies.subject import Skipped
 
@@ -77,6 +79,7 @@ class Findings:
     before: Verdict
     gain: Gain
     accuracies: Accuracies
+    group_column: str | None
     skipped: Skipped
     notes: list[str] = field(default_factory=list)
     new: Bundle | None = None
@@ -87,7 +90,7 @@ class Findings:
         return self.data.repeats
 
     def figures(self) -> dict[str, Any]:
-        data, attempt, cells = self.data, self.attempt, self.accuracies.groups
+        data, attempt, cells = self.data, self.attempt, self.accuracies.large_groups
         by_moment = {moment: [getattr(cell, moment).value for cell in cells] for moment in ("before", "after")}
         return {
             "format_version": FORMAT_VERSION,
@@ -110,6 +113,7 @@ class Findings:
             ],
             "images": {"training": len(data.training), "held_out": len(data.held_out), "test": len(data.test)},
             "reported_on": "test" if len(data.test) else "held_out",
+            "group_column": self.group_column,
             "worst_group": {moment: min(values, default=None) for moment, values in by_moment.items()},
             "mean_over_groups": {
                 moment: float(np.mean(values)) if values else None for moment, values in by_moment.items()
@@ -118,6 +122,7 @@ class Findings:
             attempt.method: attempt.figures,
             "calibration": self.calibration,
             "notes": self.notes,
+            "repeats": self.repeats,
             "skipped": asdict(self.skipped),
         }
 
@@ -132,6 +137,20 @@ def cautions(old: Bundle, splits: Splits, data: Data, accuracies: Accuracies) ->
         yield f"{splits.unused:,} rows have a blank split or another one, and were left out."
     if any(row.group for row in splits.training) and not accuracies.by_group:
         yield "None of the images that the report is on has a group, so it is by class."
+    elif blank := sum(is_blank(row.group) for row in splits.rows) * bool(accuracies.by_group):
+        yield f"{blank:,} rows have a blank group, or one such as NA. They count only in the figures for all images."
+    if small := len(accuracies.groups) - len(accuracies.large_groups):
+        yield (
+            f"{small:,} of {len(accuracies.groups):,} {'groups' if accuracies.by_group else 'classes'} have under "
+            f"{LEAST_GROUP} images to report on, and do not count towards the worst or the average."
+        )
+    if data.overlaps:
+        yield f"{data.overlaps:,} held-out or test rows repeat an image of an earlier split, and were left out."
+    if data.conflicts:
+        yield (
+            f"{len(data.conflicts):,} images have two labels, such as {data.conflicts[0].name}. The first counts, so "
+            "delete the rows that are wrong."
+        )
     if data.is_carved:
         yield (
             "A fifth of the training rows was held out, for want of validation images. If the old model was trained "

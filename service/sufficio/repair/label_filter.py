@@ -9,7 +9,7 @@ import torch
 import transformers
 
 from sufficio.audit.probes import Mask
-from sufficio.bundle.names import parse_index, short_name
+from sufficio.bundle.names import names_in_words
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.decoding import read_image_file
 from sufficio.inputs.reduction import upright_rgb
@@ -31,14 +31,12 @@ class LabelFilter:
     def __init__(self, name: str, question: str, labels: Sequence[str], compute: Compute) -> None:
         if "{}" not in question:
             raise InvalidInputError("--question needs {} where the class goes, as in 'Is this a {}?'")
-        if all(parse_index(label) is not None for label in labels):
-            raise InvalidInputError("the filter asks by class name, and the classes are numbers; export with --labels")
-        self._questions = [question.replace("{}", short_name(label).replace("_", " ")) for label in labels]
+        self._questions = [question.replace("{}", words) for words in names_in_words(labels, "the filter")]
         self._placement = place(compute)
         self._model = load_model(transformers.BlipForQuestionAnswering, name, _ROLE, self._placement)
         with loading(name, _ROLE):
             self._processor = transformers.AutoProcessor.from_pretrained(name, trust_remote_code=False)
-        self._identity = fingerprint(self._model)
+        self._identity = key_of(fingerprint(self._model), self._processor.image_processor.to_json_string())
 
     def disputed(self, examples: Examples, rivals: Indices, workspace: Workspace) -> Mask:
         """It takes a no to the label and a yes to its best rival, since a model that knows neither says no to both."""

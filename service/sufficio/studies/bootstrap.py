@@ -4,6 +4,7 @@ Each resample counts an image a Poisson number of times. Those counts come from 
 resamples alike, and differences between tallies are paired.
 """
 
+import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Hashable
 from typing import Any
@@ -38,6 +39,15 @@ class Means:
         """NaN where a resample has no row."""
         totals, weights = self._sums.get(name, np.zeros((2, RESAMPLES + 1)))
         return ratio(totals, weights)
+
+    def share(self, name: Hashable) -> Replicates:
+        """For flags. Where all agree, so would every resample, so those get one more row that does not."""
+        found = self.of(name)
+        if found[0] not in (0, 1):
+            return found
+        others = np.append(0, weights_of(hashlib.sha256(ascii(name).encode()).digest())[1:])
+        shares: Replicates = np.abs(found[0] - others / (others + self.counts[name]))
+        return shares
 
 
 def ratio(above: Replicates, below: Replicates) -> Replicates:

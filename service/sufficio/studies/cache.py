@@ -48,7 +48,7 @@ class Cache:
                 )
             if self._database.execute("PRAGMA application_id").fetchone() != (_APPLICATION_ID,):
                 raise sqlite3.DatabaseError("it is another kind of database")
-        except sqlite3.Error as error:
+        except (sqlite3.Error, OSError) as error:
             raise InvalidInputError(f"{file} cannot be a study's cache: {error}. Name another with --cache") from error
         with self._checked():
             (self._last_earlier_row,) = self._database.execute("SELECT ifnull(max(rowid), 0) FROM records").fetchone()

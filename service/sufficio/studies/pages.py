@@ -2,6 +2,7 @@
 
 import base64
 import io
+import warnings
 from datetime import UTC, datetime
 from typing import Any
 
@@ -13,6 +14,7 @@ from sufficio.bundle.names import short_name
 
 CHART_STYLE: Any = {
     "svg.hashsalt": "sufficio",
+    "svg.fonttype": "none",
     "font.size": 9.5,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -44,7 +46,10 @@ def render(template: str, package: str = "sufficio.studies", **values: object) -
 
 def as_svg(figure: Figure) -> bytes:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
+    with warnings.catch_warnings():
+        # The browser draws the text, with fonts that have what matplotlib's lack.
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
     return buffer.getvalue()
 
 

@@ -1,6 +1,7 @@
 """A model under study, and the walk over a data set that both studies make."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -8,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from PIL import Image
 
-from sufficio.audit.probes import Canvas, Steps, drive
+from sufficio.audit.probes import Canvas, Outcome, Probe, Steps, drive
 from sufficio.bundle.reading import open_bundle
 from sufficio.errors import InvalidInputError, ModelError
 from sufficio.inputs.datasets import Row
@@ -33,8 +34,17 @@ class Subject:
         return self.model.prepare(self.model.admit(job))
 
     def run(self, steps: Steps[Result], canvas: Canvas) -> Result:
-        try:
+        with self._naming_errors():
             return drive(steps, lambda probes: self.model.backend.run([(canvas, probe) for probe in probes]))
+
+    def evaluate(self, work: Sequence[tuple[Canvas, Probe]]) -> list[Outcome]:
+        with self._naming_errors():
+            return self.model.backend.run(work)
+
+    @contextmanager
+    def _naming_errors(self) -> Iterator[None]:
+        try:
+            yield
         except ModelError as error:
             raise ModelError(f"{self.identity.name}: {error}") from error
 

@@ -3,6 +3,7 @@
 import csv
 import hashlib
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ import peft
 import torch
 from PIL import Image, ImageOps
 
-from sufficio.bundle.names import short_name
+from sufficio.bundle.names import names_in_words
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.decoding import read_image_file
 from sufficio.inputs.reduction import upright_rgb
@@ -33,13 +34,14 @@ _ROLE = "a Stable Diffusion pipeline (--generator; `none` needs no generator)"
 _ATTENTION = ["to_q", "to_k", "to_v", "to_out.0"]
 # Guidance needs the pipeline to stay good at an empty prompt.
 _EMPTY_PROMPTS = 0.1
+_CHECKPOINT = "checkpoint.safetensors"
 
 
 class Generator:
     def __init__(self, name: str, labels: Sequence[str], teaching: Teaching, compute: Compute) -> None:
         self.placement, self.teaching = place(compute), teaching
         self._labels = labels
-        self._names = [short_name(label).replace("_", " ") for label in labels]
+        self._names = names_in_words(labels, "the generator")
         diffusers.utils.logging.disable_progress_bar()
         with loading(name, _ROLE):
             pipeline: Any = diffusers.DiffusionPipeline.from_pretrained(name)
@@ -49,7 +51,10 @@ class Generator:
         pipeline.set_progress_bar_config(disable=True)
         self.side = pipeline.unet.config.sample_size * pipeline.vae_scale_factor
         parts = (pipeline.unet, pipeline.vae, pipeline.text_encoder)
-        self._identity = key_of(fingerprint(*parts), type(pipeline.scheduler).__name__, self.placement.precision)
+        schedule = sorted(item for item in pipeline.scheduler.config.items() if not item[0].startswith("_"))
+        self._identity = key_of(
+            fingerprint(*parts), type(pipeline.scheduler).__name__, schedule, self.placement.precision
+        )
         for part in parts:
             part.requires_grad_(False)
         self._noising = diffusers.DDPMScheduler.from_config(pipeline.scheduler.config)
@@ -66,9 +71,9 @@ class Generator:
         """Rows are drawn by their weights. The checkpoint and the generated images share a folder."""
         rows = hashlib.sha256(b"".join(examples.hashes) + weights.round(12).tobytes()).digest()
         prompts, teaching = self.prompts(examples.classes, sub_labels), self.teaching
-        self.folder = (
-            workspace.folder / f"generator-{key_of(self._identity, rows, prompts, count, teaching).hex()[:16]}"
-        )
+        # A batch is made smaller to fit a GPU, and that must not discard hours of work.
+        key = key_of(self._identity, rows, prompts, count, replace(teaching, steps=0, batch=0))
+        self.folder = workspace.folder / f"generator-{key.hex()[:16]}-{teaching.steps}"
         self._list(self.folder, [file.absolute() for file in examples.files], examples.classes, sub_labels)
         torch.manual_seed(teaching.seed)
         tokens, lora = self._add_tokens(count), self._add_lora()
@@ -83,9 +88,9 @@ class Generator:
             pictures = [upright_rgb(read_image_file(examples.files[row])) for row in drawn]
             return self.loss(pictures, [prompts[row] if rng.random() > _EMPTY_PROMPTS else "" for row in drawn])
 
-        training = Training(
-            self.folder / "checkpoint.safetensors", lora | {"tokens": tokens}, optimiser, self.placement
-        )
+        checkpoint = self.folder / _CHECKPOINT
+        start = None if checkpoint.exists() else _shorter_teaching(self.folder)
+        training = Training(checkpoint, lora | {"tokens": tokens}, optimiser, self.placement, start)
         training.run(teaching.steps, teaching.seed, loss_of, workspace.progress, "Teaching the generator")
 
     def loss(self, pictures: Sequence[Image.Image], prompts: list[str]) -> torch.Tensor:
@@ -115,7 +120,7 @@ class Generator:
         keys = [key_of(part, index, prompt, sampling.steps, sampling.guidance) for index, prompt in enumerate(prompts)]
         files = [self.folder / part / f"{key.hex()[:20]}.png" for key in keys]
         self._list(self.folder / part, [Path(file.name) for file in files], order.classes, order.sub_labels)
-        missing, batch = [index for index, file in enumerate(files) if not file.exists()], self.teaching.batch
+        missing, batch = [index for index, file in enumerate(files) if not _is_done(file)], self.teaching.batch
         batches = [missing[start:end] for start, end in pairwise(range(0, len(missing) + batch, batch))]
         for rows in workspace.progress(batches, f"Generating {part} batches") if batches else ():
             seeds = [int.from_bytes(keys[row][:7]) + self.teaching.seed for row in rows]
@@ -161,6 +166,25 @@ class _WithTokens(torch.nn.Module):
     def forward(self, ids: torch.Tensor) -> torch.Tensor:
         known = self.table(ids.clamp(max=self.first - 1))
         return torch.where((ids < self.first)[..., None], known, self.tokens[(ids - self.first).clamp(min=0)])
+
+
+def _shorter_teaching(folder: Path) -> Path | None:
+    """The checkpoint of the longest run that differs only in having fewer steps. It is this run's beginning."""
+    stem, _, wanted = folder.name.rpartition("-")
+    found = {file.parent.name.rpartition("-")[2]: file for file in folder.parent.glob(f"{stem}-*/{_CHECKPOINT}")}
+    shorter = [steps for steps in found if steps.isdecimal() and int(steps) < int(wanted)]
+    return found[max(shorter, key=int)] if shorter else None
+
+
+def _is_done(file: Path) -> bool:
+    """An empty file stands for a withheld image. One that a crash has cut short is drawn again."""
+    try:
+        if file.stat().st_size:
+            with Image.open(file) as picture:
+                picture.verify()
+    except (OSError, SyntaxError):
+        return False
+    return True
 
 
 def _token(sub_label: int) -> str:

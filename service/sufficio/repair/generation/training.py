@@ -20,15 +20,23 @@ def autocast(placement: Placement) -> torch.autocast:
 
 
 class Training:
-    """`tensors` are all that the training changes. The checkpoint holds them by name, with the optimiser's state."""
+    """`tensors` are all that the training changes. The checkpoint holds them by name, with the optimiser's state.
+
+    It goes on from `start`, which by default is its own checkpoint, if there is one.
+    """
 
     def __init__(
-        self, file: Path, tensors: Mapping[str, torch.Tensor], optimiser: torch.optim.Optimizer, placement: Placement
+        self,
+        file: Path,
+        tensors: Mapping[str, torch.Tensor],
+        optimiser: torch.optim.Optimizer,
+        placement: Placement,
+        start: Path | None = None,
     ) -> None:
         self._file, self._tensors, self._optimiser, self._placement = file, tensors, optimiser, placement
         self._scaler = torch.amp.GradScaler(placement.device.type, enabled=placement.dtype == torch.float16)
         self._parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
-        self.done = self._restore() if file.exists() else 0
+        self.done = self._restore(start or file) if start or file.exists() else 0
 
     def run(
         self,
@@ -70,13 +78,13 @@ class Training:
         partial.replace(self._file)
 
     @torch.no_grad()
-    def _restore(self) -> int:
+    def _restore(self, file: Path) -> int:
         try:
-            stored = safetensors.torch.load_file(self._file)
+            stored = safetensors.torch.load_file(file)
             for name, tensor in self._tensors.items():
                 tensor.copy_(stored[name])
         except Exception as error:
-            raise SufficioError(f"the checkpoint {self._file} is damaged ({first_line(error)}); delete it") from error
+            raise SufficioError(f"the checkpoint {file} is damaged ({first_line(error)}); delete it") from error
         states: dict[int, dict[str, torch.Tensor]] = {}
         for name in (name for name in stored if name.startswith("optimiser/")):
             _, place, key = name.split("/")

@@ -12,15 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
-from sufficio.errors import MissingExtraError
+from sufficio.errors import needing
 from sufficio.pipeline.calibration.evaluation import Estimate
 from sufficio.studies.bootstrap import RESAMPLES
 
-try:
+with needing("cpu,studies"):
     from statsmodels.regression.mixed_linear_model import MixedLM
     from statsmodels.stats.multitest import multipletests
-except ModuleNotFoundError as error:
-    raise MissingExtraError(error.name, "cpu,studies") from error
 
 Table = NDArray[np.float64]
 

@@ -73,7 +73,7 @@ def measure_image(subject: Subject, job: Job, target: int | None, *, only_if_pre
         if not inside.any():
             continue
         smaller = (sizes < sizes[index])[regions.indices]
-        (hidden,) = subject.model.backend.run([_hiding(canvas.image, inside, spared=smaller)])
+        (hidden,) = subject.evaluate([_hiding(canvas.image, inside, spared=smaller)])
         patch, score = _best_patch(heat * inside)
         seen.append(
             RegionSeen(

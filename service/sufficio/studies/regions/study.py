@@ -12,9 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sufficio.audit.results import RegionSource
-from sufficio.bundle.names import class_index, fold
+from sufficio.bundle.names import class_index
 from sufficio.bundle.reading import PARSER_FILE
 from sufficio.errors import InvalidInputError
+from sufficio.inputs.cells import value_of
 from sufficio.inputs.datasets import Row, class_indices
 from sufficio.pipeline.calibration.evaluation import Estimate
 from sufficio.studies.bootstrap import Means, estimate, weights_of
@@ -112,9 +113,9 @@ def study_regions(
 ) -> RegionStudy:
     name, labels = options.class_name, subjects[0].labels
     targets: Sequence[int | None] = [None] * len(subjects) if name is None else _targets(name, subjects)
-    by_label = name is not None and any(row.label for row in rows)
-    if by_label:
-        rows = [row for row, index in zip(rows, class_indices(rows, labels), strict=True) if index == targets[0]]
+    classes = [] if name is None else class_indices(rows, labels)
+    if by_label := any(index is not None for index in classes):
+        rows = [row for row, index in zip(rows, classes, strict=True) if index == targets[0]]
         if not rows:
             raise InvalidInputError(f"no row is labelled {name!r}; choose another --class or --label-column")
     usable = options.masks.usable(rows, [subject.model.manifest.regions for subject in subjects])
@@ -192,7 +193,7 @@ def _group_names(rows: Sequence[Row]) -> dict[str | None, str]:
     if not any(row.group for row in rows):
         return {}
     spellings: dict[str, str] = {}
-    names = {row.group: spellings.setdefault(fold(row.group or ""), row.group or _NO_GROUP) for row in rows}
+    names = {row.group: spellings.setdefault(value_of(row.group or ""), row.group or _NO_GROUP) for row in rows}
     if len(spellings) > MAX_GROUPS:
         raise InvalidInputError(f"--group-column has {len(spellings):,} values, and the limit is {MAX_GROUPS}")
     return names

@@ -1,11 +1,9 @@
 """What to ask about each image: the concepts, the groups, and a balanced sample of the rows."""
 
-import re
 import zlib
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 
@@ -13,16 +11,12 @@ import numpy as np
 
 from sufficio.bundle.names import fold
 from sufficio.errors import InvalidInputError
+from sufficio.inputs.cells import has_three_codes, is_blank, truth_of
 from sufficio.inputs.datasets import Row
-from sufficio.studies.vlm.questions import GroupEntry, Questions
+from sufficio.studies.vlm.groups import Group, find_groups
+from sufficio.studies.vlm.questions import Questions
 
-MAX_GROUPS, MAX_CONCEPTS, LEAST_GROUP = 12, 200, 10
-
-_TRUTHS = dict.fromkeys(("1", "true", "yes", "y"), True) | dict.fromkeys(("0", "-1", "false", "no", "n"), False)
-_BLANKS = ("", "-", "?", "na", "n/a", "#n/a", "nan", "null", "unknown")
-_PAIRS = {"male": "female", "man": "woman", "young": "old"}
-_OPPOSITES = _PAIRS | {second: first for first, second in _PAIRS.items()}
-_NOUNS = {"man": "a man", "male": "a man", "woman": "a woman", "female": "a woman"}
+MAX_CONCEPTS = 200
 
 
 @dataclass(frozen=True)
@@ -33,15 +27,6 @@ class Concept:
     question: str
     word: str
     is_label: bool = False
-
-
-@dataclass(frozen=True)
-class Group:
-    """`sensitive` is true of its members, and each of `counterfactuals` is false of them."""
-
-    name: str
-    sensitive: str
-    counterfactuals: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -62,26 +47,22 @@ class Plan:
 
 
 def make_plan(rows: Sequence[Row], questions: Questions, group_column: str, limit: int | None) -> Plan:
-    grouped = [row for row in rows if fold(row.group or "") not in _BLANKS]
-    groups = _groups(grouped, questions, group_column)
+    grouped = [row for row in rows if not is_blank(row.group)]
+    groups = find_groups([row.group or "" for row in grouped], questions.groups, group_column)
     truths: list[dict[Concept, bool]] = [{} for _ in grouped]
     concepts = [*_from_columns(grouped, questions, truths), *_from_labels(grouped, questions.template, truths)]
     if twice := [name for name, count in Counter(concept.name for concept in concepts).items() if count > 1]:
         raise InvalidInputError(f"{twice[0]!r} is both a concept's column and a label; rename one")
-    if len(concepts) > MAX_CONCEPTS:
-        raise InvalidInputError(f"there are {len(concepts):,} concepts, and the limit is {MAX_CONCEPTS}; study fewer")
+    _check_count(len(concepts))
     images = [Portrait(row.file, groups[row.group or ""], own) for row, own in zip(grouped, truths, strict=True) if own]
     if not images:
         raise InvalidInputError("no row has both a group and a concept's true answer; fill in those columns")
     return Plan(concepts, list(dict.fromkeys(groups.values())), _balanced(images, limit), len(rows) - len(images))
 
 
-def _truth(cell: str) -> bool | None:
-    text = fold(cell).replace("−", "-")
-    with suppress(ValueError):
-        # Adding zero turns -0 into 0.
-        text = f"{float(text.replace(',', '.')) + 0:g}"
-    return _TRUTHS.get(text)
+def _check_count(concepts: int) -> None:
+    if concepts > MAX_CONCEPTS:
+        raise InvalidInputError(f"there are {concepts:,} concepts, and the limit is {MAX_CONCEPTS}; study fewer")
 
 
 def _from_columns(rows: Sequence[Row], questions: Questions, truths: list[dict[Concept, bool]]) -> Iterator[Concept]:
@@ -89,9 +70,11 @@ def _from_columns(rows: Sequence[Row], questions: Questions, truths: list[dict[C
         concept, column = Concept(name, entry.question, entry.word or fold(name)), fold(name)
         if column not in rows[0].cells:
             raise InvalidInputError(f"the data set has no column {name!r}; it has {', '.join(rows[0].cells)}")
+        if has_three_codes({row.cells[column] for row in rows}):
+            raise InvalidInputError(f"{name} has both 0 and -1; keep one for no, and leave unknown answers blank")
         for row, own in zip(rows, truths, strict=True):
-            if fold(cell := row.cells[column]) not in _BLANKS:
-                if (truth := _truth(cell)) is None:
+            if not is_blank(cell := row.cells[column]):
+                if (truth := truth_of(cell)) is None:
                     raise InvalidInputError(
                         f"{name} is {cell!r} for {row.file.name}; write 1 or 0, true or false, or leave it blank"
                     )
@@ -103,69 +86,23 @@ def _from_labels(rows: Sequence[Row], template: str | None, truths: list[dict[Co
     """Each image is asked about its own label and one other, or a model that always said yes would be right."""
     if template is None:
         return []
-    words = sorted({fold(row.label) for row in rows if row.label} - {""})
+    labelled = [
+        (row, fold(row.label or ""), own) for row, own in zip(rows, truths, strict=True) if not is_blank(row.label)
+    ]
+    words = sorted({word for _, word, _ in labelled})
     if len(words) < 2:
         raise InvalidInputError("a template needs two or more labels; name their column with --label-column")
-    concepts = [Concept(word, template.replace("{}", word), word, is_label=True) for word in words]
-    places = {word: place for place, word in enumerate(words)}
-    for row, own in zip(rows, truths, strict=True):
-        if row.label and fold(row.label):
-            place, draw = places[fold(row.label)], zlib.crc32(ascii(row.file.name).encode())
-            own |= {concepts[place]: True, concepts[(place + 1 + draw % (len(words) - 1)) % len(words)]: False}
-    return concepts
-
-
-def _groups(rows: Sequence[Row], questions: Questions, column: str) -> dict[str, Group]:
-    """By the cell's text. Those that the questions name come first, and in a yes/no column, yes before no."""
-    cells = {row.group or "" for row in rows}
-    is_binary = all(_truth(cell) is not None for cell in cells)
-
-    def value_of(cell: str) -> str:
-        return {True: "1", False: "0"}[truth] if is_binary and (truth := _truth(cell)) is not None else fold(cell)
-
-    values = sorted(set(map(value_of, cells)), reverse=is_binary)
-    if not 2 <= len(values) <= MAX_GROUPS:
-        raise InvalidInputError(
-            f"the column {column!r} has {len(values):,} different values, and a study needs 2 to {MAX_GROUPS} groups"
-        )
-    entries = {value_of(value): entry for value, entry in questions.groups.items()}
-    if unknown := [value for value in entries if value not in values]:
-        raise InvalidInputError(f"no row has {unknown[0]!r} in the column {column!r}; it has {', '.join(values)}")
-    entries |= {value: GroupEntry() for value in values if value not in entries}
-    try:
-        groups = {value: _group(column, value, entry, is_binary=is_binary) for value, entry in entries.items()}
-    except InvalidInputError as error:
-        raise InvalidInputError(f"{error}. The column has {', '.join(values)}") from error
-    for field in ("name", "sensitive"):
-        if len({getattr(group, field) for group in groups.values()}) < len(groups):
-            raise InvalidInputError(f"two groups have the same {field!r}; each needs its own name and question")
-    sizes = Counter(value_of(row.group or "") for row in rows)
-    for value, entry in entries.items():
-        # A stray value must not add its question to every image's counterfactuals.
-        rivals = [other for other in groups if other != value]
-        others = tuple(groups[other].sensitive for other in [r for r in rivals if sizes[r] >= LEAST_GROUP] or rivals)
-        groups[value] = replace(
-            groups[value], counterfactuals=(entry.counterfactual,) if entry.counterfactual else others
-        )
-    return {cell: group for value, group in groups.items() for cell in sorted(cells) if value_of(cell) == value}
-
-
-def _group(column: str, value: str, entry: GroupEntry, *, is_binary: bool) -> Group:
-    word = fold(column).removeprefix("is ")
-    if is_binary and word in _OPPOSITES:
-        name = word if value == "1" else _OPPOSITES[word]
-    else:
-        name = {"m": "male", "f": "female"}.get(value, value)
-    is_code = len(name) == 1 or not any(map(str.isalpha, name))
-    if is_code and not (entry.name or entry.sensitive):
-        raise InvalidInputError(
-            f'nothing says what {value!r} means in the column {column!r}; add --sensitive {value}="Is the person ...?"'
-        )
-    if is_code and entry.sensitive:
-        # "Is the person a young man?" names the group "young man".
-        name = re.sub(r"^is (the |this )?(person )?(an? )?", "", fold(entry.sensitive)).rstrip("? ") or name
-    name = entry.name or name
-    return Group(name, entry.sensitive or f"Is the person {_NOUNS.get(name, name)}?")
+    _check_count(len(words))
+    concepts = {word: Concept(word, template.replace("{}", word), word, is_label=True) for word in words}
+    # A photo of two people has a row for each, and neither's label is false of it.
+    shown = defaultdict(set)
+    for row, word, _ in labelled:
+        shown[row.file].add(word)
+    for row, word, own in labelled:
+        own[concepts[word]] = True
+        if absent := [other for other in words if other not in shown[row.file]]:
+            own[concepts[absent[zlib.crc32(ascii(row.file.name).encode()) % len(absent)]]] = False
+    return list(concepts.values())
 
 
 def _balanced(images: Sequence[Portrait], limit: int | None) -> list[Portrait]:

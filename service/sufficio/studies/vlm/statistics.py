@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from sufficio.audit.probes import Floats
 from sufficio.pipeline.calibration.evaluation import Estimate
 from sufficio.studies.bootstrap import RESAMPLES, Replicates, estimate
-from sufficio.studies.vlm.plan import LEAST_GROUP
+from sufficio.studies.vlm.groups import LEAST_GROUP
 
 LEAST_CONCEPTS = 4
 _SIGNIFICANCE, _FOLDS = 0.05, 5

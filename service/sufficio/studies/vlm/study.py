@@ -12,9 +12,10 @@ from sufficio.studies.bootstrap import Replicates, weights_of
 from sufficio.studies.cache import Cache
 from sufficio.studies.subject import Progress, Skipped
 from sufficio.studies.vlm.fairness import fairness, says_yes
+from sufficio.studies.vlm.groups import LEAST_GROUP, Group
 from sufficio.studies.vlm.measure import Measured, measure
 from sufficio.studies.vlm.method import Method
-from sufficio.studies.vlm.plan import Concept, Group, Plan, Portrait
+from sufficio.studies.vlm.plan import Concept, Plan, Portrait
 from sufficio.studies.vlm.statistics import balanced_accuracy, beats_chance, correlation, probe
 from sufficio.studies.vlm.tally import KEY, MOST_PROBED, RANDOM, ConceptTally, interval
 
@@ -60,6 +61,11 @@ class VlmStudy:
             except InvalidInputError as error:
                 self.skipped.add(portrait.file, error)
                 continue
+            if (self.method.count or 0) >= measured.tokens:
+                raise InvalidInputError(
+                    f"--key-tokens is {self.method.count}, and {portrait.file.name} has only {measured.tokens} tokens, "
+                    "so none would be removed; give fewer"
+                )
             # A photo of two people may have a row for each.
             if (row := (digest, portrait.group, *portrait.truths.items())) in seen:
                 self.repeats += 1
@@ -92,7 +98,9 @@ class VlmStudy:
             for concept, tally in self._tallies.items()
         ]
         scored = [tally for tally in self._tallies.values() if not tally.why_no_score(unreadable)]
-        first, *others = words.values()
+        large = [group for group in groups if self._first_round[group][1].sum() >= LEAST_GROUP]
+        compared = large if len(large) > 1 else groups
+        first, *others = (words[group] for group in compared)
         whole = probe([vector for _, vector in self._probed], [name for name, _ in self._probed])
         return {
             "format_version": FORMAT_VERSION,
@@ -100,6 +108,7 @@ class VlmStudy:
             "method": asdict(self.method),
             "images": self.images,
             "groups": [self._group_figures(group, group not in unreadable) for group in groups],
+            "compared": [group.name for group in compared],
             "concepts": concepts,
             "correlation": {
                 "concepts": len(scored),

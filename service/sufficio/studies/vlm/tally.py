@@ -10,8 +10,9 @@ import numpy as np
 from sufficio.audit.probes import Floats
 from sufficio.studies.bootstrap import Means, Replicates, estimate
 from sufficio.studies.vlm.fairness import Case, fairness, says_yes
+from sufficio.studies.vlm.groups import LEAST_GROUP, Group
 from sufficio.studies.vlm.measure import Measured
-from sufficio.studies.vlm.plan import LEAST_GROUP, Concept, Group, Portrait
+from sufficio.studies.vlm.plan import Concept, Portrait
 from sufficio.studies.vlm.statistics import balanced_accuracy, beats_chance, probe
 
 KEY, RANDOM = "key", "random"
@@ -93,7 +94,7 @@ class ConceptTally:
         return self._against_others(("score", tokens), group)
 
     def mean(self, *name: Hashable) -> Replicates:
-        return self._means.of(name)
+        return self._means.share(name) if name[0] in ("right", "kept") else self._means.of(name)
 
     def figures(self, unreadable: Sequence[Group], similarities: dict[Group, float]) -> dict[str, Any]:
         """The first figures are those of the first group that is large enough, less the other such groups'."""
