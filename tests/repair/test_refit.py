@@ -16,7 +16,7 @@ from sufficio.repair import refit
 from sufficio.repair.data import Examples
 from sufficio.repair.head import Linear, read_head
 from sufficio.repair.refit import Start, balancing, refits
-from sufficio.repair.rule import LEAST_GAIN, Rule, best
+from sufficio.repair.rule import LEAST_GAIN, Candidate, Rule, Verdict, best
 from sufficio.repair.suspects import in_band
 from sufficio.repair.writing import copy_with_head
 from sufficio.runtime.onnx_backend import OnnxBackend
@@ -133,6 +133,15 @@ def test_the_best_of_many_sound_heads_wins_by_luck_and_does_not_help():
     assert best(tried).verdict.score > old.verdict.score + LEAST_GAIN / 2
     assert rule.gain(old, tried).mean < (best(tried).verdict.score - old.verdict.score) / 2
     assert (rule.gain(old, tried).helps, rule.gain(poor, tried).helps) == (False, True)
+
+
+@pytest.mark.parametrize(("lead", "start"), [(0.01, Start.OLD_HEAD), (0.03, Start.FRESH)])
+def test_a_fresh_head_must_win_clearly(lead, start):
+    fresh, changed = (
+        Candidate("", zero_head(1), Verdict(score, 0, 0, 0), np.zeros((1, 1)), each)
+        for score, each in ((0.7 + lead, Start.FRESH), (0.7, Start.OLD_HEAD))
+    )
+    assert best([fresh, changed]).start is start
 
 
 def test_a_shortcut_shows_in_a_rare_groups_small_leads_before_it_shows_in_errors():

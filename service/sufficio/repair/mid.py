@@ -66,7 +66,7 @@ def repair_by_mid(
         each: fit(f"{each} clusters, all balanced", balancing(classes, partitions[each]))
         for each in progress(counts, "Choosing k")
     }
-    count = max(counts, key=lambda each: balanced[each].verdict.score)
+    count = max(counts, key=lambda each: balanced[each].merit)
     clusters = partitions[count]
     by_cluster = {ALL_CLUSTERS: balanced[count]} | {
         number: fit(f"cluster {number} of {count}", stressing(classes, suspects & (clusters == number - 1)))
@@ -75,7 +75,7 @@ def repair_by_mid(
     candidates, is_given = list(dict.fromkeys([*balanced.values(), *by_cluster.values()])), cluster is not None
     if cluster is None:
         top = best(list(by_cluster.values()))
-        wins = top.verdict.score >= balanced[count].verdict.score + _LEAD_OF_ONE_CLUSTER
+        wins = top.merit >= balanced[count].merit + _LEAD_OF_ONE_CLUSTER
         cluster = next(number for number, each in by_cluster.items() if each is top) if wins else ALL_CLUSTERS
     if cluster not in by_cluster:
         raise InvalidInputError(f"cluster {cluster} of {count} has no rows; choose another")

@@ -18,8 +18,9 @@ from sufficio.repair.refit import Start, Weights, refits
 RULE = (
     "Cells stand in for groups: each class × k-means cluster of the held-out images, for k of 2, 4 and 8. An image "
     "earns a credit from 0 to 1 that rises with its true class's lead, and is a half on the boundary. A head's score "
-    "is halfway between its mean credit in the worst cell and its average over the cells, taken over the three k. The "
-    "gain is measured on resamples of those images, each time on the ones that had no part in choosing the head."
+    "is halfway between its mean credit in the worst cell and its average over the cells, taken over the three k. A "
+    "fresh head must beat a change to the old one by 0.02. The gain is measured on resamples of those images, each "
+    "time on the ones that had no part in choosing the head."
 )
 LEAST_GAIN = 0.02
 _RESAMPLES = 200
@@ -27,6 +28,8 @@ _CLUSTER_COUNTS, _LEAST_CELL = (2, 4, 8), 3
 # The credit's width, as a share of a typical lead. A rare group has too few errors to count, but all of its leads are
 # small. At 0.15, half of the real repairs with 200 held-out rows were refused, and more sound models passed.
 _SOFTNESS = 0.5
+# A fresh head keeps few features, and loses more on new images than the held-out ones show.
+_HANDICAP_OF_FRESH = 0.02
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,8 @@ class Gain:
 class Candidate:
     """`rows` says what it was fitted on. A head that was not refitted has no start or penalty.
 
-    `credits` has what each held-out row earned, for each of the heads of which this is the best. Over a half is right.
+    `credits` has what each held-out row earned, of which over a half is right. It and `handicaps` have an entry for
+    each of the heads of which this is the best.
     """
 
     rows: str
@@ -66,6 +70,11 @@ class Candidate:
     credits: Floats
     start: Start | None = None
     penalty: float | None = None
+    handicaps: tuple[float, ...] = (0,)
+
+    @property
+    def merit(self) -> float:
+        return self.verdict.score - _handicap(self.start)
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,15 +100,18 @@ class Rule:
     def best_refit(self, rows: str, old: Linear, embeddings: Floats, classes: Indices, weights: Weights) -> Candidate:
         fits = refits(old, embeddings, classes, weights)
         tried = [replace(self.judge(rows, fit.head), start=fit.start, penalty=fit.penalty) for fit in fits]
-        return replace(best(tried), credits=np.concatenate([each.credits for each in tried]))
+        credits = np.concatenate([each.credits for each in tried])
+        return replace(best(tried), credits=credits, handicaps=tuple(_handicap(each.start) for each in tried))
 
     def gain(self, old: Candidate, candidates: Sequence[Candidate]) -> Gain:
         """The best of dozens of heads beats a sound model by luck, so choosing and judging get different rows."""
         credits, rng = np.concatenate([each.credits for each in (old, *candidates)]), np.random.default_rng(0)
         by_class, gains, costs = replace(self, cells=[_cells(self.classes, 0 * self.classes)]), [], []
+        handicaps = np.concatenate([each.handicaps for each in candidates])
         for _ in range(_RESAMPLES):
             counts = np.bincount(rng.integers(len(self.classes), size=len(self.classes)), minlength=len(self.classes))
-            pair = credits[[0, 1 + self._worst_and_mean(credits[1:], counts).sum(axis=0).argmax()]]
+            merits = self._worst_and_mean(credits[1:], counts).mean(axis=0) - handicaps
+            pair = credits[[0, 1 + merits.argmax()]]
             gains.append(np.diff(self._worst_and_mean(pair, counts == 0).mean(axis=0)))
             costs.append(-np.diff(by_class._worst_and_mean((pair > 0.5).astype(np.float32), counts == 0)[1]))
         return Gain(float(np.mean(gains)), float(np.mean(costs)))
@@ -117,7 +129,11 @@ class Rule:
 
 
 def best(candidates: Sequence[Candidate]) -> Candidate:
-    return max(candidates, key=lambda candidate: candidate.verdict.score)
+    return max(candidates, key=lambda candidate: candidate.merit)
+
+
+def _handicap(start: Start | None) -> float:
+    return _HANDICAP_OF_FRESH if start is Start.FRESH else 0
 
 
 def _cells(classes: Indices, clusters: Indices) -> Indices:

@@ -36,9 +36,7 @@ def balance_real(old: Linear, training: Examples, found: SubLabels, rule: Rule, 
         weights = balancing(training.classes, found.merged(count)[found.of_rows])
         rows = f"real images, balanced over {count} merged sub-labels"
         by_count[count] = rule.best_refit(rows, old, training.embeddings, training.classes, weights)
-    return Balanced(
-        list(by_count.values()), found.merged(max(by_count, key=lambda count: by_count[count].verdict.score))
-    )
+    return Balanced(list(by_count.values()), found.merged(max(by_count, key=lambda count: by_count[count].merit)))
 
 
 def inverse_density_order(classes: Indices, of_rows: Indices, merged: Indices, count: int, seed: int) -> Order:
