@@ -13,8 +13,8 @@ from benchmarks.repair_tasks import FOLDER, task
 from benchmarks.repairs import SEEDS, command, kept, over_seeds
 from sufficio import Auditor
 
-OPTIONS = ["--embedder", "none", "--lora-rank", 8, "--lora-rate", 0.001, "--token-rate", 0.01, "--batch", 16]
-OPTIONS += ["--sampling-steps", 10, "--guidance", 4, "--training-images", 160, "--validation-images", 240]
+OPTIONS = ["--embedder", "none", "--lora-rank", 8, "--lora-rate", 0.001, "--token-rate", 0.5, "--batch", 16]
+OPTIONS += ["--sampling-steps", 10, "--guidance", 2, "--training-images", 160, "--validation-images", 240]
 
 
 def listed(folder):
@@ -47,7 +47,7 @@ def one_run(seed, steps, *options):
     by_rule = {each["rows"]: each["score"] for each in figures["candidates"] if "balanced over" not in each["rows"]}
     real = max(each["score"] for each in figures["candidates"] if each["rows"] not in by_rule)
     by_rule = {"the old model": figures["rule"]["before"]["score"], "real images": real} | by_rule
-    chosen = {"used_generated_images": real < max(by_rule.values())}
+    chosen = {"used_generated_images": any(e["chosen"] and e["rows"] in by_rule for e in figures["candidates"])}
     return (
         scores
         | chosen
@@ -64,7 +64,7 @@ def main():
         runs.append(
             kept(
                 bundle.with_name("generator.json"),
-                lambda seed=seed, tuning=tuning: one_run(seed, 300, *tuning, "--fine-tune-rate", 0.001),
+                lambda seed=seed, tuning=tuning: one_run(seed, 900, *tuning, "--fine-tune-rate", 0.001),
             )
         )
     untaught = kept(FOLDER / "untaught.json", lambda: one_run(0, 1))

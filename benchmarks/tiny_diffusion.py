@@ -105,12 +105,13 @@ def _train_unet(pipeline, pixels, captions, steps):
         latents = torch.cat([pipeline.vae.encode(batch).latent_dist.mode() for batch in pixels.split(100)])
     pipeline.vae.register_to_config(scaling_factor=1 / latents.std().item())
     latents, scheduler = latents / latents.std(), pipeline.scheduler
+    # At CLIP's own small start, the class's word is drowned before the denoiser learns to draw corners.
+    torch.nn.init.normal_(pipeline.text_encoder.get_input_embeddings().weight)
     ids = pipeline.tokenizer(captions, padding="max_length", return_tensors="pt").input_ids
 
     def loss():
         rows = torch.randint(len(latents), (BATCH,))
-        # Shape and place are settled while the picture is still mostly noise.
-        times, noise = (1000 * torch.rand(BATCH) ** 0.6).long(), torch.randn_like(latents[rows])
+        times, noise = torch.randint(1000, (BATCH,)), torch.randn_like(latents[rows])
         guess = pipeline.unet(
             scheduler.add_noise(latents[rows], noise, times), times, pipeline.text_encoder(ids[rows])[0]
         )
