@@ -20,7 +20,7 @@ from sufficio.bundle.reading import open_bundle
 from sufficio.repair.data import Examples
 from sufficio.repair.head import read_head
 from sufficio.repair.mid import repair_by_mid, stressing
-from sufficio.repair.refit import balancing
+from sufficio.repair.refit import balancing, refits
 from sufficio.repair.rule import Rule
 from sufficio.repair.suspects import in_band
 
@@ -67,8 +67,14 @@ def one_run(name, seed, biased):
     band = in_band(old.standing(training.embeddings, classes).leads, classes, 0.2)
     random = np.random.default_rng(seed).permutation(band)
 
-    def refit(weights, rule=rule):
+    def refit(weights):
         return lambda: rule.best_refit("", old, training.embeddings, classes, weights).head
+
+    def knowing_the_groups():
+        # The rule's handicap for a fresh head would weaken this yardstick, so the score alone chooses.
+        by_group = replace(rule, cells=[held_out_cells])
+        heads = [fit.head for fit in refits(old, training.embeddings, classes, 1 / np.bincount(cells)[cells])]
+        return max(heads, key=lambda head: by_group.judge("", head).verdict.score)
 
     results = {}
     for method, fit in {
@@ -79,7 +85,7 @@ def one_run(name, seed, biased):
         "mid on random rows": lambda: (
             repair_by_mid(old, training, random, rule, lambda items, _: items, seed=seed).chosen.head
         ),
-        "true groups": refit(1 / np.bincount(cells)[cells], replace(rule, cells=[held_out_cells])),
+        "true groups": knowing_the_groups,
     }.items():
         started, head = time.perf_counter(), fit()
         results[method] = {"seconds": time.perf_counter() - started} | accuracies(head, *test)
