@@ -15,12 +15,14 @@ from sufficio.repair.data import Examples
 from sufficio.repair.head import Indices, Linear
 from sufficio.repair.refit import Start, Weights, refits
 
+# A fresh head keeps few features, and loses more on new images than the held-out ones show.
+_HANDICAP_OF_FRESH = 0.02
 RULE = (
     "Cells stand in for groups: each class × k-means cluster of the held-out images, for k of 2, 4 and 8. An image "
     "earns a credit from 0 to 1 that rises with its true class's lead, and is a half on the boundary. A head's score "
     "is halfway between its mean credit in the worst cell and its average over the cells, taken over the three k. A "
-    "fresh head must beat a change to the old one by 0.02. The gain is measured on resamples of those images, each "
-    "time on the ones that had no part in choosing the head."
+    f"fresh head must beat a change to the old one by {_HANDICAP_OF_FRESH}. The gain is measured on resamples of those "
+    "images, each time on the ones that had no part in choosing the head."
 )
 LEAST_GAIN = 0.02
 _RESAMPLES = 200
@@ -28,8 +30,6 @@ _CLUSTER_COUNTS, _LEAST_CELL = (2, 4, 8), 3
 # The credit's width, as a share of a typical lead. A rare group has too few errors to count, but all of its leads are
 # small. At 0.15, half of the real repairs with 200 held-out rows were refused, and more sound models passed.
 _SOFTNESS = 0.5
-# A fresh head keeps few features, and loses more on new images than the held-out ones show.
-_HANDICAP_OF_FRESH = 0.02
 
 
 @dataclass(frozen=True)
