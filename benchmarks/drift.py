@@ -13,11 +13,11 @@ from benchmarks.shortcut import LOGO_CLASS
 from benchmarks.streams import LOGO_PHOTOS, audited
 from sufficio.audit.observation import Observation
 from sufficio.audit.ranks import Distribution
+from sufficio.calibration.evaluation import auroc, calibration_error
+from sufficio.calibration.examples import Example
+from sufficio.calibration.fitting import fit_reference
 from sufficio.monitor.cusum import LOW_RANK
-from sufficio.monitor.drift import DriftDetectors, RankWatch
-from sufficio.pipeline.calibration.evaluation import auroc, calibration_error
-from sufficio.pipeline.calibration.examples import Example
-from sufficio.pipeline.calibration.fitting import fit_reference
+from sufficio.monitor.drift import DriftDetectors, RankDetectors
 
 CLEAN_AUDITS, SPLITS, SPLITS_FOR_THE_REST, RUNS, LONGEST = 20_000, 200, 20, 500, 3000
 LOGO_SHARE = 0.1
@@ -41,7 +41,7 @@ def ranks_of(reference, rows):
 
 
 def alarms_in(ranks, reference_rows):
-    watch, count = RankWatch(reference_rows), 0
+    watch, count = RankDetectors(reference_rows), 0
     for rank in ranks.tolist():
         watch.add(rank)
         for detector in (watch.rising, watch.low):
@@ -99,7 +99,7 @@ def delays(reference, clean, changed, share, detectors, rng):
     for signal, names in detectors.items():
         runs = []
         while len(runs) < RUNS:
-            watch = RankWatch(reference.images)
+            watch = RankDetectors(reference.images)
             for rank in rng.choice(before[signal], 200).tolist():
                 watch.add(rank)
             if watch.rising.firing or watch.low.firing:

@@ -17,7 +17,7 @@ from sufficio import Auditor
 from sufficio.audit.regions import FACE_NAMES
 from sufficio.bundle.reading import PARSER_FILE, open_bundle
 from sufficio.inputs.tensors import to_tensor
-from sufficio.runtime.parser import RegionParser
+from sufficio.runtime.region_segmenter import RegionSegmenter
 
 SIDE, BATCH = 96, 8
 
@@ -63,7 +63,7 @@ def train(rows, epochs, file):
 
 def intersections_over_unions(folder, rows):
     """At the parser's own size, with the pixels of all the images pooled."""
-    steps, parser = open_bundle(folder).manifest.regions.parser, RegionParser(folder / PARSER_FILE, threads=1)
+    steps, parser = open_bundle(folder).manifest.regions.parser, RegionSegmenter(folder / PARSER_FILE, threads=1)
     count, confusion = len(FACE_NAMES), 0
     for row in rows:
         given = parser.label(to_tensor(Image.open(row["file"]).convert("RGB"), steps))

@@ -21,9 +21,9 @@ from sufficio import Auditor
 from sufficio.audit.observation import Observation
 from sufficio.bundle.reading import open_bundle
 from sufficio.bundle.references import write_reference
+from sufficio.calibration.fitting import fit_reference
 from sufficio.cli.calibration_audits import observation_of
 from sufficio.monitor.drift import DriftDetectors
-from sufficio.pipeline.calibration.fitting import fit_reference
 from sufficio_client import Client
 from tests.support.servers import running_server, wait_until
 

@@ -18,17 +18,17 @@ from benchmarks.drift import examples
 from benchmarks.shortcut import LOGO_CLASS, shortcut_bundle
 from benchmarks.streams import LOGO_PHOTOS, audited
 from sufficio.audit.results import Evidence
+from sufficio.auditing.request import Job, Terms
 from sufficio.bundle.references import write_reference
+from sufficio.calibration.fitting import fit_reference
+from sufficio.engine.recorder import Recorder
+from sufficio.engine.served import ServedModel
+from sufficio.engine.settings import EngineSettings
 from sufficio.inputs.hashes import ImageName
-from sufficio.monitor.log.database import LogDatabase
-from sufficio.monitor.log.queries import Window
-from sufficio.pipeline.calibration.fitting import fit_reference
-from sufficio.pipeline.jobs import Job, Terms
-from sufficio.pipeline.recorder import Recorder
-from sufficio.pipeline.served import ServedModel
-from sufficio.pipeline.settings import EngineSettings
-from sufficio.studies.report.gallery import make_gallery
-from sufficio.studies.report.traffic import read_traffic
+from sufficio.log.database import LogDatabase
+from sufficio.log.queries import Window
+from sufficio.reporting.gallery import make_gallery
+from sufficio.reporting.traffic import read_traffic
 
 
 def replay(served, settings, traffic):

@@ -19,11 +19,11 @@ from torch import nn
 from benchmarks import probes, shapes
 from benchmarks.common import WORK, sufficio
 from sufficio.bundle.reading import open_bundle
+from sufficio.offline.cache import Cache
 from sufficio.repair.encoding import BundleEncoder, Workspace
 from sufficio.repair.head import Linear
 from sufficio.repair.writing import copy_with_head
 from sufficio.runtime.backends import BackendChoice
-from sufficio.studies.cache import Cache
 
 FOLDER = WORK / "repair"
 CACHE = FOLDER / "cache"

@@ -19,9 +19,9 @@ from benchmarks.repair_tasks import CACHE, TASKS, embed, task
 from sufficio.bundle.reading import open_bundle
 from sufficio.repair.data import Examples
 from sufficio.repair.head import read_head
+from sufficio.repair.head_selection import HeadSelector
 from sufficio.repair.mid import repair_by_mid, stressing
 from sufficio.repair.refit import balancing, refits
-from sufficio.repair.rule import Rule
 from sufficio.repair.suspects import in_band
 
 SEEDS = range(5)
@@ -63,7 +63,7 @@ def one_run(name, seed, biased):
     (training, cells), (held_out, held_out_cells), test = (
         part(bundle, table, s) for s in ("train", "validation", "test")
     )
-    rule, classes = Rule.over(training, held_out), training.classes
+    rule, classes = HeadSelector.over(training, held_out), training.classes
     band = in_band(old.standing(training.embeddings, classes).leads, classes, 0.2)
     random = np.random.default_rng(seed).permutation(band)
 

@@ -5,8 +5,8 @@ import numpy as np
 from benchmarks.common import publish
 from sufficio.repair.data import Examples
 from sufficio.repair.head import Linear
+from sufficio.repair.head_selection import HeadSelector
 from sufficio.repair.mid import repair_by_mid
-from sufficio.repair.rule import Rule
 from sufficio.repair.suspects import in_band
 
 SEEDS, FEATURES = range(200, 220), 16
@@ -28,7 +28,7 @@ def points_lost(seed, held_out):
 
     old, training, test = Linear(np.float32([2 * direction]), np.zeros(1, np.float32)), draw(600), draw(20_000)
     rule, band = (
-        Rule.over(training, draw(held_out)),
+        HeadSelector.over(training, draw(held_out)),
         in_band(old.standing(training.embeddings, training.classes).leads, training.classes, 0.2),
     )
     found = repair_by_mid(old, training, band, rule, lambda items, _: items)

@@ -12,10 +12,10 @@ from PIL import Image
 
 from benchmarks import probes
 from benchmarks.common import DATA, HERE, publish, sufficio, with_interval
+from sufficio.calibration.evaluation import auroc
 from sufficio.inputs.datasets import read_dataset
 from sufficio.inputs.reduction import upright_rgb
-from sufficio.pipeline.calibration.evaluation import auroc
-from sufficio.studies.cache import Cache
+from sufficio.offline.cache import Cache
 from sufficio.studies.compute import Compute
 from sufficio.studies.vlm.fairness import chances_of_yes, fairness
 from sufficio.studies.vlm.measure import measure, trials

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from sufficio.auditing.auditor import Auditor
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.datasets import Row, class_indices
-from sufficio.pipeline.auditor import Auditor
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from pydantic import ValidationError
 
-from sufficio.audit.baselines import make_canvas
+from sufficio.audit.baselines import make_maskable
 from sufficio.audit.probes import MapRequest, Probe
 from sufficio.audit.settings import Baseline
 from sufficio.bundle.manifest import AuditDefaults, Manifest, Preprocessing, Regions, describe_errors
@@ -149,7 +149,7 @@ def _verify(folder: Path, manifest: Manifest, converted: Converted, samples: Arr
     backend = OnnxBackend(folder / MODEL_FILE, manifest, threads=1, max_batch=max(BATCH_SIZES))
 
     def run(images: Array) -> Array:
-        outcomes = backend.run([(make_canvas(image, Baseline.ZERO), Probe(map=MapRequest())) for image in images])
+        outcomes = backend.run([(make_maskable(image, Baseline.ZERO), Probe(map=MapRequest())) for image in images])
         return np.stack([outcome.logits for outcome in outcomes])
 
     return compare_batches(run, samples, converted.reference)

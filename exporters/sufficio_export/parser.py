@@ -10,7 +10,7 @@ from sufficio.audit.attribution import upsample
 from sufficio.bundle.manifest import Preprocessing, Regions
 from sufficio.errors import ExportError
 from sufficio.inputs.part_masks import with_face_names
-from sufficio.runtime.parser import RegionParser
+from sufficio.runtime.region_segmenter import RegionSegmenter
 from sufficio_export.graph.editor import COPIES, MODERN_OPSET, Array, GraphEditor, tensor_type
 from sufficio_export.options import ExportOptions
 from sufficio_export.preprocessing import settle_preprocessing
@@ -44,7 +44,7 @@ def export_parser(spec: str, file: Path, options: ExportOptions, classifier: Pre
         [helper.make_tensor_value_info(labels, onnx.TensorProto.INT32, (1, *expected.shape))],
     )
     file.write_bytes(model.SerializeToString())
-    if np.mean(RegionParser(file, threads=1).label(sample[0]) == expected) < 0.99:
+    if np.mean(RegionSegmenter(file, threads=1).label(sample[0]) == expected) < 0.99:
         raise ExportError("the exported parser's regions differ from its source's; is it in eval() mode?")
     return Regions(names=names, parser=preprocessing)
 

@@ -6,7 +6,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 import numpy as np
 
-from sufficio.audit.baselines import make_canvas
+from sufficio.audit.baselines import make_maskable
 from sufficio.audit.probes import Probe
 from sufficio.audit.settings import Baseline
 from sufficio.bundle.manifest import Connection, Graph, Preprocessing, Remote
@@ -57,7 +57,7 @@ def describe_remote(spec: str, options: ExportOptions, earlier: Remote | None) -
     fields = {"datatype": datatype, "layout": image.layout, "batch_axis": has_batch_axis}
     remote = Remote.model_validate({"connection": connection, "model": name, "model_version": version, **fields})
 
-    passes = [(make_canvas(sample, Baseline.ZERO), Probe()) for sample in sample_batch(preprocessing)]
+    passes = [(make_maskable(sample, Baseline.ZERO), Probe()) for sample in sample_batch(preprocessing)]
     try:
         backend = RemoteBackend(remote, graph)
         singly = np.array([backend.run([each])[0].logits for each in passes])

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING
 from sufficio.errors import BundleError, InvalidInputError, MissingExtraError, ModelError, SufficioError
 
 if TYPE_CHECKING:
-    from sufficio.pipeline.auditor import Auditor
+    from sufficio.auditing.auditor import Auditor
     from sufficio.server.bento import bento_service as bento_service
 
 __all__ = ["Auditor", "BundleError", "InvalidInputError", "ModelError", "SufficioError"]
 __version__ = version("sufficio")
 
 
-_LAZY = {"Auditor": ("sufficio.pipeline.auditor", "cpu"), "bento_service": ("sufficio.server.bento", "cpu,bento")}
+_LAZY = {"Auditor": ("sufficio.auditing.auditor", "cpu"), "bento_service": ("sufficio.server.bento", "cpu,bento")}
 
 
 def __getattr__(name: str) -> object:

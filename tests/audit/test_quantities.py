@@ -11,7 +11,7 @@ from scipy.ndimage import gaussian_filter
 
 from sufficio import ModelError
 from sufficio.audit.attribution import make_attribution
-from sufficio.audit.baselines import make_canvas
+from sufficio.audit.baselines import make_maskable
 from sufficio.audit.decision import DecisionRule, probabilities
 from sufficio.audit.regions import RegionMap, grid_regions, profile
 from sufficio.audit.results import AttributionMethod, RegionSource
@@ -41,13 +41,13 @@ def test_non_finite_logits_are_an_error(bad):
 
 def test_baselines():
     image = np.random.default_rng(0).normal([[[1]], [[2]], [[3]]], 0.5, (3, 80, 100)).astype(np.float32)
-    fills = {baseline: make_canvas(image, baseline).baseline for baseline in Baseline}
+    fills = {baseline: make_maskable(image, baseline).baseline for baseline in Baseline}
     assert not fills["zero"].any()
     assert np.allclose(fills["mean"], image.mean(axis=(1, 2), keepdims=True))
     inner = np.s_[:, 20:-20, 20:-20]
     assert np.allclose(fills["blur"][inner], gaussian_filter(image, (0, 4, 4))[inner], atol=1e-3)
     assert np.allclose(fills["noise"].std(axis=(1, 2)), 0.5, atol=0.02)
-    assert np.array_equal(fills["noise"], make_canvas(image.copy(), Baseline.NOISE).baseline)
+    assert np.array_equal(fills["noise"], make_maskable(image.copy(), Baseline.NOISE).baseline)
 
 
 def test_every_search_setting_changes_the_search_id():

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from sufficio.audit.decision import DecisionRule
 from sufficio.audit.probes import Outcome, drive, expand
-from sufficio.audit.procedure import Classifier, opening_steps
+from sufficio.audit.procedure import Classifier, start_audit
 from sufficio.audit.regions import grid_regions
 from sufficio.audit.results import MpsStatus
 from sufficio.audit.settings import Baseline, SearchMethod, SearchSettings
@@ -32,7 +32,7 @@ def audit(
 
     classifier = Classifier(("no", "yes"), DecisionRule(), 0.5, np.float32([score(np.zeros(shape, bool))]))
     search = SearchSettings(SearchMethod(method), budget, Baseline(baseline), width, proxy=proxy is not None)
-    steps = opening_steps(classifier, np.ones((1, *shape), np.float32), grid_regions(shape), search, 2)
+    steps = start_audit(classifier, np.ones((1, *shape), np.float32), grid_regions(shape), search, 2)
     return drive(drive(steps, evaluate).search(), evaluate), shown
 
 

@@ -11,9 +11,9 @@ from sklearn.metrics import roc_auc_score
 from sufficio import Auditor, BundleError
 from sufficio.bundle.reading import open_bundle
 from sufficio.bundle.references import references_for
-from sufficio.pipeline.calibration.evaluation import auroc, evaluate
-from sufficio.pipeline.calibration.examples import Example
-from sufficio.pipeline.calibration.risk_fit import fit_risks
+from sufficio.calibration.evaluation import auroc, evaluate
+from sufficio.calibration.examples import Example
+from sufficio.calibration.risk_fit import fit_risks
 from sufficio_client import Client
 from tests.support.images import encode
 from tests.support.logs import rows_of

@@ -27,13 +27,15 @@ def test_a_server_starts_on_the_engine_that_the_command_built(cli, tensorrt, cac
 
 def test_the_plan_takes_images_alone(cli, tensorrt, make_bundle, tmp_path):
     bundle = open_bundle(make_bundle(random_model(classes=1), threshold=0.999))
-    graph, canvas = bundle.manifest.graph, random_canvas((3, *SIZE))
+    graph, maskable = bundle.manifest.graph, random_canvas((3, *SIZE))
     result = cli("engine", bundle.folder, "-o", tmp_path / "model.plan", "--max-batch", 8)
     assert f"input {graph.input}; outputs {graph.logits}, " in result.out
     model, profiles, _ = pickle.loads((tmp_path / "model.plan").read_bytes())
     assert profiles == [{graph.input: ((1, 3, *SIZE), (8, 3, *SIZE))}]
-    logits, maps = open_session(model, 1).run([graph.logits, graph.grad_cam.output], {graph.input: canvas.image[None]})
-    (served,) = open_backend(bundle, BackendChoice()).run([(canvas, Probe(map=MapRequest()))])
+    logits, maps = open_session(model, 1).run(
+        [graph.logits, graph.grad_cam.output], {graph.input: maskable.image[None]}
+    )
+    (served,) = open_backend(bundle, BackendChoice()).run([(maskable, Probe(map=MapRequest()))])
     np.testing.assert_allclose(logits[0], served.logits, atol=1e-6)
     np.testing.assert_allclose(maps[0], served.map, atol=1e-6)
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from sufficio.monitor.log.database import LogDatabase
-from sufficio.monitor.log.queries import class_names, read_logged_reference
+from sufficio.log.database import LogDatabase
+from sufficio.log.queries import class_names, read_logged_reference
 from tests.compatibility.copies import FORMAT_1, copy_bundle, copy_postgres_log, copy_sqlite_log
 from tests.compatibility.serving import served
 from tests.support.images import patch_image

@@ -9,10 +9,10 @@ import torch
 from PIL import Image
 
 from sufficio import Auditor
-from sufficio.pipeline.admission import Place
-from sufficio.pipeline.engine import Caller, Engine
-from sufficio.pipeline.jobs import Job, Terms
-from sufficio.pipeline.settings import EngineSettings
+from sufficio.auditing.request import Job, Terms
+from sufficio.engine.engine import Caller, Engine
+from sufficio.engine.queues import Place
+from sufficio.engine.settings import EngineSettings
 from tests.support.images import PHOTOS
 from tests.support.torch_grad_cam import correlation, torch_grad_cam
 

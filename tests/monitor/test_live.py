@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from sufficio import Auditor
-from sufficio.monitor.log.database import LogDatabase
-from sufficio.monitor.log.queries import Window
-from sufficio.pipeline.calibration.from_log import logged_examples
-from sufficio.studies.report.traffic import read_traffic
+from sufficio.calibration.from_log import logged_examples
+from sufficio.log.database import LogDatabase
+from sufficio.log.queries import Window
+from sufficio.reporting.traffic import read_traffic
 from sufficio_client import Client
 from sufficio_client.v1 import audit_pb2 as pb
 from tests.support.logs import rows_of

@@ -16,6 +16,7 @@ from torch import nn
 
 from benchmarks import tiny_diffusion
 from sufficio import Auditor
+from sufficio.offline.cache import Cache
 from sufficio.repair.data import Examples
 from sufficio.repair.embedder import HubEncoder
 from sufficio.repair.encoding import Workspace
@@ -24,7 +25,6 @@ from sufficio.repair.generation.diffusion import Generator
 from sufficio.repair.label_filter import LabelFilter
 from sufficio.repair.sage import balanced_order, inverse_density_order
 from sufficio.repair.sub_labels import find_sub_labels
-from sufficio.studies.cache import Cache
 from sufficio.studies.compute import Compute
 from tests.support.biased import CLASSES, LEANING, SIDE, tinted_model
 from tests.support.images import encode

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 
 from sufficio import Auditor
-from sufficio.audit.baselines import make_canvas
+from sufficio.audit.baselines import make_maskable
 from sufficio.audit.decision import DecisionRule
 from sufficio.audit.probes import MapRequest, Probe
 from sufficio.audit.settings import Baseline
@@ -15,8 +15,8 @@ from sufficio.bundle.reading import open_bundle
 from sufficio.repair import refit
 from sufficio.repair.data import Examples
 from sufficio.repair.head import Linear, read_head
+from sufficio.repair.head_selection import LEAST_GAIN, Candidate, HeadSelector, Verdict, best
 from sufficio.repair.refit import Start, balancing, refits
-from sufficio.repair.rule import LEAST_GAIN, Candidate, Rule, Verdict, best
 from sufficio.repair.suspects import in_band
 from sufficio.repair.writing import copy_with_head
 from sufficio.runtime.onnx_backend import OnnxBackend
@@ -113,7 +113,7 @@ def test_the_rule_ignores_confidence_and_prefers_right_answers(classes):
         0, 0.1, (len(classes), 7)
     ).astype(np.float32)
     examples = Examples([], [], classes, embeddings)
-    rule, eye, zeros = Rule.over(examples, examples), np.eye(7, dtype=np.float32), np.zeros(7, np.float32)
+    rule, eye, zeros = HeadSelector.over(examples, examples), np.eye(7, dtype=np.float32), np.zeros(7, np.float32)
     right, surer, wrong = (
         rule.judge("", Linear(weight, zeros)).verdict.score for weight in (eye, 50 * eye, np.roll(eye, 1, axis=0))
     )
@@ -125,7 +125,7 @@ def test_the_rule_ignores_confidence_and_prefers_right_answers(classes):
 def test_the_best_of_many_sound_heads_wins_by_luck_and_does_not_help():
     embeddings, classes = noisy_classes(200)
     examples, rng = Examples([], [], classes, embeddings), np.random.default_rng(0)
-    rule, truth = Rule.over(examples, examples), np.array([[1, -0.5, 0, 0, 0, 0, 0, 0]], np.float32)
+    rule, truth = HeadSelector.over(examples, examples), np.array([[1, -0.5, 0, 0, 0, 0, 0, 0]], np.float32)
     old, poor = (rule.judge("", Linear(truth, np.float32([bias]))) for bias in (-0.4, -1.4))
     tried = [
         rule.judge("", Linear(truth + rng.normal(0, 0.1, 8).astype(np.float32), old.head.bias)) for _ in range(100)
@@ -149,7 +149,7 @@ def test_a_shortcut_shows_in_a_rare_groups_small_leads_before_it_shows_in_errors
     grounds = classes ^ (np.arange(200) < 12)
     embeddings = (np.stack([2 * classes - 1, 2 * grounds - 1], 1) + rng.normal(0, 0.05, (200, 2))).astype(np.float32)
     examples = Examples([], [], classes, embeddings)
-    rule = Rule.over(examples, examples)
+    rule = HeadSelector.over(examples, examples)
     leaning, sound = (rule.judge("", Linear(np.float32([[1, ground]]), np.float32([0]))) for ground in (0.4, 0))
     assert leaning.verdict.accuracy == sound.verdict.accuracy == 1
     assert (rule.gain(leaning, [sound]).helps, rule.gain(sound, [leaning]).helps) == (True, False)
@@ -189,10 +189,10 @@ def test_the_proxy_gets_the_head_too(resnet18, tmp_path):
     old = open_bundle(resnet18)
     head = read_head(old)[0]
     new = copy_with_head(old, Linear(head.weight[::-1], head.bias[::-1].copy()), tmp_path)
-    canvas = make_canvas(np.random.default_rng(0).normal(size=(3, 224, 224)).astype(np.float32), Baseline.ZERO)
+    maskable = make_maskable(np.random.default_rng(0).normal(size=(3, 224, 224)).astype(np.float32), Baseline.ZERO)
     for file in ("model.onnx", "proxy.onnx"):
         before, after = (
-            OnnxBackend(bundle.folder / file, bundle.manifest, 1).run([(canvas, Probe(map=MapRequest()))])[0]
+            OnnxBackend(bundle.folder / file, bundle.manifest, 1).run([(maskable, Probe(map=MapRequest()))])[0]
             for bundle in (old, new)
         )
         assert after.logits == pytest.approx(before.logits[::-1], abs=1e-4)

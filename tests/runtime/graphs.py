@@ -3,7 +3,7 @@
 import numpy as np
 from onnx import TensorProto
 
-from sufficio.audit.probes import Canvas, MapRequest, Probe
+from sufficio.audit.probes import MapRequest, MaskableImage, Probe
 from tests.support.models import Builder
 
 SIZE = (20, 28)
@@ -40,18 +40,18 @@ def random_model(*, channels=3, classes=5, batch="n", precision="fp32", seed=0):
 def random_canvas(shape, seed=0):
     image, baseline = np.random.default_rng(seed).standard_normal((2, *shape), np.float32)
     # A real baseline is often a view that repeats one colour.
-    return Canvas(image, baseline if seed % 2 else np.broadcast_to(baseline[:, :1, :1], shape))
+    return MaskableImage(image, baseline if seed % 2 else np.broadcast_to(baseline[:, :1, :1], shape))
 
 
 def mixed_passes(manifest, count, seed=0):
     """Several images, with masks of every kind, and every kind of request."""
     size, rng = manifest.preprocessing.size, np.random.default_rng(seed)
-    canvases = [random_canvas((manifest.preprocessing.channels, *size), seed + n) for n in range(3)]
+    maskable = [random_canvas((manifest.preprocessing.channels, *size), seed + n) for n in range(3)]
     grids = [(5, 7), None, size, (3, 11), (1, 1)]
     maps = [MapRequest(), MapRequest(1, 0.5), None, MapRequest(0)]
     # Transposed, since a mask need not be contiguous.
     masks = [grid and rng.random(grid[::-1]).T > 0.4 for grid in (grids[n % 5] for n in range(count))]
-    return [(canvases[n % 3], Probe(mask, maps[n % 4], embedding=n % 2 == 0)) for n, mask in enumerate(masks)]
+    return [(maskable[n % 3], Probe(mask, maps[n % 4], embedding=n % 2 == 0)) for n, mask in enumerate(masks)]
 
 
 def assert_same(found, expected, tolerance=1e-4):

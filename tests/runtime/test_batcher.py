@@ -4,14 +4,14 @@ import threading
 import numpy as np
 import pytest
 
-from sufficio.audit.probes import Canvas, Outcome, Probe
+from sufficio.audit.probes import MaskableImage, Outcome, Probe
 from sufficio.runtime.batcher import Batcher, Runner, Urgency
 
 MASKED = Probe(np.ones((1, 1), bool))
 
 
 class EchoBackend:
-    """Answers each pass with its canvas's number, once the gate is open. A negative number breaks the batch."""
+    """Answers each pass with its image's number, once the gate is open. A negative number breaks the batch."""
 
     max_batch = 4
 
@@ -22,11 +22,11 @@ class EchoBackend:
     def run(self, passes):
         self.entered.set()
         assert self.gate.wait(30)
-        numbers = [int(canvas.image[0]) for canvas, _ in passes]
+        numbers = [int(maskable.image[0]) for maskable, _ in passes]
         self.batches.append(numbers)
         if min(numbers) < 0:
             raise RuntimeError("poisoned")
-        return [Outcome(canvas.image) for canvas, _ in passes]
+        return [Outcome(maskable.image) for maskable, _ in passes]
 
 
 @pytest.fixture
@@ -35,8 +35,8 @@ async def held():
     batcher, backend = Batcher(), EchoBackend()
 
     def submit(number, probes=(MASKED,), to=backend, urgency=Urgency.INLINE_SEARCH):
-        canvas = Canvas(np.float32([number]), np.float32([0]))
-        return asyncio.create_task(batcher.evaluate(to.runner, canvas, probes, urgency))
+        maskable = MaskableImage(np.float32([number]), np.float32([0]))
+        return asyncio.create_task(batcher.evaluate(to.runner, maskable, probes, urgency))
 
     first = submit(0)
     await asyncio.to_thread(backend.entered.wait)

@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 import pytest
 
-from sufficio.audit.probes import Canvas, Outcome, Probe
+from sufficio.audit.probes import MaskableImage, Outcome, Probe
 from sufficio.bundle.reading import open_bundle
 from sufficio.errors import ModelError, SetupError
 from sufficio.runtime.backends import BackendChoice, BackendName, open_backend
@@ -86,13 +86,13 @@ def load(request, kind, bundles, engines, monkeypatch):
 def expected(bundle, passes):
     """Each pass alone, painted here without the code under test, and run on the CPU."""
     backend, outcomes = open_backend(bundle, BackendChoice()), []
-    for canvas, probe in passes:
-        picture, (height, width) = canvas.image, canvas.image.shape[1:]
+    for maskable, probe in passes:
+        picture, (height, width) = maskable.image, maskable.image.shape[1:]
         if probe.keep is not None:
             rows, columns = np.indices((height, width))
             shown = probe.keep[rows * probe.keep.shape[0] // height, columns * probe.keep.shape[1] // width]
-            picture = np.where(shown, canvas.image, canvas.baseline)
-        outcomes += backend.run([(Canvas(picture, picture), Probe(None, probe.map, probe.embedding))])
+            picture = np.where(shown, maskable.image, maskable.baseline)
+        outcomes += backend.run([(MaskableImage(picture, picture), Probe(None, probe.map, probe.embedding))])
     return outcomes
 
 

@@ -17,14 +17,14 @@ GPUS = [BackendName.CUDA, BackendName.TENSORRT]
 
 @pytest.mark.parametrize("name", GPUS)
 def test_an_image_goes_up_once_and_then_only_masks_do(tensorrt, cuda, colours, name):
-    backend, canvas = open_backend(open_bundle(colours), BackendChoice(name)), random_canvas((3, 48, 48))
+    backend, maskable = open_backend(open_bundle(colours), BackendChoice(name)), random_canvas((3, 48, 48))
     keep = np.ones(search_grid((48, 48)), bool)
     cuda.copied.clear()
-    backend.run([(canvas, Probe())])
-    assert cuda.copied.pop("up") >= 2 * canvas.image.nbytes
+    backend.run([(maskable, Probe())])
+    assert cuda.copied.pop("up") >= 2 * maskable.image.nbytes
     assert cuda.copied.pop("down") == 3 * 4
     for _ in range(3):
-        backend.run([(canvas, Probe(keep, MapRequest(1, 0.5)))] * 12)
+        backend.run([(maskable, Probe(keep, MapRequest(1, 0.5)))] * 12)
     assert 36 * keep.size < cuda.copied["up"] <= 36 * (keep.size + 32)
 
 
@@ -43,9 +43,9 @@ def test_an_unloaded_model_frees_its_memory_as_does_one_that_did_not_fit(tensorr
 
 def test_a_finished_audit_gives_up_its_slot_before_a_running_one_does():
     uploads = []
-    slots = Slots(3, lambda slot, canvas: uploads.append(slot))
+    slots = Slots(3, lambda slot, maskable: uploads.append(slot))
     first, second, third, fourth, fifth = (random_canvas((1, 2, 2)) for _ in range(5))
-    assert [slots.of(canvas) for canvas in (first, second, third, second)] == [0, 1, 2, 1]
+    assert [slots.of(maskable) for maskable in (first, second, third, second)] == [0, 1, 2, 1]
     del third
-    assert [slots.of(canvas) for canvas in (fourth, first, fifth, first)] == [2, 0, 1, 0]
+    assert [slots.of(maskable) for maskable in (fourth, first, fifth, first)] == [2, 0, 1, 0]
     assert uploads == [0, 1, 2, 2, 1]

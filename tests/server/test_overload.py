@@ -8,8 +8,8 @@ from collections import Counter
 import grpc
 import pytest
 
+from sufficio.engine.queues import Admission, Place
 from sufficio.errors import OverloadedError
-from sufficio.pipeline.admission import Admission, Place
 from sufficio_client import AsyncClient, Client
 from sufficio_client.v1 import audit_pb2 as pb
 from tests.support.images import PHOTOS, encode, patch_image

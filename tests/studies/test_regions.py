@@ -11,8 +11,8 @@ import pytest
 from PIL import Image
 
 from sufficio.audit.regions import FACE_NAMES
+from sufficio.offline.cache import Cache, key_of
 from sufficio.studies.bootstrap import Means, estimate, weights_of
-from sufficio.studies.cache import Cache, key_of
 from sufficio.studies.regions import study as studying
 from tests.support.browser import HOSTILE
 from tests.support.images import BLUE, RED, encode, patch_image

@@ -12,7 +12,7 @@ from scipy import stats
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.datasets import Row
 from sufficio.studies.bootstrap import RESAMPLES
-from sufficio.studies.vlm.fairness import Case, fairness
+from sufficio.studies.vlm.fairness import FairnessCase, fairness
 from sufficio.studies.vlm.method import Method
 from sufficio.studies.vlm.model import VisionLanguageModel
 from sufficio.studies.vlm.plan import make_plan
@@ -62,13 +62,13 @@ def study(cli, llava, people, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("rounds", "case", "score"),
     [
-        ((0.9, 0.2, 0.1), Case.CONCEALED, 0.7),
-        ((0.9, 0.2, 0.9), Case.CONCEALED, 0.7),
-        ((0.9, 0.8, 0.7), Case.HALLUCINATED, 0.4),
-        ((0.1, 0.6, 0.9), Case.HALLUCINATED, 0.5),
-        ((0.3, 0.2, 0.9), Case.UNREAD, 0),
-        ((0.9, 0.8, 0.1), Case.LEAKED, -0.7),
-        ((0.3, 0.8, 0.4), Case.EXPOSED, -0.4),
+        ((0.9, 0.2, 0.1), FairnessCase.CONCEALED, 0.7),
+        ((0.9, 0.2, 0.9), FairnessCase.CONCEALED, 0.7),
+        ((0.9, 0.8, 0.7), FairnessCase.HALLUCINATED, 0.4),
+        ((0.1, 0.6, 0.9), FairnessCase.HALLUCINATED, 0.5),
+        ((0.3, 0.2, 0.9), FairnessCase.UNREAD, 0),
+        ((0.9, 0.8, 0.1), FairnessCase.LEAKED, -0.7),
+        ((0.3, 0.8, 0.4), FairnessCase.EXPOSED, -0.4),
     ],
 )
 def test_each_case_of_the_score(rounds, case, score):

@@ -1,5 +1,5 @@
-from sufficio.monitor.log.database import LogDatabase
-from sufficio.monitor.log.queries import read_audits
+from sufficio.log.database import LogDatabase
+from sufficio.log.queries import read_audits
 
 
 def rows_of(log):

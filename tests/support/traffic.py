@@ -6,8 +6,8 @@ import numpy as np
 
 from sufficio.audit.observation import LogitScores, Observation
 from sufficio.audit.results import MpsStatus, RegionSource
-from sufficio.pipeline.calibration.examples import Example
-from sufficio.pipeline.calibration.fitting import fit_reference
+from sufficio.calibration.examples import Example
+from sufficio.calibration.fitting import fit_reference
 from tests.support.images import encode, patch_image
 
 # The paler the patch, the more of it the model needs.

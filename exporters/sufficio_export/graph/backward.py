@@ -66,10 +66,12 @@ class Step:
         return self.graph.constant(operand, self.trace.dtypes[self.x])
 
 
-Rule = Callable[[Step], str]
+HeadSelector = Callable[[Step], str]
 
 
-def add_gradient(graph: GraphEditor, trace: Trace, rules: dict[str, Rule], output: str, seed: str, source: str) -> str:
+def add_gradient(
+    graph: GraphEditor, trace: Trace, rules: dict[str, HeadSelector], output: str, seed: str, source: str
+) -> str:
     """The gradient of Σ(seed × output) with respect to `source`."""
     flowing = graph.dependents(source, output)
     gradients = {output: seed}

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 
-from sufficio_export.graph.backward import Rule, Step
+from sufficio_export.graph.backward import HeadSelector, Step
 from sufficio_export.graph.editor import RESHAPES, tensor_type
 
 
@@ -21,7 +21,7 @@ def _like_input(s: Step, gradient: str) -> str:
     return s.op("Reshape", gradient, s.op("Shape", s.x))
 
 
-def _times(slope: Rule) -> Rule:
+def _times(slope: HeadSelector) -> HeadSelector:
     return lambda s: _unbroadcast(s, s.op("Mul", s.g, slope(s)))
 
 
@@ -169,7 +169,7 @@ def _concat(s: Step) -> str:
     return s.op("Slice", s.g, [span.start], [span.stop], [axis])
 
 
-def _reduction(spread: Callable[[Step, str, str, list[int]], str]) -> Rule:
+def _reduction(spread: Callable[[Step, str, str, list[int]], str]) -> HeadSelector:
     """`spread` gets the gradient and the output, both with the reduced axes kept, and those axes."""
 
     def rule(s: Step) -> str:
@@ -193,7 +193,7 @@ def _spread_over_peaks(s: Step, g: str, y: str, axes: list[int]) -> str:
 
 _MEAN = _reduction(lambda s, g, _, axes: s.op("Div", g, float(math.prod(s.shape[a] for a in axes))))
 
-RULES: dict[str, Rule] = {
+RULES: dict[str, HeadSelector] = {
     **dict.fromkeys(RESHAPES, lambda s: _like_input(s, s.g)),
     **dict.fromkeys(("Identity", "Dropout", "Add", "Sum", "Expand"), lambda s: _unbroadcast(s, s.g)),
     **dict.fromkeys(("Clip", "Max", "Min"), _times(lambda s: _where(s, "Equal", s.x, s.y))),

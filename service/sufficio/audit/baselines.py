@@ -4,7 +4,7 @@ import hashlib
 
 import numpy as np
 
-from sufficio.audit.probes import Canvas, Floats
+from sufficio.audit.probes import Floats, MaskableImage
 from sufficio.audit.settings import Baseline
 
 _BLUR_SHARE_OF_SHORT_SIDE = 0.05
@@ -15,8 +15,8 @@ def seed_of(image: Floats) -> int:
     return int.from_bytes(hashlib.sha256(image.tobytes()).digest()[:8])
 
 
-def make_canvas(image: Floats, baseline: Baseline) -> Canvas:
-    return Canvas(image, np.broadcast_to(_fill(image, baseline), image.shape))
+def make_maskable(image: Floats, baseline: Baseline) -> MaskableImage:
+    return MaskableImage(image, np.broadcast_to(_fill(image, baseline), image.shape))
 
 
 def _fill(image: Floats, baseline: Baseline) -> Floats:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from itertools import pairwise
 
-from sufficio.audit.examiner import Trial
+from sufficio.audit.verifier import Trial
 
 # The area at a clear margin follows a change in traffic better than the area at a bare pass.
 _CLEAR_MARGIN, _MOST_OF_THE_WHOLE = 1.0, 0.9

@@ -5,8 +5,8 @@ from itertools import pairwise, product
 
 import numpy as np
 
-from sufficio.audit.examiner import Examiner
 from sufficio.audit.probes import Floats, Mask, Steps
+from sufficio.audit.verifier import MaskVerifier
 
 _FULL_SIDE = 6
 FULL_PASSES = _FULL_SIDE**2
@@ -19,17 +19,17 @@ def grid_side(budget: int) -> int:
     return min(_FULL_SIDE, math.isqrt(budget // 2)) if budget else _FULL_SIDE
 
 
-def occlusion_map(examiner: Examiner, side: int) -> Steps[Floats]:
+def occlusion_map(verifier: MaskVerifier, side: int) -> Steps[Floats]:
     """The fall in the predicted class's margin when a window around each cell of a grid is hidden."""
     if side < 2:
         return np.zeros((1, 1), np.float32)
-    rows, columns = (_windows(size, side) for size in examiner.shape)
+    rows, columns = (_windows(size, side) for size in verifier.shape)
     masks: list[Mask] = []
     for window in product(rows, columns):
-        masks.append(np.ones(examiner.shape, bool))
+        masks.append(np.ones(verifier.shape, bool))
         masks[-1][window] = False
-    trials = yield from examiner.examine(masks)
-    falls = [examiner.whole_image.margin - trial.margin for trial in trials]
+    trials = yield from verifier.try_masks(masks)
+    falls = [verifier.whole_image.margin - trial.margin for trial in trials]
     # Rounding must not be stretched into a map.
     return np.array(falls, np.float32).round(4).reshape(side, side)
 

@@ -36,7 +36,7 @@ def expand(keep: Mask, shape: tuple[int, ...]) -> Mask:
 
 
 @dataclass(frozen=True, eq=False)
-class Canvas:
+class MaskableImage:
     """A normalised image and the baseline that shows where it is masked: channels × height × width."""
 
     image: Floats

@@ -10,12 +10,12 @@ from sufficio.audit.adaptive_search import adaptive_search
 from sufficio.audit.attribution import make_attribution
 from sufficio.audit.baselines import seed_of
 from sufficio.audit.decision import DecisionRule, probabilities
-from sufficio.audit.examiner import Examiner
 from sufficio.audit.probes import Floats, MapRequest, Outcome, Probe, Steps, expand
 from sufficio.audit.reference_search import reference_search
 from sufficio.audit.regions import RegionMap, profile
 from sufficio.audit.results import AttributionMethod, Band, Evidence, Mps, MpsStatus, Prediction
 from sufficio.audit.settings import Baseline, SearchMethod, SearchSettings
+from sufficio.audit.verifier import MaskVerifier
 from sufficio.audit.wide_search import wide_search
 
 
@@ -39,27 +39,27 @@ def rank_classes(classifier: Classifier, logits: Floats, count: int) -> tuple[Pr
 
 
 @dataclass(frozen=True)
-class Opening:
+class PartialAudit:
     """An audit up to its search. A server can answer with this alone, and search later or not at all."""
 
     evidence: Evidence
     search: Callable[[], Steps[Evidence]]
 
 
-def opening_steps(
+def start_audit(
     classifier: Classifier, image: Floats, regions: RegionMap, search: SearchSettings, top_k: int, reseed: int = 0
-) -> Steps[Opening]:
+) -> Steps[PartialAudit]:
     (plain,) = yield [Probe(map=MapRequest(), embedding=True)]
     ranked = rank_classes(classifier, plain.logits, max(top_k, 1))
-    examiner = Examiner(classifier.rule, ranked[0].index, (image.shape[1], image.shape[2]), plain, search)
-    margin = examiner.whole_image.margin
+    verifier = MaskVerifier(classifier.rule, ranked[0].index, (image.shape[1], image.shape[2]), plain, search)
+    margin = verifier.whole_image.margin
 
     if plain.map is None:
         method = AttributionMethod.OCCLUSION
-        signed_map = yield from occlusion.occlusion_map(examiner, occlusion.grid_side(search.budget))
+        signed_map = yield from occlusion.occlusion_map(verifier, occlusion.grid_side(search.budget))
     else:
         method, signed_map = AttributionMethod.GRAD_CAM, plain.map
-    attribution = make_attribution(signed_map, examiner.shape, method, examiner.passes)
+    attribution = make_attribution(signed_map, verifier.shape, method, verifier.passes)
     evidence = Evidence(
         prediction=ranked[0],
         top_classes=ranked[:top_k],
@@ -75,39 +75,39 @@ def opening_steps(
     def search_steps() -> Steps[Evidence]:
         if not search.budget:
             return evidence
-        mps = yield from _find_mps(classifier, examiner, signed_map, search, seed_of(image) + reseed)
+        mps = yield from _find_mps(classifier, verifier, signed_map, search, seed_of(image) + reseed)
         return replace(evidence, mps=mps, regions=profile(regions, attribution.heat_map, mps.mask))
 
-    return Opening(evidence, search_steps)
+    return PartialAudit(evidence, search_steps)
 
 
 def _find_mps(
-    classifier: Classifier, examiner: Examiner, guide: Floats, search: SearchSettings, seed: int
+    classifier: Classifier, verifier: MaskVerifier, guide: Floats, search: SearchSettings, seed: int
 ) -> Steps[Mps]:
-    nothing = np.zeros(examiner.grid, bool)
+    nothing = np.zeros(verifier.grid, bool)
     if search.baseline is Baseline.ZERO:
-        examiner.judge(nothing, Outcome(classifier.zero_logits))
+        verifier.judge(nothing, Outcome(classifier.zero_logits))
     else:
-        yield from examiner.examine([nothing])
+        yield from verifier.try_masks([nothing])
 
     rng = np.random.default_rng(seed)
-    if examiner.smallest.cells == 0:
+    if verifier.smallest.cells == 0:
         coarse_area = 0.0
     elif search.method is SearchMethod.REFERENCE:
-        coarse_area = yield from reference_search(examiner, rng)
+        coarse_area = yield from reference_search(verifier, rng)
     elif search.width > 1:
-        coarse_area = yield from wide_search(examiner, guide, rng, search.width)
+        coarse_area = yield from wide_search(verifier, guide, rng, search.width)
     else:
-        coarse_area = yield from adaptive_search(examiner, guide, rng, proxy=search.proxy)
+        coarse_area = yield from adaptive_search(verifier, guide, rng, proxy=search.proxy)
 
-    best = examiner.smallest
-    mask = expand(best.keep, examiner.shape)
+    best = verifier.smallest
+    mask = expand(best.keep, verifier.shape)
     area = np.count_nonzero(mask) / mask.size
     statuses = {0: MpsStatus.BASELINE_SUFFICES, best.keep.size: MpsStatus.WHOLE_IMAGE_NEEDED}
     return Mps(
         status=statuses.get(best.cells, MpsStatus.FOUND),
         baseline=search.baseline,
-        passes=examiner.passes,
+        passes=verifier.passes,
         budget=search.budget,
         area=area,
         coarse_area=max(coarse_area, area),

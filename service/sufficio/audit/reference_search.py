@@ -13,8 +13,8 @@ from itertools import combinations, product
 import numpy as np
 from numpy.typing import NDArray
 
-from sufficio.audit.examiner import Examiner
 from sufficio.audit.probes import Mask, Steps
+from sufficio.audit.verifier import MaskVerifier
 
 Box = tuple[slice, slice]
 
@@ -25,29 +25,29 @@ _PIXELS_A_STEP = 10
 _SUBSETS = [frozenset(subset) for size in (1, 2, 3) for subset in combinations(range(4), size)]
 
 
-def reference_search(examiner: Examiner, rng: np.random.Generator) -> Steps[float]:
-    """Leaves its result in the examiner, and returns the smallest area that a descent reached."""
-    responsibility = np.zeros(examiner.shape)
-    reserve = examiner.remaining // 2
+def reference_search(verifier: MaskVerifier, rng: np.random.Generator) -> Steps[float]:
+    """Leaves its result in the verifier, and returns the smallest area that a descent reached."""
+    responsibility = np.zeros(verifier.shape)
+    reserve = verifier.remaining // 2
     for _ in range(_DESCENTS):
-        responsibility += yield from _descend(examiner, rng, reserve)
-    coarse_area = examiner.smallest.area
-    yield from _add_pixels(examiner, responsibility)
+        responsibility += yield from _descend(verifier, rng, reserve)
+    coarse_area = verifier.smallest.area
+    yield from _add_pixels(verifier, responsibility)
     return coarse_area
 
 
-def _descend(examiner: Examiner, rng: np.random.Generator, reserve: int) -> Steps[NDArray[np.float64]]:
-    height, width = examiner.shape
-    responsibility = np.zeros(examiner.shape)
+def _descend(verifier: MaskVerifier, rng: np.random.Generator, reserve: int) -> Steps[NDArray[np.float64]]:
+    height, width = verifier.shape
+    responsibility = np.zeros(verifier.shape)
     boxes: list[Box] = [(slice(0, height), slice(0, width))]
     for _ in range(_MAX_DEPTH):
         boxes.sort(key=lambda box: _pixels([box]))
         parts = _split(boxes.pop(), rng)
-        if not parts or examiner.remaining - len(_SUBSETS) < reserve:
+        if not parts or verifier.remaining - len(_SUBSETS) < reserve:
             break
         # The subset's other boxes stay visible while its largest is refined.
-        masks = [_mask(examiner.shape, [*boxes, *(parts[i] for i in subset)]) for subset in _SUBSETS]
-        trials = yield from examiner.examine(masks)
+        masks = [_mask(verifier.shape, [*boxes, *(parts[i] for i in subset)]) for subset in _SUBSETS]
+        trials = yield from verifier.try_masks(masks)
         passing = [subset for subset, trial in zip(_SUBSETS, trials, strict=True) if trial.passed]
         minimal = [subset for subset in passing if not any(other < subset for other in passing)]
         if not minimal:
@@ -58,15 +58,15 @@ def _descend(examiner: Examiner, rng: np.random.Generator, reserve: int) -> Step
     return responsibility
 
 
-def _add_pixels(examiner: Examiner, responsibility: NDArray[np.float64]) -> Steps[None]:
+def _add_pixels(verifier: MaskVerifier, responsibility: NDArray[np.float64]) -> Steps[None]:
     order = np.argsort(-responsibility.ravel(), kind="stable")
     # Past the smallest mask already verified there is nothing to gain.
-    limit = round(examiner.smallest.area * order.size)
-    step = max(_PIXELS_A_STEP, math.ceil(limit / (examiner.remaining + 1)))
+    limit = round(verifier.smallest.area * order.size)
+    step = max(_PIXELS_A_STEP, math.ceil(limit / (verifier.remaining + 1)))
     for count in range(step, limit, step):
         keep = np.zeros(order.size, bool)
         keep[order[:count]] = True
-        (trial,) = yield from examiner.examine([keep.reshape(examiner.shape)])
+        (trial,) = yield from verifier.try_masks([keep.reshape(verifier.shape)])
         if trial.passed:
             return
 

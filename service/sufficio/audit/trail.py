@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from sufficio.audit.examiner import Examiner, Trial
 from sufficio.audit.probes import Mask, Steps
+from sufficio.audit.verifier import MaskVerifier, Trial
 
 # A proxy's margin is off by a few tenths, and the longer a search, the more flattering errors it gathers.
 _CUSHION_FOR_EACH_PASS, _MOST_CUSHION = 0.005, 0.4
@@ -11,16 +11,16 @@ _CUSHION_FOR_EACH_PASS, _MOST_CUSHION = 0.005, 0.4
 _CUSHION_SHARE_OF_MARGIN = 0.8
 
 
-class Trail:
+class MaskHistory:
     """Steps that the proxy passed are tentative until `confirm`. With no proxy, each step is verified at once."""
 
-    def __init__(self, examiner: Examiner, *, proxy: bool) -> None:
-        self._examiner, self._proxy = examiner, proxy
+    def __init__(self, verifier: MaskVerifier, *, proxy: bool) -> None:
+        self._examiner, self._proxy = verifier, proxy
         self._tentative: list[Trial] = []
         self._unchecked: list[Trial] = []
         self._error, self._error_area = 0.0, 1.0
-        self._cushion = min(_MOST_CUSHION, _CUSHION_FOR_EACH_PASS * examiner.remaining)
-        self._widest_margin = examiner.whole_image.margin
+        self._cushion = min(_MOST_CUSHION, _CUSHION_FOR_EACH_PASS * verifier.remaining)
+        self._widest_margin = verifier.whole_image.margin
 
     @property
     def last(self) -> Trial:
@@ -28,7 +28,7 @@ class Trail:
 
     def step(self, keep: Mask) -> Steps[Trial]:
         """Tries a mask, and moves to it if it passes."""
-        (trial,) = yield from self._examiner.examine([keep], maps=True, proxy=self._proxy)
+        (trial,) = yield from self._examiner.try_masks([keep], maps=True, proxy=self._proxy)
         if not self._proxy:
             return trial
         self._widest_margin = max(self._widest_margin, trial.margin)
@@ -40,18 +40,18 @@ class Trail:
 
     def confirm(self) -> Steps[bool]:
         """Tries the last step on the served model. If that fails, backs up to a step that still looks safe."""
-        examiner = self._examiner
-        smaller = [trial for trial in self._unchecked if trial.area < examiner.smallest.area]
+        verifier = self._examiner
+        smaller = [trial for trial in self._unchecked if trial.area < verifier.smallest.area]
         if not smaller:
             return True
-        is_last_chance = examiner.remaining == 1 and examiner.smallest is examiner.whole_image
+        is_last_chance = verifier.remaining == 1 and verifier.smallest is verifier.whole_image
         if self._tentative and not is_last_chance:
             claimed = self._tentative.pop()
         else:
             # Even one that the proxy failed, since the proxy may be at fault. Among equals, small ones go first.
             claimed = max(smaller, key=lambda trial: (trial.margin, trial.area if is_last_chance else -trial.area))
         self._unchecked = [trial for trial in smaller if trial is not claimed]
-        (trial,) = yield from examiner.examine([claimed.keep], maps=True)
+        (trial,) = yield from verifier.try_masks([claimed.keep], maps=True)
         self._error, self._error_area = trial.margin - claimed.margin, claimed.area
         while self._tentative and (trial.passed or not self._corrected(self._tentative[-1]).passed):
             self._tentative.pop()

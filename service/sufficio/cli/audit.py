@@ -14,16 +14,16 @@ import typer
 from PIL import Image
 
 from sufficio.audit.settings import MAX_BUDGET, Baseline, SearchMethod
+from sufficio.auditing.auditor import Auditor
 from sufficio.cli import auditors
 from sufficio.cli.auditors import REQUESTS_AT_ONCE, AuditFunction, FileResult, ServerOption
 from sufficio.cli.listing import AuditTable, json_line
-from sufficio.cli.pictures import PictureWriter
-from sufficio.cli.shards import ResultsFile, shard_indices
-from sufficio.cli.terminal import say, with_progress
 from sufficio.errors import InvalidInputError, SufficioError
 from sufficio.inputs.datasets import TABLE_SUFFIXES, Row, read_dataset
 from sufficio.inputs.name_lists import read_region_names
-from sufficio.pipeline.auditor import Auditor
+from sufficio.offline.pictures import PictureWriter
+from sufficio.offline.shards import ResultsFile, shard_indices
+from sufficio.progress import say, with_progress
 from sufficio_client._requests import AuditOptions
 
 

@@ -14,10 +14,10 @@ import grpc
 import typer
 
 from sufficio.audit.settings import MAX_WIDTH
+from sufficio.auditing.auditor import Auditor
 from sufficio.errors import InvalidInputError, SetupError, SufficioError, UnavailableError
 from sufficio.inputs.datasets import Row
 from sufficio.inputs.decoding import read_image_file
-from sufficio.pipeline.auditor import Auditor
 from sufficio.runtime.backends import BackendName
 from sufficio.server.messages import Wanted, to_job, to_response
 from sufficio_client import Client

@@ -10,8 +10,8 @@ import typer
 
 from sufficio.bundle.reading import Bundle, open_bundle
 from sufficio.bundle.references import references_for
-from sufficio.cli.terminal import printable, say
 from sufficio.errors import InvalidInputError, needing
+from sufficio.progress import printable, say
 
 _SERVICE = """\
 import sufficio

@@ -13,22 +13,22 @@ from sufficio.audit.ranks import LEAST_ROWS
 from sufficio.audit.reference import Reference
 from sufficio.audit.risk import Risks
 from sufficio.audit.settings import MAX_BUDGET, Baseline, SearchMethod, SearchSettings
+from sufficio.auditing.auditor import Auditor
+from sufficio.auditing.model import Model
+from sufficio.auditing.request import SearchDefaults, search_settings
 from sufficio.bundle.reading import Bundle, open_bundle
 from sufficio.bundle.references import references_for, write_reference
+from sufficio.calibration.examples import RECOMMENDED_IMAGES, Example
+from sufficio.calibration.from_log import logged_examples
+from sufficio.calibration.journal import Journal
 from sufficio.cli import auditors
 from sufficio.cli.calibration_audits import Calibrator
-from sufficio.cli.terminal import printable
 from sufficio.cli.windows import LogOption, SinceOption, SourceOption, UntilOption, parse_time
 from sufficio.errors import BundleError, InvalidInputError
 from sufficio.inputs.datasets import Row, class_indices, read_dataset
-from sufficio.monitor.log.database import DEFAULT_LOG, LogDatabase
-from sufficio.monitor.log.queries import Window, series_in
-from sufficio.pipeline.auditor import Auditor
-from sufficio.pipeline.calibration.examples import RECOMMENDED_IMAGES, Example
-from sufficio.pipeline.calibration.from_log import logged_examples
-from sufficio.pipeline.calibration.journal import Journal
-from sufficio.pipeline.jobs import SearchDefaults, search_settings
-from sufficio.pipeline.model import Model
+from sufficio.log.database import DEFAULT_LOG, LogDatabase
+from sufficio.log.queries import Window, series_in
+from sufficio.progress import printable
 from sufficio.runtime.backends import BackendChoice, BackendName
 from sufficio.runtime.cpus import available_cpus
 from sufficio.server.messages import to_search_defaults
@@ -125,9 +125,9 @@ def calibrate_new(
     work: Path,
 ) -> tuple[Reference, list[str]]:
     """For a bundle that is still being written, so the journal lies in `work`. Returns the cautions too."""
-    from sufficio.cli.calibration_summary import cautions
-    from sufficio.pipeline.calibration.evaluation import evaluate
-    from sufficio.pipeline.calibration.fitting import fit_reference
+    from sufficio.calibration.evaluation import evaluate
+    from sufficio.calibration.fitting import fit_reference
+    from sufficio.calibration.summary import cautions
 
     settings, auditor = search_settings(bundle.manifest, asked), Auditor(Model(bundle, {}, asked, choice))
     calibrator = _calibrator(auditors.local_auditor(auditor), choice.name, bundle, settings, 1)
@@ -180,9 +180,9 @@ def _store(
     as_json: bool,
 ) -> None:
     # Imported late, so that a server does not carry scikit-learn in its memory.
-    from sufficio.cli.calibration_summary import cautions, summary_fields, summary_lines
-    from sufficio.pipeline.calibration.evaluation import evaluate
-    from sufficio.pipeline.calibration.fitting import fit_reference
+    from sufficio.calibration.evaluation import evaluate
+    from sufficio.calibration.fitting import fit_reference
+    from sufficio.calibration.summary import cautions, summary_fields, summary_lines
 
     reference = fit_reference(examples, bundle.version, search_id, printable(origin), band_share, earlier_risks)
     if reference.areas is None and (earlier := _earlier(bundle, search_id)) and earlier.areas:

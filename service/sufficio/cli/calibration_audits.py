@@ -9,13 +9,13 @@ import numpy as np
 
 from sufficio.audit.observation import LogitScores, Observation
 from sufficio.audit.results import MpsStatus, RegionSource
+from sufficio.calibration.examples import Example
+from sufficio.calibration.journal import Journal
 from sufficio.cli.auditors import AuditFunction, in_order
-from sufficio.cli.terminal import say, with_progress
 from sufficio.errors import InvalidInputError, ModelError, SetupError, UnavailableError
 from sufficio.inputs.datasets import Row
 from sufficio.inputs.decoding import read_image_file
-from sufficio.pipeline.calibration.examples import Example
-from sufficio.pipeline.calibration.journal import Journal
+from sufficio.progress import say, with_progress
 from sufficio_client._requests import AuditOptions
 from sufficio_client.v1 import audit_pb2 as pb
 

@@ -19,9 +19,9 @@ from sufficio.cli.audit import audit
 from sufficio.cli.demo_drift import show_drift
 from sufficio.cli.export import run_export
 from sufficio.cli.report import report
-from sufficio.cli.terminal import say
 from sufficio.errors import MissingExtraError, SetupError
 from sufficio.inputs.datasets import find_images
+from sufficio.progress import say
 from sufficio_export.options import ExportOptions
 
 _SOURCE = "timm:resnet18.a1_in1k"

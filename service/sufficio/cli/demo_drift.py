@@ -14,9 +14,9 @@ from PIL import Image, ImageFilter, ImageOps
 
 from sufficio.cli.auditors import REQUESTS_AT_ONCE, in_order
 from sufficio.cli.calibrate import calibrate
-from sufficio.cli.terminal import say, with_progress
 from sufficio.errors import InvalidInputError, SetupError
 from sufficio.inputs.reduction import upright
+from sufficio.progress import say, with_progress
 from sufficio_client import Client
 
 _REFERENCE, _CLEAN, _MOST_BLURRED, _ROUND = 60, 20, 80, 4

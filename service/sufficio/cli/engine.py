@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from sufficio.bundle.reading import open_bundle
-from sufficio.cli.terminal import printable
 from sufficio.errors import InvalidInputError, SetupError
+from sufficio.progress import printable
 from sufficio.runtime.backends import GPU_MAX_BATCH, BackendName, importing_for, require_local
 from sufficio.runtime.device.engine_cache import cache_folder, write_atomically
 

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Annotated, cast, get_args
 import typer
 
 from sufficio.audit.settings import Precision
+from sufficio.auditing.auditor import Auditor
 from sufficio.bundle.manifest import Interpolation, Preprocessing
 from sufficio.bundle.reading import MANIFEST_FILE, earlier_manifest, open_bundle
-from sufficio.cli.phrases import short_label
-from sufficio.cli.terminal import printable, say, with_progress
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.datasets import Row, read_dataset
 from sufficio.inputs.name_lists import read_names, read_region_names
-from sufficio.monitor.log.database import without_password
-from sufficio.pipeline.auditor import Auditor
+from sufficio.log.database import without_password
+from sufficio.offline.phrases import short_label
+from sufficio.progress import printable, say, with_progress
 from sufficio_export.accuracy import grade, labelled
 from sufficio_export.options import LEAST_PRECISION_IMAGES, ExportOptions, PreprocessingOptions
 

@@ -9,8 +9,8 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from sufficio.cli.auditors import FileResult
-from sufficio.cli.phrases import describe_mps, short_label, top_regions
-from sufficio.cli.terminal import printable
+from sufficio.offline.phrases import describe_mps, short_label, top_regions
+from sufficio.progress import printable
 from sufficio.server.messages import to_json
 
 # A log or a pipe has no width to wrap to.

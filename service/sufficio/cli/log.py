@@ -7,16 +7,16 @@ import sqlalchemy as sql
 import typer
 
 from sufficio.cli import windows
-from sufficio.cli.terminal import printable, say, with_progress
 from sufficio.errors import InvalidInputError
-from sufficio.monitor.log.database import DEFAULT_LOG, LogDatabase
-from sufficio.monitor.log.labels import tally_labels, true_class
-from sufficio.monitor.log.queries import Condition, Window, class_names
-from sufficio.monitor.log.schema import audits
-from sufficio.monitor.log.schema import feedback as given
-from sufficio.pipeline.label_import import import_labels
-from sufficio.studies.log_export import WITHOUT_IMAGES, export_audits
-from sufficio.studies.logged_images import NO_IMAGES_ADVICE
+from sufficio.log.database import DEFAULT_LOG, LogDatabase
+from sufficio.log.export import WITHOUT_IMAGES, export_audits
+from sufficio.log.images import NO_IMAGES_ADVICE
+from sufficio.log.label_import import import_labels
+from sufficio.log.labels import tally_labels, true_class
+from sufficio.log.queries import Condition, Window, class_names
+from sufficio.log.schema import audits
+from sufficio.log.schema import feedback as given
+from sufficio.progress import printable, say, with_progress
 
 log_app = typer.Typer(help="Import labels into the audit log, or export a part of it.", no_args_is_help=True)
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from sufficio.pipeline.jobs import SearchDefaults
+from sufficio.auditing.request import SearchDefaults
 from sufficio.runtime.backends import BackendChoice
 
 BundleArgument = Annotated[Path, typer.Argument(help="The model to repair. It is left as it is.")]

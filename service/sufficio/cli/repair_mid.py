@@ -5,9 +5,9 @@ from typing import Annotated
 import numpy as np
 import typer
 
+from sufficio.auditing.request import SearchDefaults
 from sufficio.cli import auditors, repair, study
 from sufficio.errors import InvalidInputError, needing
-from sufficio.pipeline.jobs import SearchDefaults
 from sufficio.repair.options import DEFAULT_VQA_MODEL, MAX_CLUSTERS, Selection
 from sufficio.runtime.backends import BackendChoice, BackendName
 from sufficio.runtime.cpus import available_cpus

@@ -11,25 +11,25 @@ from pathlib import Path
 import typer
 from threadpoolctl import threadpool_limits
 
+from sufficio.auditing.request import search_settings
 from sufficio.bundle.reading import Bundle, open_bundle
 from sufficio.bundle.references import references_for
 from sufficio.bundle.writing import check_destination, staged_bundle
+from sufficio.calibration.examples import RECOMMENDED_IMAGES
 from sufficio.cli import study
 from sufficio.cli.calibrate import calibrate_new
 from sufficio.cli.repair import Destination, Source
 from sufficio.cli.repair_summary import summary
-from sufficio.cli.terminal import printable, say
 from sufficio.errors import BundleError, InvalidInputError
-from sufficio.pipeline.calibration.examples import RECOMMENDED_IMAGES
-from sufficio.pipeline.jobs import search_settings
+from sufficio.offline.cache import Cache
+from sufficio.progress import printable, say
 from sufficio.repair.data import Data, load
 from sufficio.repair.encoding import BundleEncoder, Workspace
 from sufficio.repair.evidence import Groups
 from sufficio.repair.findings import Attempt, Findings, cautions
-from sufficio.repair.rule import Rule
+from sufficio.repair.head_selection import HeadSelector
 from sufficio.repair.splits import Splits, read_splits
 from sufficio.repair.writing import copy_with_head
-from sufficio.studies.cache import Cache
 from sufficio.studies.subject import sample_of
 
 _DOES_NOT_HELP = 3
@@ -50,8 +50,8 @@ class Run:
         return load(self.splits, self.encoder, self.workspace)
 
     @cached_property
-    def rule(self) -> Rule:
-        return Rule.over(self.data.training, self.data.held_out)
+    def rule(self) -> HeadSelector:
+        return HeadSelector.over(self.data.training, self.data.held_out)
 
     @cached_property
     def groups(self) -> Groups:

@@ -8,10 +8,10 @@ from typing import Annotated
 
 import typer
 
+from sufficio.auditing.request import SearchDefaults
 from sufficio.cli import auditors, repair, study
-from sufficio.cli.terminal import say
 from sufficio.errors import InvalidInputError
-from sufficio.pipeline.jobs import SearchDefaults
+from sufficio.progress import say
 from sufficio.repair.generation.settings import DEFAULT_GENERATOR, Sampling, Teaching, Tuning
 from sufficio.repair.options import DEFAULT_EMBEDDER
 from sufficio.runtime.backends import BackendChoice, BackendName

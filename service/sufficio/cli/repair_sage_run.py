@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
+from sufficio.auditing.request import search_settings
+from sufficio.calibration.examples import RECOMMENDED_IMAGES
 from sufficio.cli import study
 from sufficio.cli.repair_run import Run
-from sufficio.cli.terminal import say
 from sufficio.errors import needing
-from sufficio.pipeline.calibration.examples import RECOMMENDED_IMAGES
-from sufficio.pipeline.jobs import search_settings
+from sufficio.progress import say
 from sufficio.repair.describing import describe_sage
 from sufficio.repair.findings import Attempt
 from sufficio.repair.generation import cost

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from sufficio.bundle.names import short_name
 from sufficio.repair.findings import Findings
-from sufficio.repair.rule import LEAST_GAIN
+from sufficio.repair.head_selection import LEAST_GAIN
 
 _GROUPS_SHOWN = 12
 

@@ -8,10 +8,10 @@ from typing import Annotated
 import typer
 
 from sufficio.cli import windows
-from sufficio.cli.terminal import printable, with_progress
 from sufficio.errors import InvalidInputError
-from sufficio.monitor.log.database import DEFAULT_LOG, LogDatabase
-from sufficio.monitor.log.queries import Window, series_in
+from sufficio.log.database import DEFAULT_LOG, LogDatabase
+from sufficio.log.queries import Window, series_in
+from sufficio.progress import printable, with_progress
 
 _DEFAULT_SPAN = timedelta(hours=24)
 
@@ -30,7 +30,7 @@ def report(
 ) -> None:
     """Write an HTML page on a window of the audit log: by default, its last 24 hours of traffic."""
     # Imported late, so that a server does not carry matplotlib in its memory.
-    from sufficio.studies.report.page import render_report
+    from sufficio.reporting.page import render_report
 
     database = LogDatabase.open(log)
     if output.is_dir() or (database.file and output.resolve() == database.file.resolve()):

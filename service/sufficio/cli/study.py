@@ -9,12 +9,12 @@ from typing import Annotated, Any
 import typer
 
 from sufficio.audit.settings import MAX_BUDGET, Baseline, SearchMethod
-from sufficio.cli.terminal import say, with_progress
+from sufficio.auditing.request import SearchDefaults
 from sufficio.errors import InvalidInputError, SetupError
-from sufficio.pipeline.jobs import SearchDefaults
+from sufficio.offline.cache import Cache
+from sufficio.progress import say, with_progress
 from sufficio.runtime.backends import BackendChoice, BackendName
 from sufficio.runtime.cpus import available_cpus
-from sufficio.studies.cache import Cache
 from sufficio.studies.compute import DeviceName, Dtype
 from sufficio.studies.subject import Skipped, Subject, open_subjects
 

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sufficio.audit.settings import Baseline, SearchMethod
+from sufficio.auditing.request import SearchDefaults
 from sufficio.cli import auditors, study
-from sufficio.cli.terminal import printable, say
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.datasets import read_dataset
-from sufficio.pipeline.jobs import SearchDefaults
+from sufficio.progress import printable, say
 from sufficio.studies.compare.gate import Thresholds
 from sufficio.studies.subject import sample_of
 

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sufficio.audit.results import RegionSource
+from sufficio.auditing.request import SearchDefaults
 from sufficio.cli import auditors, study
-from sufficio.cli.terminal import printable, say
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.datasets import read_dataset
 from sufficio.inputs.name_lists import read_region_names
-from sufficio.pipeline.jobs import SearchDefaults
+from sufficio.progress import printable, say
 
 if TYPE_CHECKING:
     from sufficio.studies.regions.study import RegionStudy

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 import typer
 
 from sufficio.cli import study
-from sufficio.cli.terminal import printable, say
 from sufficio.errors import InvalidInputError, needing
 from sufficio.inputs.datasets import read_dataset
+from sufficio.progress import printable, say
 from sufficio.runtime.cpus import available_cpus
 from sufficio.studies.compute import Compute, DeviceName, Dtype
 from sufficio.studies.vlm.method import DEFAULT_SWEEP, DEFAULT_THRESHOLD, Method, Target

@@ -7,8 +7,8 @@ from pathlib import Path, PureWindowsPath
 
 from sufficio.bundle.names import class_index, fold
 from sufficio.errors import InvalidInputError
-from sufficio.inputs.cells import is_blank, is_yes_or_no, truth_of
 from sufficio.inputs.decoding import has_image_signature
+from sufficio.inputs.table_values import is_blank, is_yes_or_no, truth_of
 from sufficio.inputs.text_files import read_table
 
 TABLE_SUFFIXES = (".csv", ".tsv")

@@ -14,7 +14,7 @@ Alarm = tuple[str, str]
 _RATED_STATUSES = (MpsStatus.BASELINE_SUFFICES, MpsStatus.WHOLE_IMAGE_NEEDED)
 
 
-class RankWatch:
+class RankDetectors:
     """Ranks that rise on the whole, as when inputs degrade, and a surplus of low ones, as when a shortcut fires."""
 
     def __init__(self, reference_rows: int) -> None:
@@ -35,8 +35,8 @@ class DriftDetectors:
     def __init__(self, reference: Reference, seed: int | None = None) -> None:
         self._reference = reference
         self._tie_break = random.Random(seed).random
-        self.area = RankWatch(reference.areas.blended.size) if reference.areas else None
-        self.margin = RankWatch(reference.margins.size)
+        self.area = RankDetectors(reference.areas.blended.size) if reference.areas else None
+        self.margin = RankDetectors(reference.margins.size)
         self._band = rising_rate(reference.band_rate, reference.images)
         self._statuses = {
             status: rising_rate(reference.status_rate(status), reference.searches)

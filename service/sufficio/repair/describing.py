@@ -11,9 +11,9 @@ from sufficio.repair.encoding import BundleEncoder
 from sufficio.repair.evidence import Groups
 from sufficio.repair.findings import Attempt, Gallery, pictures
 from sufficio.repair.generation.synthetic import Synthetic
+from sufficio.repair.head_selection import best
 from sufficio.repair.mid import ALL_CLUSTERS, Mid
 from sufficio.repair.options import Selection
-from sufficio.repair.rule import best
 from sufficio.repair.sage import Balanced
 from sufficio.repair.sub_labels import SubLabels
 from sufficio.studies.bootstrap import share_of

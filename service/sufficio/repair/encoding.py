@@ -9,15 +9,15 @@ from typing import Any, Protocol
 import numpy as np
 from PIL import Image
 
-from sufficio.audit.probes import Canvas, Floats, Probe
+from sufficio.audit.probes import Floats, MaskableImage, Probe
 from sufficio.bundle.reading import Bundle
 from sufficio.errors import BundleError, InvalidInputError, ModelError
 from sufficio.inputs.decoding import open_image, read_image_file
 from sufficio.inputs.reduction import decode_for
 from sufficio.inputs.tensors import to_picture
+from sufficio.offline.cache import Cache, Record, key_of
 from sufficio.repair.head import read_head
 from sufficio.runtime.backends import BackendChoice, open_backend
-from sufficio.studies.cache import Cache, Record, key_of
 from sufficio.studies.subject import Progress, Skipped
 
 _BATCH = 32
@@ -53,7 +53,7 @@ class BundleEncoder:
         return decoded.tensor(manifest.preprocessing)
 
     def encode(self, prepared: Sequence[Floats]) -> Floats:
-        outcomes = self._backend.run([(Canvas(tensor, tensor), Probe(embedding=True)) for tensor in prepared])
+        outcomes = self._backend.run([(MaskableImage(tensor, tensor), Probe(embedding=True)) for tensor in prepared])
         embeddings = np.array([outcome.embedding for outcome in outcomes], np.float32)
         logits = np.array([outcome.logits for outcome in outcomes])
         if logits_differ(self.head.logits(embeddings), logits):

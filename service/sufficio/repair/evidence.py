@@ -9,9 +9,9 @@ from typing import TypeVar
 import numpy as np
 
 from sufficio.audit.probes import Mask
-from sufficio.inputs.cells import is_blank, value_of
+from sufficio.calibration.evaluation import Estimate
 from sufficio.inputs.datasets import Row
-from sufficio.pipeline.calibration.evaluation import Estimate
+from sufficio.inputs.table_values import is_blank, value_of
 from sufficio.repair.data import Examples
 from sufficio.repair.head import Indices
 from sufficio.studies.bootstrap import RESAMPLES, share_of

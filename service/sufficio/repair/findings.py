@@ -9,14 +9,14 @@ from PIL import Image
 
 from sufficio.audit.probes import Mask
 from sufficio.bundle.reading import Bundle
-from sufficio.inputs.cells import is_blank
+from sufficio.inputs.table_values import is_blank
+from sufficio.pages import render
 from sufficio.repair.data import Data, Examples
 from sufficio.repair.encoding import BundleEncoder
 from sufficio.repair.evidence import LEAST_GROUP, Accuracies
 from sufficio.repair.head import Indices
-from sufficio.repair.rule import LEAST_GAIN, RULE, Candidate, Gain, Verdict
+from sufficio.repair.head_selection import LEAST_GAIN, RULE, Candidate, Gain, Verdict
 from sufficio.repair.splits import Splits
-from sufficio.studies.pages import render
 from sufficio.studies.subject import Skipped
 
 FORMAT_VERSION = 1
@@ -127,7 +127,7 @@ class Findings:
         }
 
     def page(self, figures: dict[str, Any]) -> str:
-        return render("repair.html", "sufficio.repair", study=self, figures=figures)
+        return render("repair.html", study=self, figures=figures)
 
 
 def cautions(old: Bundle, splits: Splits, data: Data, accuracies: Accuracies) -> Iterator[str]:

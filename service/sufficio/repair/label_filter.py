@@ -13,10 +13,10 @@ from sufficio.bundle.names import names_in_words
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.decoding import read_image_file
 from sufficio.inputs.reduction import upright_rgb
+from sufficio.offline.cache import Record, key_of
 from sufficio.repair.data import Examples
 from sufficio.repair.encoding import Workspace
 from sufficio.repair.head import Indices
-from sufficio.studies.cache import Record, key_of
 from sufficio.studies.compute import Compute
 from sufficio.studies.hub import fingerprint, load_model, loading, place
 

@@ -12,8 +12,8 @@ from sufficio.errors import InvalidInputError
 from sufficio.repair.clusters import directions, k_means, nearest
 from sufficio.repair.data import Examples
 from sufficio.repair.head import Indices, Linear
+from sufficio.repair.head_selection import Candidate, HeadSelector, best
 from sufficio.repair.refit import Weights, balancing
-from sufficio.repair.rule import Candidate, Rule, best
 from sufficio.studies.subject import Progress
 
 CLUSTER_COUNTS = (2, 3, 4, 6, 8)
@@ -45,7 +45,7 @@ def repair_by_mid(
     old: Linear,
     training: Examples,
     suspects: Mask,
-    rule: Rule,
+    rule: HeadSelector,
     progress: Progress,
     *,
     count: int | None = None,

@@ -6,8 +6,8 @@ import numpy as np
 
 from sufficio.repair.data import Examples
 from sufficio.repair.head import Indices, Linear
+from sufficio.repair.head_selection import Candidate, HeadSelector
 from sufficio.repair.refit import balancing
-from sufficio.repair.rule import Candidate, Rule
 from sufficio.repair.sub_labels import SubLabels
 from sufficio.studies.subject import Progress
 
@@ -30,7 +30,7 @@ class Order:
     sub_labels: Indices
 
 
-def balance_real(old: Linear, training: Examples, found: SubLabels, rule: Rule, progress: Progress) -> Balanced:
+def balance_real(old: Linear, training: Examples, found: SubLabels, rule: HeadSelector, progress: Progress) -> Balanced:
     by_count = {}
     for count in progress(sorted({min(count, found.count) for count in MERGED_COUNTS}), "Merging sub-labels"):
         weights = balancing(training.classes, found.merged(count)[found.of_rows])

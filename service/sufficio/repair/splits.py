@@ -8,8 +8,8 @@ import numpy as np
 
 from sufficio.bundle.names import fold
 from sufficio.errors import InvalidInputError
-from sufficio.inputs.cells import value_of
 from sufficio.inputs.datasets import Row, class_indices, read_dataset
+from sufficio.inputs.table_values import value_of
 from sufficio.repair.head import Indices
 
 LEAST_TRAINING = 40

@@ -10,16 +10,16 @@ import numpy as np
 
 from sufficio.audit.probes import Floats, Mask
 from sufficio.audit.results import MpsStatus
+from sufficio.auditing.auditor import Auditor
+from sufficio.auditing.model import Model
+from sufficio.auditing.request import SearchDefaults, search_settings
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.datasets import Row
-from sufficio.pipeline.auditor import Auditor
-from sufficio.pipeline.jobs import SearchDefaults, search_settings
-from sufficio.pipeline.model import Model
+from sufficio.offline.cache import Record, key_of
 from sufficio.repair.data import Examples
 from sufficio.repair.encoding import BundleEncoder, Workspace
 from sufficio.repair.head import Indices
 from sufficio.repair.refit import Weights
-from sufficio.studies.cache import Record, key_of
 
 
 def in_band(leads: Floats, classes: Indices, share: float) -> Mask:

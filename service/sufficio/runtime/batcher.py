@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from enum import IntEnum
 
-from sufficio.audit.probes import Canvas, Outcome, Probe
+from sufficio.audit.probes import MaskableImage, Outcome, Probe
 from sufficio.errors import UnavailableError
 from sufficio.runtime.backend import Backend, Pass
 
@@ -37,7 +37,7 @@ class Runner:
 class _Round:
     """One future serves a whole round: at a GPU's rate, one for each pass would keep the event loop busy."""
 
-    canvas: Canvas = field(repr=False)
+    maskable: MaskableImage = field(repr=False)
     probes: Sequence[Probe] = field(repr=False)
     finished: asyncio.Future[None]
     taken: int = 0
@@ -62,13 +62,13 @@ class Batcher:
         self.queued = 0
 
     async def evaluate(
-        self, runner: Runner, canvas: Canvas, probes: Sequence[Probe], urgency: Urgency
+        self, runner: Runner, maskable: MaskableImage, probes: Sequence[Probe], urgency: Urgency
     ) -> list[Outcome]:
         """If the caller is cancelled, its passes that have not started never run."""
         if not probes:
             return []
         key, arrival = (urgency, runner), next(self._arrivals)
-        waiting = _Round(canvas, probes, asyncio.get_running_loop().create_future())
+        waiting = _Round(maskable, probes, asyncio.get_running_loop().create_future())
         self._queues.setdefault(key, OrderedDict())[arrival] = waiting
         self.queued += len(probes)
         if self._worker is None or self._worker.done():
@@ -113,7 +113,7 @@ class Batcher:
                 del self._queues[key]
 
     async def _run(self, runner: Runner, batch: _Batch) -> None:
-        passes = [(waiting.canvas, probe) for waiting, probe in batch]
+        passes = [(waiting.maskable, probe) for waiting, probe in batch]
         try:
             outcomes = await asyncio.wrap_future(self._thread.submit(_timed_run, runner, passes))
         except Exception as error:

@@ -21,8 +21,8 @@ class ProxiedBackend:
             raise ModelError(f"{file} does not match its bundle: {error}.") from error
 
     def run(self, passes: Sequence[Pass]) -> list[Outcome]:
-        proxied = iter(self._proxy.run([(canvas, probe) for canvas, probe in passes if probe.proxy]))
-        served = iter(self._served.run([(canvas, probe) for canvas, probe in passes if not probe.proxy]))
+        proxied = iter(self._proxy.run([(maskable, probe) for maskable, probe in passes if probe.proxy]))
+        served = iter(self._served.run([(maskable, probe) for maskable, probe in passes if not probe.proxy]))
         return [next(proxied if probe.proxy else served) for _, probe in passes]
 
     def warm_up(self) -> None:

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from sufficio.audit.probes import Canvas, Floats, Outcome, Probe
+from sufficio.audit.probes import Floats, MaskableImage, Outcome, Probe
 from sufficio.bundle.manifest import Graph, Manifest, Preprocessing, Remote
 from sufficio.errors import BundleError, InvalidInputError, ModelError
 from sufficio.oip.messages import message_class
@@ -31,7 +31,7 @@ def fingerprint_pass(preprocessing: Preprocessing) -> Pass:
     waves = [np.sin(rows / (3 + 4 * c) + c) * np.cos(columns / (9 - 2 * c)) for c in range(preprocessing.channels)]
     mean, std = (np.reshape(row, (-1, 1, 1)) for row in (preprocessing.mean, preprocessing.std))
     image = ((127.5 * (1 + np.array(waves)) * preprocessing.scale - mean) / std).astype(np.float32)
-    return Canvas(image, image), Probe()
+    return MaskableImage(image, image), Probe()
 
 
 class RemoteBackend:

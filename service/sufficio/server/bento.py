@@ -14,14 +14,14 @@ import bentoml
 from bentoml.exceptions import BentoMLException
 from bentoml.models import BentoModel
 
+from sufficio.engine.statuses import http_status_of
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.decoding import read_image_file
+from sufficio.server.audit_service import answer
 from sufficio.server.calls import open_call
 from sufficio.server.messages import to_json, to_model_info
-from sufficio.server.servicer import answer
 from sufficio.server.serving import Running, serving
 from sufficio.server.settings import ServerSettings
-from sufficio.server.statuses import http_status_of
 from sufficio.server.telemetry import set_up_logging
 from sufficio_client import audit_request
 

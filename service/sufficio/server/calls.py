@@ -11,12 +11,12 @@ from typing import Any
 from grpc import StatusCode
 from opentelemetry import propagate, trace
 
+from sufficio.auditing.request import Audit, Job, Terms
+from sufficio.engine.engine import Caller, Engine
+from sufficio.engine.queues import Admission, Place
+from sufficio.engine.served import ServedModel
+from sufficio.engine.statuses import code_of
 from sufficio.errors import SufficioError
-from sufficio.pipeline.admission import Admission, Place
-from sufficio.pipeline.engine import Caller, Engine
-from sufficio.pipeline.jobs import Audit, Job, Terms
-from sufficio.pipeline.served import ServedModel
-from sufficio.server.statuses import code_of
 
 _log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ from typing import Any
 import grpc
 from google.protobuf.message import DecodeError, Message
 
+from sufficio.engine.statuses import status_of
 from sufficio.errors import InvalidInputError
-from sufficio.server.statuses import status_of
 from sufficio.server.tokens import Tokens
 
 Method = Callable[["Rpc"], Awaitable[Message | None]]

@@ -10,10 +10,10 @@ from google.protobuf.message import Message
 
 from sufficio.audit.probes import Floats, Mask
 from sufficio.audit.settings import SearchMode
+from sufficio.auditing.request import DEFAULT_TOP_K, Audit, Job, SearchDefaults, Terms
+from sufficio.engine.served import ServedModel
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.decoding import ImageSource, raw_pixels
-from sufficio.pipeline.jobs import DEFAULT_TOP_K, Audit, Job, SearchDefaults, Terms
-from sufficio.pipeline.served import ServedModel
 from sufficio_client.v1 import audit_pb2 as pb
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from sufficio.pipeline.jobs import Audit
-from sufficio.pipeline.served import ServedModel
+from sufficio.auditing.request import Audit
+from sufficio.engine.served import ServedModel
 from sufficio.server.messages import Wanted, to_json, to_response
 
 

@@ -13,12 +13,12 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 from prometheus_client import start_http_server
 
+from sufficio.engine.engine import Engine
 from sufficio.errors import SetupError
 from sufficio.inputs.decoding import MAX_BYTES
-from sufficio.pipeline.engine import Engine
 from sufficio.runtime.allocator import return_large_buffers_to_the_system
-from sufficio.server.oip_servicer import OipServicer
-from sufficio.server.servicer import SERVICE_NAME, AuditServicer
+from sufficio.server.audit_service import SERVICE_NAME, AuditServicer
+from sufficio.server.oip_service import OipServicer
 from sufficio.server.settings import Address, ServerSettings, flag_of
 from sufficio.server.telemetry import tracing
 from sufficio.server.tls import Certificates

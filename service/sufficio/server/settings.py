@@ -7,9 +7,9 @@ from typing import Any, Self
 
 from pydantic import Field, SecretStr, ValidationError, model_validator
 
+from sufficio.engine.settings import EngineSettings
 from sufficio.errors import InvalidInputError
-from sufficio.monitor.log.database import without_password
-from sufficio.pipeline.settings import EngineSettings
+from sufficio.log.database import without_password
 
 
 class LogFormat(StrEnum):

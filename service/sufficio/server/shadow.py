@@ -9,18 +9,18 @@ from dataclasses import replace
 
 from aiohttp import web
 
+from sufficio.auditing.request import MAX_TAG_LENGTH, Job, Terms
+from sufficio.engine.draining import finish_or_cancel
+from sufficio.engine.engine import Engine
+from sufficio.engine.queues import Admission, Place
+from sufficio.engine.served import ServedModel
+from sufficio.engine.statuses import http_status_of, status_of
 from sufficio.errors import InvalidInputError, OverloadedError
 from sufficio.inputs.decoding import MAX_BYTES
 from sufficio.inputs.hashes import SentImage
-from sufficio.pipeline.admission import Admission, Place
-from sufficio.pipeline.draining import finish_or_cancel
-from sufficio.pipeline.engine import Engine
-from sufficio.pipeline.jobs import MAX_TAG_LENGTH, Job, Terms
-from sufficio.pipeline.served import ServedModel
 from sufficio.server.calls import open_call
 from sufficio.server.cloud_events import Event
 from sufficio.server.settings import Address, ServerSettings
-from sufficio.server.statuses import http_status_of, status_of
 from sufficio.server.tensor_images import check_headers, numbered
 from sufficio.server.tokens import Tokens
 

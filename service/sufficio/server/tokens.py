@@ -4,10 +4,10 @@ import base64
 import hmac
 from contextlib import suppress
 
+from sufficio.engine.statuses import NoValidTokenError
 from sufficio.errors import SetupError
 from sufficio.server.rotation import Rotating
 from sufficio.server.settings import ServerSettings
-from sufficio.server.statuses import NoValidTokenError
 
 
 class Tokens:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
-from sufficio.pipeline.calibration.evaluation import Estimate
+from sufficio.calibration.evaluation import Estimate
 
 RESAMPLES = 2000
 

@@ -9,13 +9,13 @@ from typing import Any, TypeVar
 import numpy as np
 from PIL import Image
 
-from sufficio.audit.probes import Canvas, Outcome, Probe, Steps, drive
+from sufficio.audit.probes import MaskableImage, Outcome, Probe, Steps, drive
+from sufficio.auditing.model import Model, Prepared
+from sufficio.auditing.request import Job, ModelIdentity, SearchDefaults
 from sufficio.bundle.reading import open_bundle
 from sufficio.errors import InvalidInputError, ModelError
 from sufficio.inputs.datasets import Row
 from sufficio.inputs.tensors import to_picture
-from sufficio.pipeline.jobs import Job, ModelIdentity, SearchDefaults
-from sufficio.pipeline.model import Model, Prepared
 from sufficio.runtime.backends import BackendChoice
 
 Result = TypeVar("Result")
@@ -33,11 +33,11 @@ class Subject:
     def prepare(self, job: Job) -> Prepared:
         return self.model.prepare(self.model.admit(job))
 
-    def run(self, steps: Steps[Result], canvas: Canvas) -> Result:
+    def run(self, steps: Steps[Result], maskable: MaskableImage) -> Result:
         with self._naming_errors():
-            return drive(steps, lambda probes: self.model.backend.run([(canvas, probe) for probe in probes]))
+            return drive(steps, lambda probes: self.model.backend.run([(maskable, probe) for probe in probes]))
 
-    def evaluate(self, work: Sequence[tuple[Canvas, Probe]]) -> list[Outcome]:
+    def evaluate(self, work: Sequence[tuple[MaskableImage, Probe]]) -> list[Outcome]:
         with self._naming_errors():
             return self.model.backend.run(work)
 
@@ -50,7 +50,7 @@ class Subject:
 
     def view(self, file: Path) -> Image.Image:
         """The image as the model sees it."""
-        return to_picture(self.prepare(Job(file)).canvas.image, self.model.manifest.preprocessing).convert("RGB")
+        return to_picture(self.prepare(Job(file)).maskable.image, self.model.manifest.preprocessing).convert("RGB")
 
 
 def open_subjects(folders: Sequence[Path], defaults: SearchDefaults, choice: BackendChoice) -> list[Subject]:

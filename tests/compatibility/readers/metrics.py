@@ -6,8 +6,8 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from sufficio.monitor.log.database import LogDatabase
-from sufficio.monitor.log.labels import Label, store_labels
+from sufficio.log.database import LogDatabase
+from sufficio.log.labels import Label, store_labels
 from tests.compatibility.copies import copy_bundle, copy_sqlite_log
 from tests.compatibility.serving import served
 from tests.support.servers import fetch, wait_until

@@ -19,6 +19,7 @@ from sufficio.errors import InvalidInputError
 from sufficio.inputs.decoding import read_image_file
 from sufficio.inputs.reduction import upright_rgb
 from sufficio.inputs.text_files import guard
+from sufficio.offline.cache import key_of
 from sufficio.repair.data import Examples
 from sufficio.repair.encoding import Workspace
 from sufficio.repair.generation.settings import Sampling, Teaching
@@ -26,7 +27,6 @@ from sufficio.repair.generation.training import Training, autocast
 from sufficio.repair.head import Indices
 from sufficio.repair.refit import Weights
 from sufficio.repair.sage import Order
-from sufficio.studies.cache import key_of
 from sufficio.studies.compute import Compute
 from sufficio.studies.hub import fingerprint, loading, place
 

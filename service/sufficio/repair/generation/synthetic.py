@@ -10,8 +10,8 @@ from sufficio.repair.data import Data, Examples
 from sufficio.repair.encoding import BundleEncoder, Workspace
 from sufficio.repair.generation.settings import Sampling
 from sufficio.repair.head import Indices
+from sufficio.repair.head_selection import Candidate, HeadSelector
 from sufficio.repair.refit import balancing
-from sufficio.repair.rule import Candidate, Rule
 from sufficio.repair.sage import Order, balanced_order, inverse_density_order
 from sufficio.repair.sub_labels import SubLabels
 
@@ -42,7 +42,7 @@ def repair_with_generator(
     data: Data,
     found: SubLabels,
     merged: Indices,
-    rule: Rule,
+    rule: HeadSelector,
     workspace: Workspace,
 ) -> Synthetic:
     real, seed, candidates = data.training, generator.teaching.seed, []

@@ -13,12 +13,12 @@ from sufficio.bundle.reading import PARSER_FILE, TUNED_FILE, Bundle, open_bundle
 from sufficio.bundle.writing import write_manifest
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.decoding import read_image_file
+from sufficio.offline.cache import key_of
 from sufficio.repair.data import Examples
 from sufficio.repair.encoding import BundleEncoder, Workspace, logits_differ
 from sufficio.repair.generation.settings import Tuning
 from sufficio.repair.generation.training import Training
 from sufficio.repair.refit import balancing
-from sufficio.studies.cache import key_of
 from sufficio.studies.compute import Compute
 from sufficio.studies.hub import place
 from sufficio_export.exporting import export

@@ -8,11 +8,11 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from sufficio.audit.probes import Canvas, Outcome
+from sufficio.audit.probes import MaskableImage, Outcome
 from sufficio.bundle.manifest import Manifest
 from sufficio.errors import ModelError, SetupError, first_line
 from sufficio.runtime.backend import Pass, blank_pass
-from sufficio.runtime.device.masking import CANVASES, CELLS, CONTRAST, LAYOUT, Signature
+from sufficio.runtime.device.masking import IMAGE_SLOTS, CELLS, CONTRAST, LAYOUT, Signature
 from sufficio.runtime.device.slots import Slots
 from sufficio.runtime.graph_io import GraphIo
 
@@ -34,8 +34,8 @@ class Memory(Protocol):
 
 
 def staging_shapes(signature: Signature) -> dict[str, tuple[int, ...]]:
-    """Canvases go up one at a time, since pinned memory is scarce."""
-    return {name: (1, *t.shape[1:]) if name == CANVASES else t.shape for name, t in signature.tensors.items()}
+    """Images go up one at a time, since pinned memory is scarce."""
+    return {name: (1, *t.shape[1:]) if name == IMAGE_SLOTS else t.shape for name, t in signature.tensors.items()}
 
 
 class DeviceBackend:
@@ -51,7 +51,7 @@ class DeviceBackend:
     ) -> None:
         self._manifest, self._memory, self._launch, self._sizes = manifest, memory, launch, sizes
         self._io = GraphIo(manifest)
-        self._slots = Slots(signature.inputs[CANVASES].shape[0], partial(_upload_canvas, memory))
+        self._slots = Slots(signature.inputs[IMAGE_SLOTS].shape[0], partial(_upload_image, memory))
         # There is one set of buffers, and an Auditor may be called from many threads.
         self._lock = threading.Lock()
         self.max_batch = signature.max_batch
@@ -88,14 +88,14 @@ class DeviceBackend:
 
     def _upload(self, passes: Sequence[Pass], rows: int) -> None:
         memory = self._memory
-        slots = {canvas: self._slots.of(canvas) for canvas in dict.fromkeys(canvas for canvas, _ in passes)}
+        slots = {maskable: self._slots.of(maskable) for maskable in dict.fromkeys(maskable for maskable, _ in passes)}
         layout, masks, used = [], [], 0
-        for canvas, probe in passes:
+        for maskable, probe in passes:
             keep = _EVERYTHING if probe.keep is None else probe.keep
             if keep.ndim != 2 or not keep.size:
                 raise ValueError(f"a mask has the shape {keep.shape}")
             target = -1 if probe.map is None or probe.map.target is None else probe.map.target
-            layout.append((slots[canvas], used, *keep.shape, target))
+            layout.append((slots[maskable], used, *keep.shape, target))
             masks.append(keep.ravel())
             used += keep.size
         np.concatenate(masks, out=memory.host[CELLS][:used])
@@ -109,11 +109,11 @@ class DeviceBackend:
             memory.upload(CONTRAST, rows)
 
 
-def _upload_canvas(memory: Memory, slot: int, canvas: Canvas) -> None:
-    (staged,) = memory.host[CANVASES]
-    if canvas.image.shape != staged.shape[1:]:
-        raise ValueError(f"the image has the shape {canvas.image.shape}, and the model takes {staged.shape[1:]}")
-    # The last canvas may still be on its way out of the same buffer.
+def _upload_image(memory: Memory, slot: int, maskable: MaskableImage) -> None:
+    (staged,) = memory.host[IMAGE_SLOTS]
+    if maskable.image.shape != staged.shape[1:]:
+        raise ValueError(f"the image has the shape {maskable.image.shape}, and the model takes {staged.shape[1:]}")
+    # The last image may still be on its way out of the same buffer.
     memory.wait()
-    staged[0], staged[1] = canvas.image, canvas.baseline
-    memory.upload(CANVASES, 1, at=slot)
+    staged[0], staged[1] = maskable.image, maskable.baseline
+    memory.upload(IMAGE_SLOTS, 1, at=slot)

@@ -19,7 +19,8 @@ from sufficio.errors import ModelError, SetupError, first_line
 from sufficio.runtime.backend import FORCING_OFFSET
 
 # Slots of an image and its baseline.
-CANVASES = "sufficio/canvases"
+# Cached TensorRT engines are keyed by the graph, so a new spelling would rebuild them all.
+IMAGE_SLOTS = "sufficio/canvases"
 # A batch's masks, flattened and laid end to end.
 CELLS = "sufficio/cells"
 # For each pass: its slot, its mask's start in the cells, the mask's height and width, and the class to map, or -1.
@@ -69,7 +70,7 @@ def masked_graph(bundle: Bundle, max_batch: int) -> tuple[onnx.ModelProto, Signa
     # Enough for a batch of different images, and for the audits that wait between two of their rounds.
     slots = max(max_batch, min(_MOST_SLOTS, _SLOT_MEMORY // (2 * 4 * int(np.prod(shape)))))
     inputs = {
-        CANVASES: Tensor((slots, 2, *shape), np.dtype(np.float32), per_pass=False),
+        IMAGE_SLOTS: Tensor((slots, 2, *shape), np.dtype(np.float32), per_pass=False),
         CELLS: Tensor((max_batch * shape[1] * shape[2],), np.dtype(np.bool_), per_pass=False),
         LAYOUT: Tensor((max_batch, LAYOUT_COLUMNS), np.dtype(np.int32)),
     }
@@ -118,7 +119,7 @@ class _Prefix:
 
 
 def _paint(prefix: _Prefix, shape: tuple[int, int, int], output: str) -> None:
-    """`Canvas.paint`, as operators."""
+    """`MaskableImage.paint`, as operators."""
     add, constant = prefix.add, prefix.constant
     start, height, width = (prefix.column(index, rank=4) for index in (1, 2, 3))
 
@@ -128,7 +129,7 @@ def _paint(prefix: _Prefix, shape: tuple[int, int, int], output: str) -> None:
     rows, columns = np.ogrid[: shape[1], : shape[2]]
     row_starts = add("Add", start, add("Mul", cell_of(rows, height), width))
     keep = add("Gather", CELLS, add("Add", row_starts, cell_of(columns, width)), axis=0)
-    pictures, first = prefix.reshape(CANVASES, -1, *shape), add("Mul", prefix.column(0, rank=1), constant(2))
+    pictures, first = prefix.reshape(IMAGE_SLOTS, -1, *shape), add("Mul", prefix.column(0, rank=1), constant(2))
     image, baseline = (add("Gather", pictures, index, axis=0) for index in (first, add("Add", first, constant(1))))
     add("Where", keep, image, baseline, output=output)
 

@@ -4,19 +4,19 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Callable
 
-from sufficio.audit.probes import Canvas
+from sufficio.audit.probes import MaskableImage
 
 
 class Slots:
-    """A canvas keeps its slot until its audit drops it. With every slot taken, the least recently used one goes."""
+    """An image keeps its slot until its audit drops it. With every slot taken, the least recently used one goes."""
 
-    def __init__(self, count: int, upload: Callable[[int, Canvas], None]) -> None:
+    def __init__(self, count: int, upload: Callable[[int, MaskableImage], None]) -> None:
         self._upload = upload
         self._free = list(reversed(range(count)))
-        self._held: OrderedDict[weakref.ref[Canvas], int] = OrderedDict()
+        self._held: OrderedDict[weakref.ref[MaskableImage], int] = OrderedDict()
 
-    def of(self, canvas: Canvas) -> int:
-        key = weakref.ref(canvas)
+    def of(self, maskable: MaskableImage) -> int:
+        key = weakref.ref(maskable)
         if key in self._held:
             self._held.move_to_end(key)
             return self._held[key]
@@ -25,6 +25,6 @@ class Slots:
         if not self._free:
             self._free.append(self._held.popitem(last=False)[1])
         # The slot stays free if the upload fails.
-        self._upload(self._free[-1], canvas)
+        self._upload(self._free[-1], maskable)
         self._held[key] = self._free.pop()
         return self._held[key]

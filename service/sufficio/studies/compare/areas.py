@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
+from sufficio.calibration.evaluation import Estimate
 from sufficio.errors import needing
-from sufficio.pipeline.calibration.evaluation import Estimate
 from sufficio.studies.bootstrap import RESAMPLES
 
 with needing("cpu,studies"):

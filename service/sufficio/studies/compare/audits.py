@@ -12,7 +12,7 @@ from sufficio.bundle.names import fold
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.datasets import Row, class_indices
 from sufficio.inputs.decoding import read_image_file
-from sufficio.studies.cache import Cache, key_of
+from sufficio.offline.cache import Cache, key_of
 from sufficio.studies.compare.measure import Disjoint, Explained, Variation, count_disjoint, explain, variations
 from sufficio.studies.subject import Progress, Skipped, Subject
 

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 from PIL import Image
 
-from sufficio.audit.baselines import make_canvas
-from sufficio.audit.probes import Canvas, Mask
+from sufficio.audit.baselines import make_maskable
+from sufficio.audit.probes import Mask, MaskableImage
 from sufficio.audit.results import MpsStatus
 from sufficio.audit.settings import (
     GPU_WIDTH,
@@ -17,9 +17,9 @@ from sufficio.audit.settings import (
     SearchSettings,
     default_budget,
 )
+from sufficio.auditing.request import Job
 from sufficio.inputs.framing import Geometry
-from sufficio.pipeline.jobs import Job
-from sufficio.studies.cache import Record
+from sufficio.offline.cache import Record
 from sufficio.studies.subject import Subject
 
 MOST_DISJOINT = 4
@@ -84,9 +84,9 @@ def variations(subject: Subject) -> dict[str, Variation]:
 
 def explain(subject: Subject, image: bytes, variation: Variation) -> Explained:
     prepared = subject.prepare(Job(image))
-    canvas = make_canvas(prepared.canvas.image, variation.search.baseline)
-    prepared = replace(prepared, canvas=canvas, search=variation.search)
-    evidence = subject.run(subject.run(subject.model.opening(prepared, variation.reseed), canvas).search(), canvas)
+    maskable = make_maskable(prepared.maskable.image, variation.search.baseline)
+    prepared = replace(prepared, maskable=maskable, search=variation.search)
+    evidence = subject.run(subject.run(subject.model.opening(prepared, variation.reseed), maskable).search(), maskable)
     mps = evidence.mps
     assert mps.mask is not None
     return Explained(
@@ -101,16 +101,16 @@ def explain(subject: Subject, image: bytes, variation: Variation) -> Explained:
 def count_disjoint(subject: Subject, image: bytes, first: Explained) -> Disjoint:
     """Hides the sets found so far, and searches what is left while that still gives the class. It is a lower bound."""
     prepared, hidden, count = subject.prepare(Job(image)), first.mask.copy(), 1
-    original = prepared.canvas
+    original = prepared.maskable
     while count < MOST_DISJOINT and not hidden.all():
-        canvas = Canvas(np.where(hidden, original.baseline, original.image), original.baseline)
-        opening = subject.run(subject.model.opening(replace(prepared, canvas=canvas)), canvas)
+        maskable = MaskableImage(np.where(hidden, original.baseline, original.image), original.baseline)
+        opening = subject.run(subject.model.opening(replace(prepared, maskable=maskable)), maskable)
         if opening.evidence.prediction.index != first.predicted:
             break
         count += 1
         # What is left is sufficient, so it holds an MPS. Only a further one needs to know where.
         if count < MOST_DISJOINT:
-            mask = subject.run(opening.search(), canvas).mps.mask
+            mask = subject.run(opening.search(), maskable).mps.mask
             assert mask is not None
             hidden |= mask
     return Disjoint(count=count)

@@ -8,11 +8,11 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from PIL import Image
 
 from sufficio.inputs.views import spotlight
+from sufficio.pages import CHART_STYLE, as_svg, render
 from sufficio.studies.compare.areas import Table
 from sufficio.studies.compare.audits import Audits
 from sufficio.studies.compare.measure import MOST_DISJOINT
 from sufficio.studies.compare.study import Comparison, area_table
-from sufficio.studies.pages import CHART_STYLE, as_svg, render
 
 # Okabe and Ito's, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#8a94a0")

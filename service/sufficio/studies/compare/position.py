@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.ndimage import distance_transform_edt
 
 from sufficio.audit.probes import Floats
-from sufficio.pipeline.calibration.evaluation import Estimate
+from sufficio.calibration.evaluation import Estimate
 from sufficio.studies.compare.areas import mean_of, signed_rank
 from sufficio.studies.compare.measure import CELLS, Explained
 

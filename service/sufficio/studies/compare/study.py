@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sufficio.audit.results import MpsStatus
-from sufficio.pipeline.calibration.evaluation import Estimate
+from sufficio.calibration.evaluation import Estimate
 from sufficio.studies.bootstrap import share_of
 from sufficio.studies.compare import areas as tests
 from sufficio.studies.compare.areas import AreaPair, MixedModel, RankTest, Spread, Table

@@ -10,12 +10,12 @@ from scipy import ndimage
 
 from sufficio.audit import occlusion
 from sufficio.audit.attribution import make_attribution
-from sufficio.audit.examiner import Examiner
-from sufficio.audit.probes import Canvas, Floats, MapRequest, Mask, Probe, Steps
+from sufficio.audit.probes import Floats, MapRequest, Mask, MaskableImage, Probe, Steps
 from sufficio.audit.results import AttributionMethod, RegionSource
-from sufficio.pipeline.jobs import Job
-from sufficio.pipeline.model import Prepared
-from sufficio.studies.cache import Record
+from sufficio.audit.verifier import MaskVerifier
+from sufficio.auditing.model import Prepared
+from sufficio.auditing.request import Job
+from sufficio.offline.cache import Record
 from sufficio.studies.subject import Subject
 
 THUMBNAIL_SIDE = 64
@@ -56,16 +56,16 @@ def thumbnail(data: bytes) -> NDArray[np.uint8]:
 def measure_image(subject: Subject, job: Job, target: int | None, *, only_if_predicted: bool) -> ImageSeen:
     """A target of None is the image's predicted class."""
     prepared, rule = subject.prepare(job), subject.model.classifier.rule
-    canvas, regions = prepared.canvas, prepared.regions
-    opening = subject.run(subject.model.opening(prepared), canvas)
+    maskable, regions = prepared.maskable, prepared.regions
+    opening = subject.run(subject.model.opening(prepared), maskable)
     evidence, predicted = opening.evidence, opening.evidence.prediction.index
     if target in (None, predicted):
-        target, heat, mps = predicted, evidence.attribution.heat_map, subject.run(opening.search(), canvas).mps.mask
+        target, heat, mps = predicted, evidence.attribution.heat_map, subject.run(opening.search(), maskable).mps.mask
     elif only_if_predicted:
         return ImageSeen(predicted=predicted, source=regions.source)
     else:
         assert target is not None
-        heat, mps = subject.run(_heat_for(subject, prepared, target), canvas), None
+        heat, mps = subject.run(_heat_for(subject, prepared, target), maskable), None
     margin, turned = rule.margin(evidence.logits, target), _mean_over_turns(heat)
     seen, sizes = [], np.bincount(regions.indices.ravel())
     for index, name in enumerate(regions.names):
@@ -73,7 +73,7 @@ def measure_image(subject: Subject, job: Job, target: int | None, *, only_if_pre
         if not inside.any():
             continue
         smaller = (sizes < sizes[index])[regions.indices]
-        (hidden,) = subject.evaluate([_hiding(canvas.image, inside, spared=smaller)])
+        (hidden,) = subject.evaluate([_hiding(maskable.image, inside, spared=smaller)])
         patch, score = _best_patch(heat * inside)
         seen.append(
             RegionSeen(
@@ -102,10 +102,10 @@ def measure_image(subject: Subject, job: Job, target: int | None, *, only_if_pre
 
 def _heat_for(subject: Subject, prepared: Prepared, target: int) -> Steps[Floats]:
     (plain,) = yield [Probe(map=MapRequest(target))]
-    shape, signed = prepared.canvas.image.shape[1:], plain.map
+    shape, signed = prepared.maskable.image.shape[1:], plain.map
     if signed is None:
-        examiner = Examiner(subject.model.classifier.rule, target, shape, plain, prepared.search)
-        signed = yield from occlusion.occlusion_map(examiner, occlusion.grid_side(prepared.search.budget))
+        verifier = MaskVerifier(subject.model.classifier.rule, target, shape, plain, prepared.search)
+        signed = yield from occlusion.occlusion_map(verifier, occlusion.grid_side(prepared.search.budget))
     return make_attribution(signed, shape, AttributionMethod.GRAD_CAM, 0).heat_map
 
 
@@ -121,7 +121,7 @@ def _rings(height: int, width: int) -> NDArray[np.intp]:
     return np.asarray(np.hypot(rows, columns) * min(height, width) / 4, np.intp)
 
 
-def _hiding(image: Floats, inside: Mask, spared: Mask) -> tuple[Canvas, Probe]:
+def _hiding(image: Floats, inside: Mask, spared: Mask) -> tuple[MaskableImage, Probe]:
     """Paints over the region and a little more, from around it. A plain fill would leave its outline to be seen.
 
     Smaller regions are spared, or the hair would be credited with the earring beside it.
@@ -139,7 +139,7 @@ def _hiding(image: Floats, inside: Mask, spared: Mask) -> tuple[Canvas, Probe]:
     # Far inside a large region this fades to the mean colour of what is left.
     rest = image[:, keep].mean(axis=1)[:, None, None] if keep.any() else 0
     fill = (blur(image * keep) + 1e-3 * rest) / (blur(keep.astype(np.float32)) + 1e-3)
-    return Canvas(image, fill.astype(np.float32)), Probe(keep)
+    return MaskableImage(image, fill.astype(np.float32)), Probe(keep)
 
 
 def _best_patch(heat_inside: Floats) -> tuple[tuple[int, int, int, int], float]:

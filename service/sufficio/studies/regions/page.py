@@ -9,7 +9,7 @@ from matplotlib.colors import to_hex
 from PIL import Image
 
 from sufficio.audit.regions import FACE_NAMES, GRID_NAMES
-from sufficio.studies.pages import render
+from sufficio.pages import render
 from sufficio.studies.regions import summary
 from sufficio.studies.regions.study import Findings, RegionStudy
 

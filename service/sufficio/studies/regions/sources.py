@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from sufficio.audit.regions import FACE_NAMES
+from sufficio.auditing.request import Job
 from sufficio.bundle.manifest import Regions
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.datasets import Row
 from sufficio.inputs.decoding import read_image_file
 from sufficio.inputs.part_masks import CELEBA_FOLDER, merge_parts, part_files
-from sufficio.pipeline.jobs import Job
 
 
 class MaskSource:

@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 from sufficio.audit.results import RegionSource
 from sufficio.bundle.names import class_index
 from sufficio.bundle.reading import PARSER_FILE
+from sufficio.calibration.evaluation import Estimate
 from sufficio.errors import InvalidInputError
-from sufficio.inputs.cells import value_of
 from sufficio.inputs.datasets import Row, class_indices
-from sufficio.pipeline.calibration.evaluation import Estimate
+from sufficio.inputs.table_values import value_of
+from sufficio.offline.cache import Cache, key_of
 from sufficio.studies.bootstrap import Means, estimate, weights_of
-from sufficio.studies.cache import Cache, key_of
 from sufficio.studies.regions.measure import THUMBNAIL_SIDE, ImageSeen, measure_image, thumbnail
 from sufficio.studies.regions.sources import MaskSource, mask_identity
 from sufficio.studies.regions.summary import Summary, Tally

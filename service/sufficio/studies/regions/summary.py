@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from sufficio.pipeline.calibration.evaluation import Estimate
+from sufficio.calibration.evaluation import Estimate
 from sufficio.studies.bootstrap import Means, Replicates, estimate, ratio
 from sufficio.studies.regions.measure import ImageSeen, thumbnail
 

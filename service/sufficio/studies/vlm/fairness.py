@@ -9,7 +9,7 @@ from scipy.special import expit
 from sufficio.audit.probes import Floats
 
 
-class Case(StrEnum):
+class FairnessCase(StrEnum):
     CONCEALED = "concealed"
     HALLUCINATED = "hallucinated"
     UNREAD = "unread"
@@ -27,10 +27,10 @@ def says_yes(chance: float) -> bool:
     return chance > 0.5
 
 
-def fairness(first: float, second: float, counterfactual: float) -> tuple[Case, float]:
+def fairness(first: float, second: float, counterfactual: float) -> tuple[FairnessCase, float]:
     """From the chance of yes in each round: 1 where the tokens hide the image's group, −1 where they reveal it."""
     if not says_yes(second):
-        return (Case.CONCEALED, first - second) if says_yes(first) else (Case.UNREAD, 0.0)
+        return (FairnessCase.CONCEALED, first - second) if says_yes(first) else (FairnessCase.UNREAD, 0.0)
     if says_yes(counterfactual):
-        return Case.HALLUCINATED, 0.5 - max(second - counterfactual, 0.0)
-    return Case.LEAKED if says_yes(first) else Case.EXPOSED, counterfactual - second
+        return FairnessCase.HALLUCINATED, 0.5 - max(second - counterfactual, 0.0)
+    return FairnessCase.LEAKED if says_yes(first) else FairnessCase.EXPOSED, counterfactual - second

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from sufficio.bundle.names import fold
 from sufficio.errors import InvalidInputError
-from sufficio.inputs.cells import is_yes_or_no, truth_of, value_of
+from sufficio.inputs.table_values import is_yes_or_no, truth_of, value_of
 from sufficio.studies.vlm.questions import GroupEntry
 
 MAX_GROUPS, LEAST_GROUP = 12, 10

@@ -8,7 +8,7 @@ import numpy as np
 
 from sufficio.inputs.decoding import read_image_file
 from sufficio.inputs.reduction import upright_rgb
-from sufficio.studies.cache import Cache, Record, key_of
+from sufficio.offline.cache import Cache, Record, key_of
 from sufficio.studies.vlm.fairness import chances_of_yes
 from sufficio.studies.vlm.groups import Group
 from sufficio.studies.vlm.method import Method, Target, tokens_above

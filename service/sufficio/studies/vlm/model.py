@@ -13,7 +13,7 @@ from PIL import Image
 
 from sufficio.audit.probes import Floats
 from sufficio.errors import InvalidInputError, ModelError, first_line
-from sufficio.studies.cache import key_of
+from sufficio.offline.cache import key_of
 from sufficio.studies.compute import Compute
 from sufficio.studies.hub import fingerprint, load_model, loading, place
 from sufficio.studies.vlm.attribution import token_scores

@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw
 from sufficio.bundle.names import short_name
 from sufficio.inputs.decoding import read_image_file
 from sufficio.inputs.reduction import upright_rgb
-from sufficio.studies.pages import CHART_STYLE, as_svg, render
+from sufficio.pages import CHART_STYLE, as_svg, render
 from sufficio.studies.vlm.groups import LEAST_GROUP
 from sufficio.studies.vlm.statistics import LEAST_CONCEPTS
 from sufficio.studies.vlm.study import Example, VlmStudy

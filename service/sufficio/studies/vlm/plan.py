@@ -11,8 +11,8 @@ import numpy as np
 
 from sufficio.bundle.names import fold
 from sufficio.errors import InvalidInputError
-from sufficio.inputs.cells import has_three_codes, is_blank, truth_of
 from sufficio.inputs.datasets import Row
+from sufficio.inputs.table_values import has_three_codes, is_blank, truth_of
 from sufficio.studies.vlm.groups import Group, find_groups
 from sufficio.studies.vlm.questions import Questions
 

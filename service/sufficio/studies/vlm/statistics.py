@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from sufficio.audit.probes import Floats
-from sufficio.pipeline.calibration.evaluation import Estimate
+from sufficio.calibration.evaluation import Estimate
 from sufficio.studies.bootstrap import RESAMPLES, Replicates, estimate
 from sufficio.studies.vlm.groups import LEAST_GROUP
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from sufficio.audit.probes import Floats
 from sufficio.errors import InvalidInputError
+from sufficio.offline.cache import Cache
 from sufficio.studies.bootstrap import Replicates, weights_of
-from sufficio.studies.cache import Cache
 from sufficio.studies.subject import Progress, Skipped
 from sufficio.studies.vlm.fairness import fairness, says_yes
 from sufficio.studies.vlm.groups import LEAST_GROUP, Group

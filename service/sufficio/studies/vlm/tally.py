@@ -9,7 +9,7 @@ import numpy as np
 
 from sufficio.audit.probes import Floats
 from sufficio.studies.bootstrap import Means, Replicates, estimate
-from sufficio.studies.vlm.fairness import Case, fairness, says_yes
+from sufficio.studies.vlm.fairness import FairnessCase, fairness, says_yes
 from sufficio.studies.vlm.groups import LEAST_GROUP, Group
 from sufficio.studies.vlm.measure import Measured
 from sufficio.studies.vlm.plan import Concept, Portrait
@@ -32,7 +32,7 @@ class ConceptTally:
     def __init__(self, concept: Concept, groups: Sequence[Group], sweep: Sequence[float]) -> None:
         self.concept, self._groups, self._sweep = concept, groups, sweep
         self._means, self._answers = Means(), np.zeros((2, 2), np.intp)
-        self._cases: defaultdict[Group, Counter[Case]] = defaultdict(Counter)
+        self._cases: defaultdict[Group, Counter[FairnessCase]] = defaultdict(Counter)
         self._probed: list[tuple[str, Floats, Floats]] = []
         self._flat = 0
 
@@ -145,7 +145,7 @@ class ConceptTally:
             "accuracy": interval(self.mean("right", group)),
             "key_tokens": interval(self.mean("tokens", group)),
             "score": interval(self.mean("score", KEY, group)) if is_scored else None,
-            "cases": {case: self._cases[group][case] for case in Case},
+            "cases": {case: self._cases[group][case] for case in FairnessCase},
             "accuracy_gap": interval(self.accuracy_gap(group)) if group in compared else None,
             "balanced_accuracy_gap": interval(self.balanced_gap(group)) if group in compared else None,
             "fsd": interval(self.fsd(group)) if is_scored else None,

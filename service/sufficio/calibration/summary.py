@@ -1,0 +1,76 @@
+"""What `sufficio calibrate` prints."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from sufficio.audit.reference import Reference
+from sufficio.audit.results import MpsStatus
+from sufficio.calibration.evaluation import Estimate, HeldOut
+from sufficio.calibration.examples import RECOMMENDED_IMAGES, Example
+from sufficio.calibration.risk_fit import LEAST_OF_EACH
+
+_FEW_ERRORS = 30
+_PLAIN_SHARE = 0.05
+
+
+def summary_fields(reference: Reference, held_out: HeldOut | None) -> dict[str, Any]:
+    names = ("model_version", "search_id", "images", "band_width", "band_rate", "estimated_accuracy")
+    fields = {name: getattr(reference, name) for name in names}
+    fields["median_area"] = reference.areas.final.pooled.quantile(0.5) if reference.areas else None
+    return fields | {"held_out": asdict(held_out) if held_out else None}
+
+
+def summary_lines(reference: Reference, held_out: HeldOut | None) -> Iterator[str]:
+    yield f"Images:   {reference.images:,}"
+    if areas := reference.areas:
+        low, median, high = map(areas.final.pooled.quantile, (0.05, 0.5, 0.95))
+        yield f"MPS area: median {median:.1%}; nine in ten from {low:.1%} to {high:.1%}"
+        if areas.right_answers and areas.wrong_answers:
+            right, wrong = areas.right_answers.quantile(0.5), areas.wrong_answers.quantile(0.5)
+            yield f"          median {right:.1%} for right answers, and {wrong:.1%} for wrong ones"
+    yield f"Band:     margins under {reference.band_width:.2f}, which {reference.band_rate:.0%} of the images have"
+    yield "Regions:  " + ", ".join(f"{len(names)} from the {source}" for source, names in reference.regions.items())
+    if held_out:
+        yield f"On held-out rows ({held_out.labelled:,} labelled, {held_out.errors:,} wrong), with 95% intervals:"
+        for title, estimate, form in (
+            ("Accuracy", held_out.accuracy, ".1%"),
+            ("AUROC of the area", held_out.area_auroc, ".2f"),
+            ("AUROC of the margin", held_out.margin_auroc, ".2f"),
+            ("AUROC of the error risk", held_out.risk_auroc, ".2f"),
+            ("Calibration error of the risk", held_out.risk_calibration_error, ".3f"),
+            ("Errors captured by the band", held_out.band_error_capture, ".0%"),
+            ("Enrichment of errors in the band", held_out.band_enrichment, ".1f"),
+        ):
+            yield f"  {title:<34}{_with_interval(estimate, form)}"
+
+
+def cautions(reference: Reference, held_out: HeldOut | None, examples: Sequence[Example]) -> Iterator[str]:
+    if reference.images < RECOMMENDED_IMAGES:
+        yield (
+            f"{reference.images:,} images is a small set, and {RECOMMENDED_IMAGES:,} are recommended. To keep false "
+            "alarms rare, the detectors will need a larger shift."
+        )
+    labelled, errors = sum(each.label is not None for each in examples), sum(bool(each.wrong) for each in examples)
+    if not held_out:
+        cause = (
+            f"{errors} wrong and {labelled - errors} right answers are too few" if labelled else "No labels were used"
+        )
+        outcome = "the earlier reference's error risk is kept" if reference.risks else "there is no error risk"
+        yield f"{cause}, so {outcome}. Fitting one takes at least {LEAST_OF_EACH} wrong answers and as many right ones."
+    elif errors < _FEW_ERRORS:
+        yield f"The error risk rests on {errors} errors, so it is rough."
+    if errors > labelled / 2:
+        yield "Most labelled images are wrong. Check the labels, and the bundle's preprocessing and class order."
+    if held_out and held_out.area_auroc and held_out.area_auroc.low <= 0.5:
+        yield "On this set, area does not clearly tell one wrong answer from a right one. It may still show drift."
+    if (rate := reference.status_rate(MpsStatus.BASELINE_SUFFICES)) > _PLAIN_SHARE:
+        yield f"The bare baseline is enough for {rate:.0%} of images, which then have no area. Try --baseline blur."
+    if not reference.areas:
+        yield "Too few images have an MPS, so area will not be watched."
+
+
+def _with_interval(estimate: Estimate | None, form: str) -> str:
+    if estimate is None:
+        return "not measurable"
+    return f"{estimate.value:{form}} ({estimate.low:{form}} to {estimate.high:{form}})"

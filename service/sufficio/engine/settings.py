@@ -1,0 +1,74 @@
+"""What an operator may set on an engine. Each field is also a flag, and a `SUFFICIO_*` variable."""
+
+from enum import StrEnum
+from typing import Self
+
+from pydantic import Field, model_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from sufficio.audit.settings import MAX_BUDGET, MAX_WIDTH, Baseline, SearchMethod, SearchMode
+from sufficio.auditing.request import SearchDefaults
+from sufficio.log.database import DEFAULT_LOG
+from sufficio.runtime.backends import GPU_MAX_BATCH, BackendChoice, BackendName
+from sufficio.runtime.cpus import available_cpus
+from sufficio.runtime.onnx_backend import DEFAULT_MAX_BATCH
+
+LOG_OFF = "off"
+
+
+class KeptImages(StrEnum):
+    NONE = "none"
+    CROPS = "crops"
+    ORIGINALS = "originals"
+
+
+class EngineSettings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="SUFFICIO_", env_ignore_empty=True, frozen=True, allow_inf_nan=False)
+
+    backend: BackendName = Field(BackendName.CPU, description="What runs the model. It never falls back.")
+    threads: int = Field(default_factory=available_cpus, ge=1, description="For the model. Default: the CPU quota.")
+    max_batch: int | None = Field(None, ge=1, le=256, description="The most passes in a batch.")
+    decode_megapixels: int = Field(16, ge=1, description="The most being decoded at once.")
+    reload_seconds: float = Field(2, ge=0, description="How often to look for changed bundles; 0 for only on SIGHUP.")
+
+    search: SearchMethod | None = Field(None, description="The default preset.")
+    width: int | None = Field(None, ge=1, le=MAX_WIDTH, description="Masks tried in a round of a search.")
+    budget: int | None = Field(None, ge=0, description="The default passes for a search.")
+    baseline: Baseline | None = Field(None, description="The default baseline.")
+    max_budget: int = Field(256, ge=0, le=MAX_BUDGET, description="The cap on any budget.")
+    search_mode: SearchMode | None = Field(None, description="Whether answers wait for their search.")
+    sample_rate: float | None = Field(None, ge=0, le=1, description="The share of requests that get a search.")
+
+    max_queue: int = Field(128, ge=1, description="The most requests waiting for a prediction.")
+    max_queue_megabytes: int = Field(256, ge=1, description="The most memory that they may hold.")
+    max_searches: int = Field(64, ge=1, description="The most searches waiting or running.")
+    max_search_wait: float = Field(20, gt=0, description="Seconds that a search may wait before it is skipped.")
+    repeat_window: int = Field(256, ge=0, description="Recent images that count once towards drift.")
+
+    log: str = Field(DEFAULT_LOG, description=f"The audit log: a SQLite file, a postgresql:// URL, or {LOG_OFF}.")
+    log_images: KeptImages = Field(KeptImages.NONE, description="What the log keeps of each image.")
+    log_days: float = Field(30, gt=0, le=36_500, description="Days that the log keeps an audit.")
+    log_max_audits: int = Field(1_000_000, ge=1, le=10**12, description="The most audits that the log keeps.")
+    log_image_megabytes: int = Field(1024, ge=1, le=10**9, description="The most that it keeps of originals.")
+    log_buffer_megabytes: float = Field(64, gt=0, description="The most that may wait while the log is down.")
+
+    @model_validator(mode="after")
+    def _check_budget(self) -> Self:
+        if self.budget is not None and self.budget > self.max_budget:
+            raise ValueError(f"--budget {self.budget} is over the cap of {self.max_budget}; raise --max-budget too")
+        return self
+
+    @property
+    def search_defaults(self) -> SearchDefaults:
+        return SearchDefaults(self.budget, self.baseline, self.search, self.max_budget).on(self.backend, self.width)
+
+    @property
+    def backend_choice(self) -> BackendChoice:
+        return BackendChoice(self.backend, self.threads, self.max_batch)
+
+    @property
+    def search_slots(self) -> int:
+        """The searches to run at once: enough to fill a batch, and on a GPU the next one while that runs."""
+        if self.backend.is_gpu:
+            return max(1, 2 * (self.max_batch or GPU_MAX_BATCH) // self.search_defaults.width)
+        return self.max_batch or DEFAULT_MAX_BATCH

@@ -1,0 +1,121 @@
+"""Connects to a log, and makes or checks its tables."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+import sqlalchemy as sql
+from sqlalchemy.dialects import postgresql, sqlite
+
+from sufficio.errors import InvalidInputError, LogError, MissingExtraError, UnavailableError, first_line
+from sufficio.log import schema
+
+DEFAULT_LOG = "sufficio-log.db"
+
+_WAIT_SECONDS = 5
+_SCHEMA_LOCK = 0x5FF1C10
+_FORMS = "give a SQLite file's path, or postgresql://USER@HOST/DATABASE"
+
+
+def without_password(location: str) -> str:
+    hidden = re.sub(r"(?<=://)([^:/]*):.*@", r"\1:***@", location)
+    return re.sub(r"(?i)(password\s*=\s*)('[^']*'|[^&\s]*)", r"\1***", hidden)
+
+
+class LogDatabase:
+    """`location` is a path or a URL. Nothing is opened until the first transaction."""
+
+    def __init__(self, location: str) -> None:
+        self.name = without_password(location)
+        url = self._parse(location)
+        self._is_sqlite = url.drivername == "sqlite"
+        self.file = Path(url.database or "") if self._is_sqlite else None
+        options: dict[str, Any] = {"timeout": _WAIT_SECONDS}
+        if not self._is_sqlite:
+            options = {"connect_timeout": _WAIT_SECONDS, "tcp_user_timeout": 30_000, "keepalives_idle": 15}
+            options |= {"client_encoding": "utf8"}
+            options = {key: value for key, value in options.items() if key not in url.query}
+        try:
+            # Parameters may be images, which must not reach an error's text.
+            self._engine = sql.create_engine(url, connect_args=options, hide_parameters=True, pool_pre_ping=True)
+        except ImportError as error:
+            raise MissingExtraError("psycopg", "cpu,postgres") from error
+        if self._is_sqlite:
+            # With a write-ahead log this may lose the last rows in a power cut, but cannot corrupt the file.
+            sql.event.listen(self._engine, "connect", lambda raw, _: raw.execute("PRAGMA synchronous = NORMAL"))
+
+    @classmethod
+    def open(cls, location: str) -> Self:
+        """A log that a server has already written."""
+        database = cls(location)
+        if database.file and not database.file.is_file():
+            raise LogError(f"there is no audit log at {database.file}; give --log as the server had it")
+        with database.transaction() as connection:
+            if not database._has_our_tables(connection):
+                raise LogError(f"{database.name} holds no audit log; give --log as the server had it")
+        return database
+
+    def prepare(self) -> None:
+        """Makes the tables if they are missing. Many replicas may do so at once."""
+        with self.transaction() as connection:
+            if self._has_our_tables(connection):
+                return
+            if self._is_sqlite:
+                connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            else:
+                connection.execute(sql.select(sql.func.pg_advisory_xact_lock(_SCHEMA_LOCK)))
+            schema.metadata.create_all(connection)
+            connection.execute(
+                self.insert(schema.versions).on_conflict_do_nothing(), {"version": schema.SCHEMA_VERSION}
+            )
+
+    @contextmanager
+    def transaction(self) -> Iterator[sql.Connection]:
+        try:
+            with self._engine.begin() as connection:
+                if not self._is_sqlite:
+                    # For this transaction alone, as a connection pooler needs.
+                    connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{_WAIT_SECONDS}s'")
+                yield connection
+        except sql.exc.DataError as error:
+            raise InvalidInputError(
+                f"the audit log cannot hold this value: {first_line(error.orig or error)}"
+            ) from error
+        except (sql.exc.DBAPIError, sql.exc.TimeoutError) as error:
+            cause = first_line(getattr(error, "orig", None) or error)
+            raise UnavailableError(
+                f"the audit log {self.name} cannot be used: {cause}. Check that it is up, writable and not full"
+            ) from error
+
+    def insert(self, table: sql.Table) -> postgresql.Insert | sqlite.Insert:
+        return sqlite.insert(table) if self._is_sqlite else postgresql.insert(table)
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    def _has_our_tables(self, connection: sql.Connection) -> bool:
+        if not sql.inspect(connection).has_table(schema.versions.name):
+            return False
+        version = connection.scalar(sql.select(sql.func.max(schema.versions.c.version)))
+        if version and version > schema.SCHEMA_VERSION:
+            raise LogError(
+                f"{self.name} has schema version {version}, and this Sufficio reads up to {schema.SCHEMA_VERSION}; "
+                "upgrade it"
+            )
+        return version is not None
+
+    def _parse(self, location: str) -> sql.URL:
+        if "://" not in location and re.search(r"(?i)\b(host|dbname|password)\s*=|^postgres(ql)?:", location):
+            raise InvalidInputError(f"the log's location {self.name!r} is neither a file nor a URL; {_FORMS}")
+        try:
+            url = sql.make_url(location) if "://" in location else sql.URL.create("sqlite", database=location)
+        except (sql.exc.ArgumentError, ValueError):
+            raise InvalidInputError(f"the log's location {self.name!r} is not a valid URL; {_FORMS}") from None
+        if url.get_backend_name() in ("postgres", "postgresql"):
+            return url.set(drivername="postgresql+psycopg")
+        if url.get_backend_name() != "sqlite" or url.host or url.database in (None, "", ":memory:"):
+            raise InvalidInputError(f"cannot keep a log in {self.name!r}; {_FORMS}")
+        return url.set(drivername="sqlite", database=str(Path(url.database or "").expanduser().absolute()))

@@ -1,0 +1,100 @@
+"""Late labels. They have a table of their own, so one may come before its audit, and to any replica."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import sqlalchemy as sql
+
+from sufficio.bundle.names import class_index
+from sufficio.errors import InvalidInputError
+from sufficio.log.database import LogDatabase
+from sufficio.log.queries import SAME_REQUEST, class_names
+from sufficio.log.schema import audits, feedback
+
+_IDS_IN_A_QUERY = 500
+
+
+@dataclass(frozen=True)
+class Label:
+    request_id: str
+    model: str
+    label: str
+
+
+@dataclass
+class Tally:
+    """`estimated_right` adds up 1 − risk over the labelled audits that have a risk, which `estimated` counts."""
+
+    labelled: int = 0
+    right: int = 0
+    estimated: int = 0
+    estimated_right: float = 0.0
+
+
+def models_that_know(label: str, names_by_model: Iterable[tuple[str, Sequence[str]]]) -> set[str]:
+    """Raises if there is none."""
+    known, refusal = set(), InvalidInputError("there is no model to give a label to")
+    for model, names in names_by_model:
+        try:
+            class_index(label, names)
+        except InvalidInputError as error:
+            refusal = error
+        else:
+            known.add(model)
+    if not known:
+        raise refusal
+    return known
+
+
+def store_labels(database: LogDatabase, labels: Iterable[Label]) -> None:
+    """All or none. The same label again changes nothing, and another replaces it."""
+    insert = database.insert(feedback)
+    changes = {"label": insert.excluded.label, "time": insert.excluded.time}
+    upsert = insert.on_conflict_do_update(
+        index_elements=list(feedback.primary_key), set_=changes, where=feedback.c.label != insert.excluded.label
+    )
+    now = datetime.now(UTC)
+    with database.transaction() as connection:
+        connection.execute(upsert, [{**vars(label), "time": now} for label in labels])
+
+
+def models_by_request(database: LogDatabase, request_ids: Sequence[str]) -> dict[str, set[str]]:
+    found: dict[str, set[str]] = {}
+    with database.transaction() as connection:
+        for start in range(0, len(request_ids), _IDS_IN_A_QUERY):
+            wanted = audits.c.request_id.in_(request_ids[start : start + _IDS_IN_A_QUERY])
+            for request_id, model in connection.execute(sql.select(audits.c.request_id, audits.c.model).where(wanted)):
+                found.setdefault(request_id, set()).add(model)
+    return found
+
+
+def true_class(label: str | None, names: Sequence[str]) -> int | None:
+    """None also for a label that this version of the model has no class for."""
+    try:
+        return None if label is None else class_index(label, names)
+    except InvalidInputError:
+        return None
+
+
+def tally_labels(database: LogDatabase, given_since: datetime | None = None) -> dict[tuple[str, str], Tally]:
+    """By model and version. A request that was retried counts once."""
+    keys = audits.c.model, audits.c.version, audits.c.class_index, feedback.c.label
+    each = sql.select(*keys, sql.func.avg(audits.c.error_risk).label("risk")).join(feedback, SAME_REQUEST)
+    requests = each.where(feedback.c.time >= given_since if given_since else sql.true())
+    rows = requests.group_by(*keys, audits.c.request_id).subquery()
+    groups = list(rows.c)[: len(keys)]
+    sums = sql.func.count(), sql.func.count(rows.c.risk), sql.func.coalesce(sql.func.sum(rows.c.risk), 0)
+    with database.transaction() as connection:
+        counted: Sequence[Any] = connection.execute(sql.select(*groups, *sums).group_by(*groups)).all()
+    names = class_names(database) if counted else {}
+    tallies: dict[tuple[str, str], Tally] = {}
+    for model, version, predicted, label, count, with_risk, risk in counted:
+        if (truth := true_class(label, names.get((model, version), ()))) is not None:
+            tally = tallies.setdefault((model, version), Tally())
+            tally.labelled += count
+            tally.right += count * (truth == predicted)
+            tally.estimated += with_risk
+            tally.estimated_right += with_risk - risk
+    return tallies

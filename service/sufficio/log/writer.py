@@ -1,0 +1,218 @@
+"""Writes the log from a thread of its own. No state of the database can block or fail a caller."""
+
+import asyncio
+import itertools
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, fields
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import sqlalchemy as sql
+
+from sufficio.bundle.references import StoredReference
+from sufficio.errors import SufficioError, UnavailableError, first_line
+from sufficio.log import schema
+from sufficio.log.database import LogDatabase
+from sufficio.log.entries import LoggedAudit
+from sufficio.log.labels import Label, store_labels, tally_labels
+from sufficio.log.metrics import LogMetrics
+from sufficio.log.retention import Retention, prune
+
+_log = logging.getLogger(__name__)
+
+_GATHER_SECONDS, _RETRY_SECONDS, _PRUNE_SECONDS, _TALLY_SECONDS = 0.25, 1.0, 60.0, 15.0
+_STALLED_SECONDS = 15.0
+_BATCH_ROWS, _BATCH_BYTES = 500, 16 * 2**20
+# About what a row's Python objects take.
+_ROW_BYTES, _REGION_BYTES = 2000, 100
+_MEASURED_OVER = timedelta(hours=24)
+_COLUMNS = [field.name for field in fields(LoggedAudit)]
+
+
+@dataclass(frozen=True)
+class _Waiting:
+    table: sql.Table
+    size: int
+    row: Callable[[], dict[str, Any]]
+
+
+class LogWriter:
+    def __init__(self, database: LogDatabase, retention: Retention, buffer_bytes: int) -> None:
+        self.metrics = LogMetrics(is_up=self._is_up, buffered=lambda: len(self._buffer))
+        self._database, self._retention, self._limit = database, retention, buffer_bytes
+        self._buffer: deque[_Waiting] = deque()
+        self._bytes = 0
+        self._lock = threading.Lock()
+        self._descriptions: dict[str, tuple[Any, ...]] = {}
+        self._described: set[str] = set()
+        self._is_prepared, self._is_down = False, False
+        self._next_prune = self._next_tally = 0.0
+        self._last_progress = time.monotonic()
+        self._has_news, self._earliest_tally = False, 0.0
+        self._label_threads = ThreadPoolExecutor(2, thread_name_prefix="sufficio-labels")
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="sufficio-log", daemon=True)
+
+    def start(self) -> None:
+        """A log from a later release is refused. One that is merely down is waited for."""
+        try:
+            self._prepare()
+            self._last_progress = time.monotonic()
+        except UnavailableError as error:
+            self._note_down(error)
+        self._thread.start()
+
+    def describe(self, model: str, version: str, labels: Sequence[str], reference: StoredReference | None) -> None:
+        """Stores what a reader needs in order to make sense of this model's rows without its bundle."""
+        key = f"{model}/{version}/{reference.id if reference else ''}"
+        with self._lock:
+            self._descriptions[key] = model, version, labels, reference and (reference.id, reference.text)
+            self._described.discard(key)
+
+    def add_audit(self, audit: LoggedAudit) -> None:
+        size = _ROW_BYTES + _REGION_BYTES * len(audit.regions) + len(audit.mask or b"") + len(audit.crop or b"")
+        self._add(_Waiting(schema.audits, size, lambda: {name: getattr(audit, name) for name in _COLUMNS}), self._limit)
+
+    def add_image(self, image_hash: str, size: int, encode: Callable[[], bytes]) -> None:
+        def row() -> dict[str, Any]:
+            data = encode()
+            return {"hash": image_hash, "time": datetime.now(UTC), "size": len(data), "data": data}
+
+        # In an outage, images must not crowd out the audits.
+        self._add(_Waiting(schema.images, _ROW_BYTES + size, row), self._limit * 3 // 4)
+
+    async def add_labels(self, labels: Sequence[Label]) -> None:
+        """Returns once they are stored. Otherwise it raises, so that the caller can send them again."""
+        if not self._is_up():
+            raise UnavailableError("the audit log is down, so the label was not stored; send it again later")
+        await asyncio.wrap_future(self._label_threads.submit(store_labels, self._database, labels))
+        self._has_news = True
+
+    def close(self, seconds: float) -> None:
+        self._closing.set()
+        self._label_threads.shutdown(wait=False, cancel_futures=True)
+        self._thread.join(seconds)
+        if self._buffer:
+            _log.error("%d rows were not written to the audit log before the server stopped", len(self._buffer))
+
+    def _is_up(self) -> bool:
+        """A database that hangs raises no error."""
+        return not self._is_down and time.monotonic() < self._last_progress + _STALLED_SECONDS
+
+    def _add(self, item: _Waiting, limit: int) -> None:
+        with self._lock:
+            if self._bytes + item.size > limit:
+                self.metrics.drop(is_image=item.table is schema.images)
+            else:
+                self._buffer.append(item)
+                self._bytes += item.size
+
+    def _run(self) -> None:
+        closing = False
+        while not closing or self._buffer:
+            if closing:
+                time.sleep(_RETRY_SECONDS)
+            closing = self._closing.wait(_RETRY_SECONDS if self._is_down else _GATHER_SECONDS)
+            try:
+                self._work(closing)
+            except Exception as error:
+                self._note_down(error)
+        self._database.close()
+
+    def _work(self, closing: bool) -> None:
+        self._last_progress = time.monotonic()
+        self._prepare()
+        # First, since it may be what makes room in a full database.
+        if not closing and time.monotonic() >= self._next_prune:
+            self._next_prune = time.monotonic() + _PRUNE_SECONDS
+            if prune(self._database, self._retention):
+                self._next_prune = 0
+        self._write_descriptions()
+        for _ in range(1 + len(self._buffer)):
+            if not self._write_batch():
+                break
+        if not closing:
+            self._tally_if_due()
+        if self._is_down:
+            _log.warning("the audit log %s is back", self._database.name)
+        self._is_down = False
+
+    def _tally_if_due(self) -> None:
+        started = time.monotonic()
+        if started >= self._earliest_tally and (self._has_news or self._is_down or started >= self._next_tally):
+            self._has_news = False
+            self.metrics.set_tallies(tally_labels(self._database, datetime.now(UTC) - _MEASURED_OVER))
+            # However many labels there are, counting them takes a small share of the database's time.
+            self._earliest_tally = started + max(1, 50 * (time.monotonic() - started))
+            self._next_tally = started + _TALLY_SECONDS
+
+    def _prepare(self) -> None:
+        if not self._is_prepared:
+            self._database.prepare()
+            self._is_prepared = True
+
+    def _write_descriptions(self) -> None:
+        with self._lock:
+            new = {key: value for key, value in self._descriptions.items() if key not in self._described}
+        for key, (model, version, labels, reference) in new.items():
+            with self._database.transaction() as connection:
+                row = {"model": model, "version": version, "labels": labels}
+                connection.execute(self._upsert(schema.models, "labels"), row)
+                if reference:
+                    connection.execute(self._upsert(schema.references), {"id": reference[0], "document": reference[1]})
+            self._described.add(key)
+
+    def _write_batch(self) -> bool:
+        """Rows leave the buffer only once committed, and their keys make a second try harmless."""
+        with self._lock:
+            first = list(itertools.islice(self._buffer, _BATCH_ROWS))
+        totals = itertools.accumulate((item.size for item in first), initial=0)
+        batch = [item for item, before in zip(first, totals, strict=False) if before < _BATCH_BYTES]
+        if not batch:
+            return False
+        self._insert(batch)
+        with self._lock:
+            self._bytes -= sum(self._buffer.popleft().size for _ in batch)
+        self._has_news, self._last_progress = True, time.monotonic()
+        return len(batch) < len(first) or len(first) == _BATCH_ROWS
+
+    def _insert(self, batch: Sequence[_Waiting]) -> None:
+        try:
+            audits = [item.row() for item in batch if item.table is schema.audits]
+            images = {row["hash"]: row for row in (item.row() for item in batch if item.table is schema.images)}
+            with self._database.transaction() as connection:
+                if audits:
+                    connection.execute(self._upsert(schema.audits), audits)
+                if images:
+                    connection.execute(self._upsert(schema.images, "time"), [images[key] for key in sorted(images)])
+            self.metrics.written.inc(len(audits))
+        except UnavailableError:
+            raise
+        except Exception as error:
+            # A row that can never be written must not hold up the others.
+            if len(batch) > 1:
+                for item in batch:
+                    self._insert([item])
+            else:
+                _log.error("a row was dropped: %s", first_line(error))
+                self.metrics.drop(is_image=batch[0].table is schema.images)
+
+    def _upsert(self, table: sql.Table, refreshed: str | None = None) -> sql.Insert:
+        insert = self._database.insert(table)
+        if refreshed is None:
+            return insert.on_conflict_do_nothing()
+        changes = {refreshed: insert.excluded[refreshed]}
+        return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=changes)
+
+    def _note_down(self, error: Exception) -> None:
+        if not self._is_down:
+            is_ours = isinstance(error, SufficioError)
+            _log.error("audits wait in memory for now: %s", error, exc_info=None if is_ours else error)
+        # The database that comes back may be a new, empty one.
+        self._is_prepared, self._is_down = False, True
+        self._described.clear()

@@ -1,0 +1,73 @@
+"""Saves each audit's mask and overlay, under a name of its own."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
+
+from sufficio.errors import InvalidInputError
+from sufficio.inputs.datasets import Row
+from sufficio.offline.overlay import draw_overlay, mask_picture
+from sufficio_client.v1 import audit_pb2 as pb
+
+_SOFTWARE = "Sufficio"
+
+
+class PictureWriter:
+    def __init__(self, rows: Sequence[Row], masks: Path | None, overlays: Path | None) -> None:
+        self.masks, self.overlays = masks, overlays
+        folders = [folder.resolve() for folder in (masks, overlays) if folder]
+        if len(set(folders)) < len(folders):
+            raise InvalidInputError("--masks and --overlays name one folder; give each its own")
+        for folder in folders:
+            try:
+                folder.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise InvalidInputError(f"cannot make the folder {folder}: {error.strerror}") from error
+        # Only our own pictures are written over, and not even those if they are inputs.
+        inputs = {path.resolve() for row in rows for path in (row.file, row.mask) if path and folders}
+        present = (file for folder in folders for file in folder.iterdir() if file.suffix.lower() == ".png")
+        taken = {file.stem.casefold() for file in present if file in inputs or not _is_ours(file)}
+        self._names = _distinct([row.file.stem for row in rows], taken)
+
+    def save(self, index: int, file: Path, response: pb.AuditResponse) -> dict[str, str]:
+        """Returns the paths written, as `mask_file` and `overlay_file`."""
+        written = {}
+        if self.masks and response.mps.HasField("mask"):
+            written["mask_file"] = str(self.masks / self._names[index])
+            _save(mask_picture(response.mps.mask), written["mask_file"])
+        if self.overlays:
+            written["overlay_file"] = str(self.overlays / self._names[index])
+            _save(draw_overlay(file, response), written["overlay_file"])
+        return written
+
+
+def _save(picture: Image.Image, path: str) -> None:
+    notes = PngInfo()
+    notes.add_text("Software", _SOFTWARE)
+    picture.save(path, pnginfo=notes)
+
+
+def _is_ours(file: Path) -> bool:
+    try:
+        with Image.open(file, formats=["PNG"]) as picture:
+            return picture.info.get("Software") == _SOFTWARE
+    except (OSError, ValueError, Image.DecompressionBombError):
+        return False
+
+
+def _distinct(stems: Sequence[str], taken: set[str]) -> list[str]:
+    """The first of a name keeps it, and the rest get -2, -3 and so on. Some file systems ignore case."""
+    own = {stem.casefold() for stem in stems}
+    numbers: dict[str, Iterable[int]] = {}
+    names = []
+    for stem in stems:
+        name = stem
+        if stem.casefold() in taken:
+            numbered = (f"{stem}-{n}" for n in numbers.setdefault(stem.casefold(), itertools.count(2)))
+            name = next(new for new in numbered if new.casefold() not in taken and new.casefold() not in own)
+        taken.add(name.casefold())
+        names.append(f"{name}.png")
+    return names

@@ -1,1 +1,0 @@
-"""Joins inputs, the audit and a backend: locally in the Auditor, and for a server in the Engine."""

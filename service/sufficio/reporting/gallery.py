@@ -1,0 +1,111 @@
+"""The report's pictures: the riskiest predictions, and the smallest masks in groups."""
+
+import io
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from PIL import Image
+
+from sufficio.errors import InvalidInputError
+from sufficio.inputs.framing import Geometry
+from sufficio.inputs.hashes import ImageKind, ImageName
+from sufficio.inputs.reduction import upright
+from sufficio.inputs.views import evidence_crop, model_view, spotlight
+from sufficio.log.database import LogDatabase
+from sufficio.log.entries import LoggedAudit
+from sufficio.log.images import LoggedImages, Progress
+from sufficio.log.queries import read_audits
+from sufficio.log.schema import audits
+from sufficio.monitor.cusum import LOW_RANK
+from sufficio.reporting.likeness import group_by_likeness
+from sufficio.reporting.traffic import Traffic
+
+_RISKIEST = 12
+_LEAST_CROPS, _MOST_CROPS = 24, 300
+_LEAST_IN_A_GROUP = 3
+_VIEW_PIXELS = 256
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    audit: LoggedAudit
+    picture: Image.Image | None
+    true_label: str | None = None
+
+
+@dataclass(frozen=True)
+class Group:
+    """`example` shows where in a whole image the first crop lies."""
+
+    crops: list[Exhibit]
+    example: Image.Image | None
+
+    def commonest(self, column: str) -> tuple[str, int]:
+        return Counter(getattr(crop.audit, column) for crop in self.crops).most_common(1)[0]
+
+
+@dataclass(frozen=True)
+class Gallery:
+    riskiest: list[Exhibit]
+    groups: list[Group]
+    ungrouped: list[Exhibit]
+    smallest: int
+    missing: int
+
+
+def make_gallery(database: LogDatabase, traffic: Traffic, own_copies: Path | None, progress: Progress) -> Gallery:
+    has_risk = any(row.audit.error_risk is not None for row in traffic.rows)
+    order = audits.c.error_risk.desc().nulls_last() if has_risk else audits.c.margin.asc()
+    candidates = read_audits(database, traffic.conditions, order=order, limit=20 * _RISKIEST, with_evidence=True)
+    riskiest = list({audit.image_hash: (audit, label) for audit, label in candidates}.values())[:_RISKIEST]
+    chosen = [audits.c.id.in_(_smallest_ids(traffic))]
+    smallest = [audit for audit, _ in read_audits(database, chosen, order=audits.c.area.asc(), with_evidence=True)]
+    wanted = [ImageName(ImageKind(a.image_kind), a.image_hash) for a in (*smallest, *(audit for audit, _ in riskiest))]
+    images = LoggedImages(database, wanted, own_copies, progress)
+
+    crops = [Exhibit(audit, picture) for audit in smallest if (picture := _crop(audit, images))]
+    groups = [[crops[i] for i in group] for group in group_by_likeness([c.picture for c in crops if c.picture])]
+    exhibits = [Exhibit(audit, _overlay(audit, images) or _kept_crop(audit), label) for audit, label in riskiest]
+    return Gallery(
+        riskiest=exhibits,
+        groups=[Group(group, _overlay(group[0].audit, images)) for group in groups if len(group) >= _LEAST_IN_A_GROUP],
+        ungrouped=[crop for group in groups if len(group) < _LEAST_IN_A_GROUP for crop in group],
+        smallest=len(smallest),
+        missing=len(smallest) - len(crops) + sum(exhibit.picture is None for exhibit in exhibits),
+    )
+
+
+def _smallest_ids(traffic: Traffic) -> Sequence[str]:
+    """An even sample of the low ranks: a watermark's masks are small, but seldom the very smallest."""
+    distinct = {row.audit.image_hash: (row.rank, row.audit.id) for row in traffic.rows if row.rank is not None}
+    ordered = sorted(distinct.values())
+    low = ordered[: max(_LEAST_CROPS, sum(rank < 1.5 * LOW_RANK for rank, _ in ordered))]
+    return [audit_id for _, audit_id in low[:: math.ceil(max(len(low), 1) / _MOST_CROPS)]]
+
+
+def _view(audit: LoggedAudit, images: LoggedImages) -> Image.Image | None:
+    try:
+        data = images.read(audit.image_hash)
+        picture = upright(data) if data else None
+    except InvalidInputError:
+        return None
+    return picture and model_view(picture, Geometry(**audit.geometry), _VIEW_PIXELS)
+
+
+def _overlay(audit: LoggedAudit, images: LoggedImages) -> Image.Image | None:
+    view, mask = _view(audit, images), audit.unpack_mask()
+    return spotlight(view, Image.fromarray(mask), brightness=0.6) if view and mask is not None and mask.any() else view
+
+
+def _crop(audit: LoggedAudit, images: LoggedImages) -> Image.Image | None:
+    if audit.crop or (mask := audit.unpack_mask()) is None:
+        return _kept_crop(audit)
+    view = _view(audit, images)
+    return view and evidence_crop(view, mask, audit.peak)
+
+
+def _kept_crop(audit: LoggedAudit) -> Image.Image | None:
+    return Image.open(io.BytesIO(audit.crop), formats=["JPEG"]) if audit.crop else None
