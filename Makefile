@@ -22,7 +22,7 @@ lint: .venv/installed-dev
 # On a machine with an NVIDIA GPU. A backend in BACKENDS that cannot run fails, where `make test` would skip it.
 gpu-check: .venv-gpu/installed
 	SUFFICIO_REQUIRED_BACKENDS="$(BACKENDS)" .venv-gpu/bin/pytest tests/runtime/test_conformance.py -k 'not simulated and not remote'
-	.venv-gpu/bin/python -m benchmarks.gpu --backend $(BACKENDS) $(if $(PHOTOS),--photos "$(PHOTOS)")
+	.venv-gpu/bin/python -m benchmarks.search.gpu --backend $(BACKENDS) $(if $(PHOTOS),--photos "$(PHOTOS)")
 
 stubs:
 	PYTHON=$(PYTHON) proto/generate.sh

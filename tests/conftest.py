@@ -11,9 +11,8 @@ import onnx
 import pytest
 from hypothesis import settings
 
-from sufficio import Auditor
+from sufficio import Auditor, calibrate
 from sufficio.__main__ import main
-from sufficio.cli.calibrate import calibrate
 from sufficio_client import Client
 from sufficio_export.exporting import export
 from sufficio_export.options import ExportOptions
@@ -113,7 +112,7 @@ def dataset(tmp_path_factory, auditor):
 @pytest.fixture(scope="session")
 def calibrated(tmp_path_factory, colours, dataset):
     folder = shutil.copytree(colours, tmp_path_factory.mktemp("calibrated") / "colours")
-    calibrate(folder, str(dataset), threads=1)
+    calibrate(folder, dataset, threads=1)
     return folder
 
 

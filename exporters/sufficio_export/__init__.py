@@ -1,1 +1,1 @@
-"""Turns a model into a bundle. Internal: use `sufficio export`."""
+"""Turns a model into a bundle. Internal: use `sufficio.export` or `sufficio export`."""

@@ -1,21 +1,29 @@
 """A bundle's accuracy on labelled images, which exposes a wrong preprocessing setting or label order."""
 
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from sufficio.auditing.auditor import Auditor
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.datasets import Row, class_indices
+from sufficio.offline.runs import Skipped
+from sufficio.progress import track
 
 
 @dataclass(frozen=True)
-class Graded:
-    """`predicted` is None, and `error` says why, if the image could not be read."""
+class Accuracy:
+    """`largest_class` counts the images of the commonest true class, which a model gets right by always naming it."""
 
-    row: Row
-    truth: int
-    predicted: int | None
-    error: str | None = None
+    right: int
+    images: int
+    largest_class: int
+    skipped: Skipped
+
+    @property
+    def share(self) -> float:
+        return self.right / self.images
 
 
 def labelled(rows: Iterable[Row]) -> list[Row]:
@@ -26,11 +34,17 @@ def labelled(rows: Iterable[Row]) -> list[Row]:
     return kept
 
 
-def grade(auditor: Auditor, rows: list[Row]) -> Iterator[Graded]:
-    for row, truth in zip(rows, class_indices(rows, auditor.labels), strict=True):
-        if truth is None:
-            continue
+def measure_accuracy(folder: Path, rows: Sequence[Row]) -> Accuracy:
+    auditor, skipped, right, truths = Auditor.load(folder), Skipped(), 0, Counter[int]()
+    for row, truth in zip(track(rows, "Checking"), class_indices(rows, auditor.labels), strict=True):
         try:
-            yield Graded(row, truth, auditor.predict(row.file).index)
+            if truth is not None:
+                right += auditor.predict(row.file).index == truth
+                truths[truth] += 1
         except InvalidInputError as error:
-            yield Graded(row, truth, None, str(error))
+            skipped.add(row.file, error)
+    if not truths:
+        raise InvalidInputError(
+            f"none of the images for --check has a label and can be read. {''.join(skipped.first[:1])}"
+        )
+    return Accuracy(right, truths.total(), max(truths.values()), skipped)

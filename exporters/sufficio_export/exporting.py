@@ -1,7 +1,7 @@
 """Exports a model: loads it, converts it, checks the result and puts it in place."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,16 @@ from pydantic import ValidationError
 
 from sufficio.audit.baselines import make_maskable
 from sufficio.audit.probes import MapRequest, Probe
+from sufficio.audit.searches import SEARCHES
 from sufficio.audit.settings import Baseline
 from sufficio.bundle.manifest import AuditDefaults, Manifest, Preprocessing, Regions, describe_errors
 from sufficio.bundle.reading import MODEL_FILE, PARSER_FILE, PROXY_FILE, earlier_manifest
+from sufficio.bundle.references import keep_references_from_new_proxy
 from sufficio.bundle.writing import staged_bundle, write_manifest
 from sufficio.errors import ExportError
+from sufficio.inputs.datasets import Row
 from sufficio.runtime.onnx_backend import OnnxBackend
+from sufficio_export.accuracy import Accuracy, measure_accuracy
 from sufficio_export.conversion import Converted, convert
 from sufficio_export.graph.editor import Array
 from sufficio_export.options import ExportOptions, PreprocessingOptions
@@ -37,17 +41,18 @@ class ExportReport:
     why_no_grad_cam: str | None
     proxy_note: str | None = None
     precision_check: PrecisionCheck | None = None
+    accuracy: Accuracy | None = None
 
 
-def export(
-    spec: str, destination: Path, options: ExportOptions, inspect: Callable[[Path], None] = lambda folder: None
-) -> ExportReport:
-    """`inspect` sees the finished bundle before it is put in place, and may raise to stop that."""
+def export(spec: str, destination: Path, options: ExportOptions, graded_rows: Sequence[Row] = ()) -> ExportReport:
+    """Writes a bundle. Its accuracy on the `graded_rows` is measured before it is put in place."""
     try:
         with staged_bundle(destination) as folder:
             write = _write_remote if spec.startswith(SCHEMES) else _write
             report = write(spec, folder, options, earlier_manifest(destination))
-            inspect(folder)
+            keep_references_from_new_proxy(destination, folder)
+            if graded_rows:
+                report = replace(report, accuracy=measure_accuracy(folder, graded_rows))
     except ValidationError as error:
         raise ExportError(describe_errors(error)) from error
     return report
@@ -117,7 +122,7 @@ def _finish(
     if options.parser:
         regions = export_parser(options.parser, folder / PARSER_FILE, options, preprocessing)
     # The audit settings are edited by hand, so an export keeps them.
-    audit = earlier.audit if earlier else AuditDefaults()
+    audit = earlier.audit if earlier else AuditDefaults(search_version=max(SEARCHES))
     manifest = Manifest(
         format_version=1,
         preprocessing=preprocessing,

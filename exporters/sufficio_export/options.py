@@ -1,4 +1,4 @@
-"""What the user said on the command line. None means that the source decides."""
+"""What the user asked of an export. None means that the source decides."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -14,7 +14,7 @@ from sufficio.audit.settings import Precision
 from sufficio.bundle.manifest import Manifest
 from sufficio.errors import ExportError, InvalidInputError, first_line
 from sufficio.inputs.decoding import open_image
-from sufficio.inputs.reduction import decode_for
+from sufficio.inputs.tensors import decode_for
 from sufficio.runtime.cpus import available_cpus
 from sufficio.runtime.sessions import open_session
 from sufficio_export.graph.editor import Array, GraphEditor, reads

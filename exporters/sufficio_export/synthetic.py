@@ -6,8 +6,8 @@ from itertools import cycle, product
 import numpy as np
 from PIL import Image, ImageDraw
 
-from sufficio.audit.cells import Peaks
 from sufficio.audit.probes import Floats, Mask, expand, search_grid
+from sufficio.audit.searches.v1 import Peaks
 from sufficio.bundle.manifest import Preprocessing
 from sufficio.inputs.tensors import to_tensor
 

@@ -1,4 +1,4 @@
-"""Audit an image classifier's predictions: `Auditor.load(bundle).audit(image)`.
+"""Audit an image classifier: `export` it, `calibrate` it, audit with an `Auditor`, and `report` on its traffic.
 
 The names here are the public surface. The modules below this one are internal.
 """
@@ -11,13 +11,30 @@ from sufficio.errors import BundleError, InvalidInputError, MissingExtraError, M
 
 if TYPE_CHECKING:
     from sufficio.auditing.auditor import Auditor
+    from sufficio.calibration.api import calibrate
+    from sufficio.reporting.page import report
     from sufficio.server.bento import bento_service as bento_service
+    from sufficio_export.api import export
 
-__all__ = ["Auditor", "BundleError", "InvalidInputError", "ModelError", "SufficioError"]
+__all__ = [
+    "Auditor",
+    "BundleError",
+    "InvalidInputError",
+    "ModelError",
+    "SufficioError",
+    "calibrate",
+    "export",
+    "report",
+]
 __version__ = version("sufficio")
 
-
-_LAZY = {"Auditor": ("sufficio.auditing.auditor", "cpu"), "bento_service": ("sufficio.server.bento", "cpu,bento")}
+_LAZY = {
+    "Auditor": ("sufficio.auditing.auditor", "cpu"),
+    "bento_service": ("sufficio.server.bento", "cpu,bento"),
+    "calibrate": ("sufficio.calibration.api", "cpu"),
+    "export": ("sufficio_export.api", "cpu"),
+    "report": ("sufficio.reporting.page", "cpu"),
+}
 
 
 def __getattr__(name: str) -> object:

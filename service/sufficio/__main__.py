@@ -23,10 +23,12 @@ def main() -> None:
     try:
         try:
             from sufficio.cli.app import app
+            from sufficio.progress import on_standard_error
         except ModuleNotFoundError as error:
             needs_torch = arguments[:1] == ["demo"] or any(a.startswith(_NEEDS_TORCH) for a in arguments)
             raise MissingExtraError(error.name, "cpu,export" if needs_torch else "cpu") from error
-        app(prog_name="sufficio")
+        with on_standard_error():
+            app(prog_name="sufficio")
     except (SufficioError, OSError) as error:
         sys.exit(f"error: {error}")
 

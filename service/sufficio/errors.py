@@ -40,6 +40,11 @@ class OverloadedError(SufficioError):
     """A server has no room for another request."""
 
 
+class NoValidTokenError(SufficioError):
+    def __init__(self) -> None:
+        super().__init__("this server needs a valid token; send it as `authorization: Bearer TOKEN`")
+
+
 class SetupError(SufficioError):
     """The environment lacks something: a package, a free port, a server."""
 

@@ -1,8 +1,12 @@
-"""Progress and messages. They go to standard error, which leaves standard output to results."""
+"""Progress bars and notes. A command shows them on standard error. Called from Python, notes go to `logging`."""
 
+import logging
 import sys
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from operator import length_hint
 from typing import TypeVar
 
 from rich.console import Console
@@ -10,7 +14,18 @@ from rich.progress import MofNCompleteColumn, Progress
 
 Item = TypeVar("Item")
 
+_log = logging.getLogger("sufficio")
+_is_command = ContextVar("is_command", default=False)
 _NOTE_SECONDS = 10
+
+
+@contextmanager
+def on_standard_error() -> Iterator[None]:
+    earlier = _is_command.set(True)
+    try:
+        yield
+    finally:
+        _is_command.reset(earlier)
 
 
 def printable(text: str) -> str:
@@ -19,16 +34,21 @@ def printable(text: str) -> str:
 
 
 def say(message: str) -> None:
-    print(printable(message), file=sys.stderr, flush=True)
+    if _is_command.get():
+        print(printable(message), file=sys.stderr, flush=True)
+    else:
+        _log.info("%s", printable(message))
 
 
-def with_progress(items: Iterable[Item], total: int, description: str, *, shown: bool = True) -> Iterator[Item]:
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+def track(items: Iterable[Item], description: str, total: int | None = None, *, bar: bool = True) -> Iterator[Item]:
+    """Yields the items, and shows how far it has come. Only items with no `len` need a `total`."""
+    total = length_hint(items) if total is None else total
+    columns, shown = (*Progress.get_default_columns(), MofNCompleteColumn()), bar and _is_command.get()
     with Progress(*columns, console=Console(stderr=True), redirect_stdout=False, disable=not shown) as progress:
         noted = time.monotonic()
         for done, item in enumerate(progress.track(items, total, description=description)):
             # A log file or a pod's output shows no moving bar.
-            if not progress.console.is_terminal and time.monotonic() > noted + _NOTE_SECONDS:
+            if not (progress.console.is_terminal and _is_command.get()) and time.monotonic() > noted + _NOTE_SECONDS:
                 noted = time.monotonic()
                 say(f"{description}: {done:,} of {total:,}")
             yield item

@@ -3,8 +3,7 @@ import shutil
 
 import pytest
 
-from sufficio import Auditor, BundleError
-from sufficio.bundle import writing
+from sufficio import Auditor, BundleError, files
 from sufficio.bundle.reading import open_bundle
 from sufficio.bundle.writing import staged_bundle
 from tests.support.images import patch_image
@@ -63,7 +62,7 @@ def test_a_broken_bundle_says_what_is_wrong(copy, damage, message):
 @pytest.mark.parametrize("can_exchange", [True, False])
 def test_replacing_a_bundle_keeps_the_users_files(copy, black_box, monkeypatch, can_exchange):
     if not can_exchange:
-        monkeypatch.setattr(writing, "_exchange", lambda first, second: False)
+        monkeypatch.setattr(files, "_exchange", lambda first, second: False)
     (copy / "notes").mkdir()
     (copy / "notes" / "model.onnx").write_text("mine")
     with staged_bundle(copy) as staging:

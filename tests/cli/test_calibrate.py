@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
+import sufficio
 from sufficio import Auditor, BundleError
 from sufficio.bundle.reading import open_bundle
 from sufficio.bundle.references import references_for
@@ -16,6 +17,7 @@ from sufficio.calibration.examples import Example
 from sufficio.calibration.risk_fit import fit_risks
 from sufficio_client import Client
 from tests.support.images import encode
+from tests.support.in_process import served
 from tests.support.logs import rows_of
 from tests.support.servers import running_server, wait_until
 from tests.support.traffic import made_up, scene, scenes, write_dataset
@@ -74,13 +76,12 @@ def test_a_label_file_from_a_spreadsheet_gives_the_same_reference(cli, bundle, s
 
 
 def test_it_resumes_after_a_kill(cli, bundle, dataset, calibrated):
-    journal = bundle / "references/.default1-b20-w1-zero-fp32.journal"
+    progress = bundle / "references/.default1-b20-w1-zero-fp32.progress"
     with subprocess.Popen(
         [sys.executable, "-m", "sufficio", "calibrate", bundle, dataset, "--threads", "1"]
     ) as process:
-        wait_until(lambda: journal.read_bytes().count(b"\n") > 30)
+        wait_until(lambda: progress.stat().st_size > 30_000)
         process.kill()
-    journal.write_bytes(journal.read_bytes()[:-20])
     assert Auditor.load(bundle).audit(scene(1)[0]).mps.percentile is None
     assert "Resumed" in cli("calibrate", bundle, dataset, "--threads", 1).err
     assert stored(bundle) == stored(calibrated)
@@ -173,3 +174,37 @@ def test_held_out_figures_show_no_skill_on_random_labels():
     figures = evaluate([Example(made_up(rng), int(rng.random() < 0.2)) for _ in range(200)], 0.1)
     assert figures.risk_auroc.low < 0.5
     assert figures.band_enrichment.low < 1 < figures.band_enrichment.high
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {"search": "thorough", "width": 32},
+        {"search": "reference"},
+        {"search": "reference", "max_budget": 300},
+        {"search": "thorough", "width": 32, "max_budget": 1000},
+    ],
+    ids=str,
+)
+async def test_a_server_with_the_same_flags_finds_the_reference(bundle, tmp_path, flags):
+    result = sufficio.calibrate(bundle, write_dataset(tmp_path / "data", 20), threads=1, **flags)
+    async with served([bundle], "off", **flags) as (client, _):
+        (info,) = await client.list_models()
+    assert (info.search_id, info.reference_images) == (result.search_id, 20)
+
+
+def test_a_given_budget_is_kept_and_a_lowered_one_is_said(cli, bundle, tmp_path):
+    data = write_dataset(tmp_path / "data", 20)
+    given, lowered = (cli("calibrate", bundle, data, "--width", 64, *flags) for flags in (["--budget", 300], []))
+    assert ("-b300-" in given.out, "lowered" in given.err) == (True, False)
+    assert ("-b256-" in lowered.out, "from 320 to 256" in lowered.err) == (True, True)
+
+
+async def test_the_log_s_models_that_share_a_version_are_never_mixed(cli, bundle, tmp_path):
+    twin, stranger = (shutil.copytree(bundle, tmp_path / name) for name in ("twin", "stranger"))
+    async with served([bundle, twin], log := tmp_path / "log.db") as (client, _):
+        for index, image in enumerate(scenes(0, 50)):
+            await client.audit(image, model="colours" if index < 21 else "twin")
+    assert [sufficio.calibrate(each, from_log=True, log=log).images for each in (bundle, twin)] == [21, 29]
+    assert "--model: colours, twin" in cli("calibrate", stranger, "--from-log", log).err
+    assert sufficio.calibrate(stranger, from_log=True, log=log, model="twin").images == 29

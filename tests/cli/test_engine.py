@@ -10,7 +10,7 @@ from sufficio.bundle.reading import open_bundle
 from sufficio.runtime.backends import BackendChoice, BackendName, open_backend
 from sufficio.runtime.sessions import open_session
 from tests.runtime.fixtures import cache, cuda, tensorrt
-from tests.runtime.graphs import SIZE, random_canvas, random_model
+from tests.runtime.graphs import SIZE, random_image, random_model
 
 __all__ = ["cache", "cuda", "tensorrt"]
 
@@ -27,7 +27,7 @@ def test_a_server_starts_on_the_engine_that_the_command_built(cli, tensorrt, cac
 
 def test_the_plan_takes_images_alone(cli, tensorrt, make_bundle, tmp_path):
     bundle = open_bundle(make_bundle(random_model(classes=1), threshold=0.999))
-    graph, maskable = bundle.manifest.graph, random_canvas((3, *SIZE))
+    graph, maskable = bundle.manifest.graph, random_image((3, *SIZE))
     result = cli("engine", bundle.folder, "-o", tmp_path / "model.plan", "--max-batch", 8)
     assert f"input {graph.input}; outputs {graph.logits}, " in result.out
     model, profiles, _ = pickle.loads((tmp_path / "model.plan").read_bytes())

@@ -1,5 +1,6 @@
 """Copies of the frozen samples. PartialAudit a log may migrate it, so no test opens the original."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -11,6 +12,15 @@ FORMAT_1 = SAMPLES / "format-1"
 
 def copy_bundle(name, folder):
     return shutil.copytree(FORMAT_1 / "bundles" / name, folder / name)
+
+
+def copy_remote_bundle(folder, address):
+    """The model that it names must be served at that address, by a copy of `calibrated`."""
+    manifest = copy_bundle("remote", folder) / "manifest.json"
+    fields = json.loads(manifest.read_bytes())
+    fields["remote"]["connection"]["address"] = str(address)
+    manifest.write_text(json.dumps(fields))
+    return manifest.parent
 
 
 def copy_sqlite_log(folder):

@@ -6,7 +6,7 @@ A line is `NAME | FACT | FACT`, and `OWNER > PART` names a part of something els
 from importlib import import_module
 from pathlib import Path
 
-AREAS = ("commands", "settings", "proto", "metrics", "python", "integrations")
+AREAS = ("commands", "settings", "proto", "metrics", "python", "integrations", "figures")
 
 
 def current(area):

@@ -11,8 +11,8 @@ from sufficio import Auditor
 from sufficio.bundle.reading import open_bundle
 from sufficio.bundle.references import references_for
 from sufficio.repair.head import read_head
-from tests.compatibility.copies import FORMAT_1, copy_bundle
-from tests.compatibility.serving import served
+from tests.compatibility.copies import FORMAT_1, copy_bundle, copy_remote_bundle
+from tests.support.in_process import served
 
 EXPECTED = json.loads((FORMAT_1 / "expected.json").read_text(encoding="utf-8"))
 IMAGES = FORMAT_1 / "images"
@@ -66,13 +66,11 @@ def test_a_repaired_head_is_still_the_model_s(tmp_path):
 
 
 async def test_a_server_uses_the_reference_and_a_remote_bundle_knows_its_model(tmp_path):
-    async with served([copy_bundle("calibrated", tmp_path)], "off") as (client, addresses):
+    async with served([copy_bundle("calibrated", tmp_path)], "off") as (client, server):
         (model,) = await client.list_models()
         assert model.reference_images == 40
-        manifest = copy_bundle("remote", tmp_path) / "manifest.json"
-        fields = json.loads(manifest.read_bytes())
-        fields["remote"]["connection"]["address"] = str(addresses["grpc"])
-        manifest.write_text(json.dumps(fields))
         # Loading checks the stored fingerprint.
-        remote = await asyncio.to_thread(Auditor.load, manifest.parent, threads=1)
+        remote = await asyncio.to_thread(
+            Auditor.load, copy_remote_bundle(tmp_path, server.addresses["grpc"]), threads=1
+        )
         assert (await asyncio.to_thread(remote.predict, IMAGES / "blue.png")).label == "blue"

@@ -13,8 +13,8 @@ import pytest
 from sufficio.log.database import LogDatabase
 from sufficio.log.queries import class_names, read_logged_reference
 from tests.compatibility.copies import FORMAT_1, copy_bundle, copy_postgres_log, copy_sqlite_log
-from tests.compatibility.serving import served
 from tests.support.images import patch_image
+from tests.support.in_process import served
 from tests.support.logs import rows_of
 
 EXPORT = FORMAT_1 / "export"

@@ -1,24 +1,33 @@
 import asyncio
 import threading
+from functools import partial
 
 from sufficio.engine.decoding_pool import DecodingPool
 
 
 async def test_large_images_take_turns_and_small_ones_pass():
-    pool, gate, started = DecodingPool(threads=4, pixel_limit=25 * 10**6), threading.Event(), []
+    pool, loop = DecodingPool(threads=4, pixel_limit=25 * 10**6), asyncio.get_running_loop()
+    started, decoding, gates = asyncio.Queue(), set(), {name: threading.Event() for name in ("a", "b", "huge", "c")}
 
-    def submit(name, megapixels):
-        return asyncio.create_task(pool.run(lambda: (started.append(name), gate.wait(30)), megapixels * 10**6))
+    def decode(name):
+        decoding.add(name)
+        loop.call_soon_threadsafe(started.put_nowait, set(decoding))
+        gates[name].wait(60)
+        decoding.remove(name)
 
-    calls = [submit("a", 12), submit("b", 12), submit("huge", 90), submit("c", 12)]
-    await asyncio.sleep(0.2)
-    # Its thread is still decoding, so its pixels must stay counted.
-    calls[0].cancel()
-    calls[1].cancel()
+    sizes = {"a": 12, "b": 12, "huge": 90, "c": 12}
+    calls = [asyncio.create_task(pool.run(partial(decode, name), size * 10**6)) for name, size in sizes.items()]
+    assert await started.get() | await started.get() == {"a", "b"}
+    # Their threads are still decoding, so their pixels must stay counted.
+    for call in calls[:2]:
+        call.cancel()
+    await asyncio.wait(calls[:2])
     assert await pool.run(lambda: "small", 10**5) == "small"
-    await asyncio.sleep(0.2)
-    assert sorted(started) == ["a", "b"]
-    gate.set()
+    assert pool._pixels == 24 * 10**6
+    gates["a"].set()
+    gates["b"].set()
+    for name in ("huge", "c"):
+        assert await started.get() == {name}
+        gates[name].set()
     await asyncio.gather(*calls[2:])
-    assert started[2:] == ["huge", "c"]
     pool.close()

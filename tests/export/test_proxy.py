@@ -59,7 +59,7 @@ def test_the_proxy_changes_the_search_and_nothing_else(resnet18):
     with_proxy, without = (
         Auditor.load(resnet18, threads=1, width=width).audit(PHOTOS / "coffee.png", budget=12) for width in (1, 2)
     )
-    assert with_proxy.model.search_id == "default1-b12-w1-zero-fp32-proxy"
+    assert with_proxy.model.search_id == f"default1-b12-w1-zero-fp32-proxy-{open_bundle(resnet18).proxy_hash}"
     assert without.model.search_id == "default1-b12-w2-zero-fp32"
     assert np.array_equal(with_proxy.logits, without.logits)
     assert np.array_equal(with_proxy.attribution.heat_map, without.attribution.heat_map)
@@ -90,7 +90,7 @@ def test_an_export_makes_the_same_proxy_each_time_and_no_proxy_removes_it(small_
 @pytest.mark.parametrize("baseline", ["zero", "blur", "noise"])
 def test_the_proxy_takes_any_baseline(small_with_proxy, baseline):
     audit = Auditor.load(small_with_proxy).audit(PHOTOS / "coffee.png", baseline=baseline)
-    assert audit.model.search_id.endswith("-proxy")
+    assert "-proxy-" in audit.model.search_id
     assert audit.mps.margin > 0
 
 

@@ -9,9 +9,8 @@ import torch
 from PIL import Image
 
 from sufficio import Auditor
-from sufficio.auditing.request import Job, Terms
-from sufficio.engine.engine import Caller, Engine
-from sufficio.engine.queues import Place
+from sufficio.auditing.request import AuditRequest
+from sufficio.engine.engine import Engine
 from sufficio.engine.settings import EngineSettings
 from tests.support.images import PHOTOS
 from tests.support.torch_grad_cam import correlation, torch_grad_cam
@@ -43,10 +42,7 @@ def test_timm_confirms_the_audit(audits, name):
 
 async def test_batch_mates_and_threads_do_not_change_an_audit(resnet18, audits):
     engine = Engine([resnet18], EngineSettings(threads=2, log="off"))
-    served, jobs = engine.repository.get(""), [Job((PHOTOS / name).read_bytes()) for name in NAMES]
-    together = await asyncio.gather(
-        *(engine.audit(served, job, Terms(""), Caller(Place(engine.queue))) for job in jobs)
-    )
+    together = await asyncio.gather(*(engine.audit(AuditRequest((PHOTOS / name).read_bytes())) for name in NAMES))
     await engine.close()
     for audit, alone in zip(together, audits.values(), strict=True):
         assert np.array_equal(audit.mps.mask, alone.mps.mask)

@@ -108,5 +108,6 @@ def test_a_server_that_fails_during_the_search_still_leaves_the_prediction(cli, 
         process.send_signal(signal.SIGSTOP)
         try:
             assert (call.result().prediction.index, call.result().mps.status) == (1, pb.MPS_STATUS_SHED)
+            assert server.metric("sufficio_mps_results_total", status="failed") == 1
         finally:
             process.send_signal(signal.SIGCONT)

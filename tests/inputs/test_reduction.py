@@ -8,7 +8,7 @@ from PIL import Image
 
 from sufficio.bundle.manifest import Preprocessing
 from sufficio.inputs.decoding import open_image
-from sufficio.inputs.reduction import decode_for
+from sufficio.inputs.tensors import decode_for
 from tests.support.images import PHOTOS, encode
 
 PLAIN = {"mean": (0, 0, 0), "std": (1, 1, 1)}

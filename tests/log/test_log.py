@@ -16,7 +16,7 @@ import pytest
 from sufficio.inputs.datasets import read_dataset
 from sufficio.log import schema
 from sufficio.log.database import LogDatabase
-from sufficio.log.queries import read_audits, read_image
+from sufficio.log.queries import read_image
 from sufficio.log.retention import Retention, prune
 from sufficio_client import Client, decode_mask
 from tests.support.images import encode, patch_image
@@ -169,7 +169,7 @@ def test_labels_import_as_spreadsheets_save_them(cli, calibrated, log, tmp_path)
     ):
         file.write_text(f"request_id,label\n{bad}\n")
         assert message in cli("log", "feedback", file, "--log", log).err
-    assert sum(label is not None for _, label in read_audits(LogDatabase.open(log), [])) == 3
+    assert sum(row.true_label is not None for row in rows_of(log)) == 3
 
 
 def test_an_export_is_a_data_set_and_its_text_is_safe_and_survives(cli, calibrated, log, tmp_path):

@@ -1,6 +1,6 @@
 """The detectors, on made-up audits."""
 
-import pickle
+import gc
 
 import numpy as np
 import pytest
@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from scipy.stats import kstest
 
 from sufficio.audit.ranks import Distribution, Ranker
-from sufficio.monitor.drift import DriftDetectors
-from sufficio.monitor.repeats import RecentImages
+from sufficio.monitor.drift_monitor import DriftMonitor, SignalSet
 from tests.support.traffic import made_up, reference_of
 
 LARGER, SMALLER = ("mps_area", "larger"), ("mps_area", "smaller")
@@ -25,16 +24,25 @@ def reference():
 def feed(detectors, observations):
     """What is firing after each."""
     for seen in observations:
-        detectors.add_prediction(seen)
-        detectors.add_search(seen)
+        detectors.observe(seen)
         yield detectors.firing
 
 
+def objects_in(root):
+    """All that can be reached from it, apart from code."""
+    seen, waiting = {}, [root]
+    while waiting:
+        if id(each := waiting.pop()) not in seen and not callable(each):
+            seen[id(each)] = each
+            waiting += gc.get_referents(each)
+    return len(seen)
+
+
 def test_clean_traffic_raises_nothing_and_takes_no_more_memory(reference):
-    rng, detectors = np.random.default_rng(1), DriftDetectors(reference, seed=0)
-    before = len(pickle.dumps(detectors))
+    rng, detectors = np.random.default_rng(1), SignalSet(reference, seed=0)
+    before = objects_in(detectors)
     assert not any(feed(detectors, (made_up(rng) for _ in range(20_000))))
-    assert len(pickle.dumps(detectors)) < before + 1000
+    assert objects_in(detectors) < before + 100
 
 
 @pytest.mark.parametrize(
@@ -53,7 +61,7 @@ def test_clean_traffic_raises_nothing_and_takes_no_more_memory(reference):
     ],
 )
 def test_each_shift_raises_its_alarm_which_clears_however_long_it_lasted(reference, shift, share, alarm, within):
-    rng, detectors = np.random.default_rng(2), DriftDetectors(reference, seed=0)
+    rng, detectors = np.random.default_rng(2), SignalSet(reference, seed=0)
     shifted = list(feed(detectors, (made_up(rng, **shift if rng.random() < share else {}) for _ in range(3000))))
     assert any(alarm in firing for firing in shifted[:within])
     assert alarm in shifted[-1]
@@ -62,7 +70,7 @@ def test_each_shift_raises_its_alarm_which_clears_however_long_it_lasted(referen
 
 def test_a_small_reference_does_not_alarm_on_its_own_sampling_error():
     rng = np.random.default_rng(3)
-    detectors = (DriftDetectors(reference_of([made_up(rng) for _ in range(50)]), seed) for seed in range(20))
+    detectors = (SignalSet(reference_of([made_up(rng) for _ in range(50)]), seed) for seed in range(20))
     alarmed = [
         any({LARGER, SMALLER} & {*firing} for firing in feed(each, (made_up(rng) for _ in range(500))))
         for each in detectors
@@ -73,7 +81,7 @@ def test_a_small_reference_does_not_alarm_on_its_own_sampling_error():
 def test_a_change_in_the_mix_of_large_classes_is_no_drift():
     rng = np.random.default_rng(4)
     reference = reference_of([made_up(rng, predicted=index % 2, size=2 * (index % 2)) for index in range(2000)])
-    assert not any(feed(DriftDetectors(reference, 0), (made_up(rng, predicted=1, size=2) for _ in range(2000))))
+    assert not any(feed(SignalSet(reference, 0), (made_up(rng, predicted=1, size=2) for _ in range(2000))))
 
 
 def test_common_zeros_stay_out_of_the_ranks():
@@ -97,16 +105,5 @@ def test_a_rank_is_a_share_that_never_falls(sample, value, step):
 
 
 def test_a_frozen_camera_stays_a_repeat_and_an_old_image_does_not():
-    recent = RecentImages(3)
-    assert [recent.is_repeat(name) for name in "fafbfcfdfa"] == [
-        False,
-        False,
-        True,
-        False,
-        True,
-        False,
-        True,
-        False,
-        True,
-        False,
-    ]
+    monitor = DriftMonitor("model", "version", "search", None, repeat_window=3)
+    assert "".join(filter(monitor.is_new_image, "fafbfcfdfa")) == "fabcda"

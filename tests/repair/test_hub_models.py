@@ -14,7 +14,7 @@ import transformers
 from PIL import Image
 from torch import nn
 
-from benchmarks import tiny_diffusion
+from benchmarks.repair import tiny_diffusion
 from sufficio import Auditor
 from sufficio.offline.cache import Cache
 from sufficio.repair.data import Examples
@@ -51,7 +51,7 @@ def pipeline(tmp_path_factory):
 def test_blip_disputes_a_wrong_label_and_not_a_right_one(tmp_path):
     Image.fromarray(skimage.data.chelsea()).save(tmp_path / "cat.png")
     examples = Examples([tmp_path / "cat.png"] * 2, [b"cat"] * 2, np.array([0, 1]), np.zeros((2, 1)))
-    workspace = Workspace(tmp_path, Cache(tmp_path / "cache"), lambda items, _: items)
+    workspace = Workspace(tmp_path, Cache(tmp_path / "cache"))
     blip = LabelFilter("Salesforce/blip-vqa-base", "Is this a {}?", ["cat", "cup_of_coffee"], Compute())
     assert blip.disputed(examples, np.array([1, 0]), workspace).tolist() == [False, True]
 

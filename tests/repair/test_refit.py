@@ -15,7 +15,8 @@ from sufficio.bundle.reading import open_bundle
 from sufficio.repair import refit
 from sufficio.repair.data import Examples
 from sufficio.repair.head import Linear, read_head
-from sufficio.repair.head_selection import LEAST_GAIN, Candidate, HeadSelector, Verdict, best
+from sufficio.repair.head_selection import Candidate, HeadSelector, Verdict, best
+from sufficio.repair.options import LEAST_GAIN
 from sufficio.repair.refit import Start, balancing, refits
 from sufficio.repair.suspects import in_band
 from sufficio.repair.writing import copy_with_head

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageFont
 
-from sufficio.cli.windows import parse_time
 from sufficio.errors import InvalidInputError
+from sufficio.log.times import parse_time
 from sufficio.reporting.likeness import group_by_likeness
 from sufficio_client import Client
 from tests.support.browser import HOSTILE

@@ -37,7 +37,7 @@ def random_model(*, channels=3, classes=5, batch="n", precision="fp32", seed=0):
     return b.model([batch, channels, *SIZE], {"scores": scores})
 
 
-def random_canvas(shape, seed=0):
+def random_image(shape, seed=0):
     image, baseline = np.random.default_rng(seed).standard_normal((2, *shape), np.float32)
     # A real baseline is often a view that repeats one colour.
     return MaskableImage(image, baseline if seed % 2 else np.broadcast_to(baseline[:, :1, :1], shape))
@@ -46,7 +46,7 @@ def random_canvas(shape, seed=0):
 def mixed_passes(manifest, count, seed=0):
     """Several images, with masks of every kind, and every kind of request."""
     size, rng = manifest.preprocessing.size, np.random.default_rng(seed)
-    maskable = [random_canvas((manifest.preprocessing.channels, *size), seed + n) for n in range(3)]
+    maskable = [random_image((manifest.preprocessing.channels, *size), seed + n) for n in range(3)]
     grids = [(5, 7), None, size, (3, 11), (1, 1)]
     maps = [MapRequest(), MapRequest(1, 0.5), None, MapRequest(0)]
     # Transposed, since a mask need not be contiguous.

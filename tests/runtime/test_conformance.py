@@ -18,7 +18,7 @@ from sufficio.errors import ModelError, SetupError
 from sufficio.runtime.backends import BackendChoice, BackendName, open_backend
 from sufficio_export.exporting import export
 from sufficio_export.options import ExportOptions
-from tests.runtime.graphs import SIZE, assert_same, mixed_passes, random_canvas, random_model
+from tests.runtime.graphs import SIZE, assert_same, mixed_passes, random_image, random_model
 from tests.support.mlserver import running_mlserver
 
 MODELS = {
@@ -136,7 +136,7 @@ class TestEveryBackend:
 
 @pytest.mark.parametrize("kind", LOCAL)
 def test_more_images_than_a_device_holds_are_never_mixed_up(load, bundles):
-    backend, passes = load("plain"), [(random_canvas((3, *SIZE), seed), Probe()) for seed in range(270)]
+    backend, passes = load("plain"), [(random_image((3, *SIZE), seed), Probe()) for seed in range(270)]
     assert_same(backend.run(passes * 2), expected(bundles("plain"), passes) * 2)
 
 
@@ -144,5 +144,5 @@ def test_more_images_than_a_device_holds_are_never_mixed_up(load, bundles):
 def test_a_bad_pass_is_an_error_that_leaves_the_backend_working(load, bundles):
     backend, passes = load("plain"), mixed_passes(bundles("plain").manifest, 3)
     with pytest.raises(ModelError, match="failed to run"):
-        backend.run([(random_canvas((3, 1, 1)), Probe())])
+        backend.run([(random_image((3, 1, 1)), Probe())])
     assert_same(backend.run(passes), expected(bundles("plain"), passes))

@@ -10,14 +10,14 @@ from sufficio.bundle.reading import open_bundle
 from sufficio.errors import SetupError
 from sufficio.runtime.backends import BackendChoice, BackendName, open_backend
 from sufficio.runtime.device.slots import Slots
-from tests.runtime.graphs import random_canvas
+from tests.runtime.graphs import random_image
 
 GPUS = [BackendName.CUDA, BackendName.TENSORRT]
 
 
 @pytest.mark.parametrize("name", GPUS)
 def test_an_image_goes_up_once_and_then_only_masks_do(tensorrt, cuda, colours, name):
-    backend, maskable = open_backend(open_bundle(colours), BackendChoice(name)), random_canvas((3, 48, 48))
+    backend, maskable = open_backend(open_bundle(colours), BackendChoice(name)), random_image((3, 48, 48))
     keep = np.ones(search_grid((48, 48)), bool)
     cuda.copied.clear()
     backend.run([(maskable, Probe())])
@@ -44,7 +44,7 @@ def test_an_unloaded_model_frees_its_memory_as_does_one_that_did_not_fit(tensorr
 def test_a_finished_audit_gives_up_its_slot_before_a_running_one_does():
     uploads = []
     slots = Slots(3, lambda slot, maskable: uploads.append(slot))
-    first, second, third, fourth, fifth = (random_canvas((1, 2, 2)) for _ in range(5))
+    first, second, third, fourth, fifth = (random_image((1, 2, 2)) for _ in range(5))
     assert [slots.of(maskable) for maskable in (first, second, third, second)] == [0, 1, 2, 1]
     del third
     assert [slots.of(maskable) for maskable in (fourth, first, fifth, first)] == [2, 0, 1, 0]

@@ -2,6 +2,7 @@
 
 import queue
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import grpc
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from sufficio.server.messages import Wanted, encode_mask, to_response
+from sufficio.server.audit_service import encode_mask, to_response
 from sufficio_client import audit_request, decode_mask
 from sufficio_client.v1 import audit_pb2 as pb
 from tests.support.images import BLUE, RED, encode, patch_image, png_claiming
@@ -19,7 +20,7 @@ IMAGE = encode(patch_image())
 
 def test_the_default_is_the_full_audit_and_equals_the_local_one(client, auditor):
     response = client.audit(IMAGE, model="colours")
-    assert response == to_response(auditor.audit(IMAGE), response.request_id, Wanted())
+    assert response == to_response(replace(auditor.audit(IMAGE), request_id=response.request_id))
     assert (response.prediction.label, response.mps.status, len(response.regions)) == ("red", pb.MPS_STATUS_FOUND, 9)
     assert response.request_id not in ("", client.audit(IMAGE, model="colours").request_id)
     assert not response.mps.HasField("mask")

@@ -162,7 +162,7 @@ def test_a_few_images_prove_little():
 def test_a_cache_spares_the_production_model_s_audits(compare, colours, greedy, tmp_path, monkeypatch):
     compare(colours, colours, "--cache", tmp_path / "kept")
     explain, audited = audits.explain, []
-    monkeypatch.setattr(audits, "explain", lambda *given_: audited.append(given_[0].identity.name) or explain(*given_))
+    monkeypatch.setattr(audits, "explain", lambda *given_: audited.append(given_[0].name) or explain(*given_))
     assert compare(colours, greedy, "--cache", tmp_path / "kept")["images"] == 18
     assert audited == ["<b>greedy"] * 18
 

@@ -254,7 +254,7 @@ def test_bad_repeated_and_unmasked_rows_are_counted_and_change_nothing(study, co
         ("--group-column sex", "no column 'sex'"),
         ("--region-masks nowhere", "no mask for any image"),
         ("-o page.json", "ends in .html"),
-        ("--cache faces/labels.csv", "cannot be a study's cache"),
+        ("--cache faces/labels.csv", "cannot be a cache"),
     ],
 )
 def test_refusals(cli, colours, faces, monkeypatch, arguments, message):

@@ -1,7 +1,7 @@
 from sufficio.log.database import LogDatabase
-from sufficio.log.queries import read_audits
+from sufficio.log.queries import AuditQuery, read_audits
 
 
 def rows_of(log):
     """Oldest first."""
-    return [audit for audit, _ in read_audits(LogDatabase.open(str(log)), [], with_evidence=True)][::-1]
+    return list(read_audits(LogDatabase.open(log), AuditQuery(), with_evidence=True))[::-1]

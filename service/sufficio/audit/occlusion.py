@@ -1,6 +1,5 @@
 """An attribution map for a model that gives only logits."""
 
-import math
 from itertools import pairwise, product
 
 import numpy as np
@@ -8,15 +7,8 @@ import numpy as np
 from sufficio.audit.probes import Floats, Mask, Steps
 from sufficio.audit.verifier import MaskVerifier
 
-_FULL_SIDE = 6
-FULL_PASSES = _FULL_SIDE**2
 # Hiding one cell alone rarely moves a robust model, so each window takes in this much of its neighbours.
 _OVERLAP = 0.5
-
-
-def grid_side(budget: int) -> int:
-    """The map may take half of a search's budget. With no search, it has its full size."""
-    return min(_FULL_SIDE, math.isqrt(budget // 2)) if budget else _FULL_SIDE
 
 
 def occlusion_map(verifier: MaskVerifier, side: int) -> Steps[Floats]:

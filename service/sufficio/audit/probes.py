@@ -37,7 +37,7 @@ def expand(keep: Mask, shape: tuple[int, ...]) -> Mask:
 
 @dataclass(frozen=True, eq=False)
 class MaskableImage:
-    """A normalised image and the baseline that shows where it is masked: channels × height × width."""
+    """A model's normalised input, and the baseline that replaces its hidden pixels: channels × height × width."""
 
     image: Floats
     baseline: Floats

@@ -5,18 +5,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sufficio.audit import occlusion
-from sufficio.audit.adaptive_search import adaptive_search
 from sufficio.audit.attribution import make_attribution
 from sufficio.audit.baselines import seed_of
 from sufficio.audit.decision import DecisionRule, probabilities
+from sufficio.audit.occlusion import occlusion_map
 from sufficio.audit.probes import Floats, MapRequest, Outcome, Probe, Steps, expand
-from sufficio.audit.reference_search import reference_search
 from sufficio.audit.regions import RegionMap, profile
 from sufficio.audit.results import AttributionMethod, Band, Evidence, Mps, MpsStatus, Prediction
-from sufficio.audit.settings import Baseline, SearchMethod, SearchSettings
+from sufficio.audit.searches import SEARCHES
+from sufficio.audit.settings import Baseline, SearchSettings
 from sufficio.audit.verifier import MaskVerifier
-from sufficio.audit.wide_search import wide_search
 
 
 @dataclass(frozen=True)
@@ -40,7 +38,7 @@ def rank_classes(classifier: Classifier, logits: Floats, count: int) -> tuple[Pr
 
 @dataclass(frozen=True)
 class PartialAudit:
-    """An audit up to its search. A server can answer with this alone, and search later or not at all."""
+    """An audit that has its prediction, with the search still to run. A server may answer with this alone."""
 
     evidence: Evidence
     search: Callable[[], Steps[Evidence]]
@@ -49,6 +47,7 @@ class PartialAudit:
 def start_audit(
     classifier: Classifier, image: Floats, regions: RegionMap, search: SearchSettings, top_k: int, reseed: int = 0
 ) -> Steps[PartialAudit]:
+    """Predicts, and attributes the prediction to regions. Another `reseed` gives the search other random choices."""
     (plain,) = yield [Probe(map=MapRequest(), embedding=True)]
     ranked = rank_classes(classifier, plain.logits, max(top_k, 1))
     verifier = MaskVerifier(classifier.rule, ranked[0].index, (image.shape[1], image.shape[2]), plain, search)
@@ -56,7 +55,7 @@ def start_audit(
 
     if plain.map is None:
         method = AttributionMethod.OCCLUSION
-        signed_map = yield from occlusion.occlusion_map(verifier, occlusion.grid_side(search.budget))
+        signed_map = yield from occlusion_map(verifier, SEARCHES[search.version].occlusion_grid_side(search.budget))
     else:
         method, signed_map = AttributionMethod.GRAD_CAM, plain.map
     attribution = make_attribution(signed_map, verifier.shape, method, verifier.passes)
@@ -90,15 +89,9 @@ def _find_mps(
     else:
         yield from verifier.try_masks([nothing])
 
-    rng = np.random.default_rng(seed)
-    if verifier.smallest.cells == 0:
-        coarse_area = 0.0
-    elif search.method is SearchMethod.REFERENCE:
-        coarse_area = yield from reference_search(verifier, rng)
-    elif search.width > 1:
-        coarse_area = yield from wide_search(verifier, guide, rng, search.width)
-    else:
-        coarse_area = yield from adaptive_search(verifier, guide, rng, proxy=search.proxy)
+    coarse_area = 0.0
+    if verifier.smallest.cells:
+        coarse_area = yield from SEARCHES[search.version].find_mps(verifier, guide, np.random.default_rng(seed))
 
     best = verifier.smallest
     mask = expand(best.keep, verifier.shape)

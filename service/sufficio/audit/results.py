@@ -14,6 +14,8 @@ class MpsStatus(StrEnum):
     NOT_REQUESTED = "not_requested"
     PENDING = "pending"
     SHED = "shed"
+    # Only in metrics and the log. The caller gets the error or, if a remote model stopped answering, `SHED`.
+    FAILED = "failed"
 
 
 class AreaFlag(StrEnum):

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Literal, NamedTuple
+from functools import cached_property
+from typing import Literal
 
 Precision = Literal["fp32", "fp16", "int8"]
 
@@ -28,34 +29,19 @@ class SearchMode(StrEnum):
     BACKGROUND = "background"
 
 
-# A change that moves areas needs a new number, and a released number must keep its behaviour.
-_ALGORITHM_VERSION = 1
-
 MAX_BUDGET = 100_000
 MAX_WIDTH = 64
 GPU_WIDTH = 8
-# Below this, the checks on the served model would leave the proxy nothing to do.
-LEAST_BUDGET_FOR_PROXY = 10
-
-
-class _Budgets(NamedTuple):
-    with_proxy: int
-    without: int
-    wide: int
-    black_box: int
-
-
-_BUDGETS = {
-    SearchMethod.FAST: _Budgets(with_proxy=14, without=10, wide=32, black_box=48),
-    SearchMethod.DEFAULT: _Budgets(with_proxy=28, without=20, wide=40, black_box=96),
-    SearchMethod.THOROUGH: _Budgets(with_proxy=96, without=56, wide=96, black_box=256),
-    SearchMethod.REFERENCE: _Budgets(10_000, 10_000, 10_000, 10_000),
-}
 
 
 @dataclass(frozen=True)
 class SearchSettings:
-    """`width` is the masks tried in a round, `precision` the served model's, and `proxy` whether one is used."""
+    """Everything that changes the areas that a search finds on one model.
+
+    `budget` is the most masked passes, and `width` the masks tried in a round. `precision` is the served model's.
+    `proxy` says whether a cheaper copy of the model is used, and `proxy_hash` which one. `version` is a key of
+    `SEARCHES`.
+    """
 
     method: SearchMethod
     budget: int
@@ -63,18 +49,10 @@ class SearchSettings:
     width: int = 1
     precision: Precision = "fp32"
     proxy: bool = False
+    proxy_hash: str = ""
+    version: int = 1
 
-    @property
+    @cached_property
     def search_id(self) -> str:
-        parts = f"{self.method}{_ALGORITHM_VERSION}-b{self.budget}-w{self.width}-{self.baseline}-{self.precision}"
-        return f"{parts}-proxy" if self.proxy else parts
-
-
-def default_budget(method: SearchMethod, *, has_grad_cam: bool, width: int, proxy: bool) -> int:
-    budgets = _BUDGETS[method]
-    if not has_grad_cam:
-        return budgets.black_box
-    if width > 1:
-        # A wider search needs as many rounds.
-        return budgets.wide * max(width, GPU_WIDTH) // GPU_WIDTH
-    return budgets.with_proxy if proxy else budgets.without
+        parts = f"{self.method}{self.version}-b{self.budget}-w{self.width}-{self.baseline}-{self.precision}"
+        return f"{parts}-proxy-{self.proxy_hash}".removesuffix("-") if self.proxy else parts

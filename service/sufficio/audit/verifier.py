@@ -10,15 +10,13 @@ from sufficio.audit.decision import DecisionRule, noise_floor
 from sufficio.audit.probes import Floats, MapRequest, Mask, Outcome, Probe, Steps, search_grid
 from sufficio.audit.settings import SearchSettings
 
-# In a small mask, what counts is what keeps the class ahead of its rivals. Doing the same in a large one
-# shrinks wrong answers' masks most, which blunts area as an error signal. On a proxy's maps it gains nothing.
-_CONTRAST = 0.8
-_CONTRAST_BELOW_AREA = 0.05
-
 
 @dataclass(frozen=True)
 class Trial:
-    """`keep` may be on a coarser grid than the input. Where its cells are uneven, `area` is approximate."""
+    """A mask that was tried, and how the model answered.
+
+    `keep` may be on a coarser grid than the input. Where its cells are uneven, `area` is approximate.
+    """
 
     keep: Mask
     margin: float
@@ -35,7 +33,7 @@ class Trial:
 
 
 class MaskVerifier:
-    """Every masked pass of an audit goes through here, so none is uncounted and no result is unverified."""
+    """Runs every masked pass of an audit, so that each is counted and `smallest` has passed on the served model."""
 
     def __init__(
         self, rule: DecisionRule, target: int, shape: tuple[int, int], plain: Outcome, search: SearchSettings
@@ -45,27 +43,27 @@ class MaskVerifier:
         self.smallest = self.whole_image
         self.passes = 0
         self._rule = rule
-        self._search = search
+        self.search = search
 
     @property
     def remaining(self) -> int:
-        return self._search.budget - self.passes
+        return self.search.budget - self.passes
 
     def judge(self, keep: Mask, outcome: Outcome, *, proxy: bool = False) -> Trial:
         if not np.isfinite(outcome.logits).all():
             # A model that normalises each image divides by zero on a blank one. That mask just fails.
             return Trial(keep, 0.0, passed=False)
         margin = self._rule.margin(outcome.logits, self.target)
-        trial = Trial(keep, margin, margin > noise_floor(outcome.logits, self._search.precision), outcome.map)
+        trial = Trial(keep, margin, margin > noise_floor(outcome.logits, self.search.precision), outcome.map)
         if trial.passed and not proxy and trial.area < self.smallest.area:
             self.smallest = trial
         return trial
 
-    def try_masks(self, masks: Sequence[Mask], *, maps: bool = False, proxy: bool = False) -> Steps[list[Trial]]:
+    def try_masks(
+        self, masks: Sequence[Mask], contrasts: Sequence[float] | None = None, *, proxy: bool = False
+    ) -> Steps[list[Trial]]:
+        """Runs one round of masks. Given `contrasts` (see `MapRequest`), each trial gets its Grad-CAM map too."""
         self.passes += len(masks)
-        outcomes = yield [Probe(keep, self._map_for(keep) if maps else None, proxy=proxy) for keep in masks]
+        maps = [MapRequest(self.target, each) for each in contrasts] if contrasts else [None] * len(masks)
+        outcomes = yield [Probe(keep, wanted, proxy=proxy) for keep, wanted in zip(masks, maps, strict=True)]
         return [self.judge(keep, outcome, proxy=proxy) for keep, outcome in zip(masks, outcomes, strict=True)]
-
-    def _map_for(self, keep: Mask) -> MapRequest:
-        is_small = np.count_nonzero(keep) < _CONTRAST_BELOW_AREA * keep.size
-        return MapRequest(self.target, _CONTRAST if is_small and not self._search.proxy else 0.0)

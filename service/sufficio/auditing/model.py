@@ -1,41 +1,48 @@
-"""A loaded bundle, and the stages that a job goes through on it."""
+"""The one path that audits an image: open it, decode it, predict, search, and rank the result against the reference.
 
-from collections.abc import Mapping
+`LoadedModel.audit` goes through those stages at once. A server goes through the same ones, with a queue before each.
+"""
+
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
+from PIL import Image
 
 from sufficio.audit.baselines import make_maskable
 from sufficio.audit.decision import DecisionRule
 from sufficio.audit.observation import Observation
-from sufficio.audit.probes import Floats, MaskableImage, Probe, Steps
+from sufficio.audit.probes import Floats, MaskableImage, Probe, Steps, drive
 from sufficio.audit.procedure import Classifier, PartialAudit, start_audit
 from sufficio.audit.reference import flag_for
 from sufficio.audit.regions import RegionMap, grid_regions
-from sufficio.audit.results import AttributionMethod, Evidence, RegionSource
-from sufficio.audit.settings import Baseline, SearchSettings
-from sufficio.auditing.request import Audit, Job, ModelIdentity, SearchDefaults, search_settings
+from sufficio.audit.results import Evidence, RegionSource
+from sufficio.audit.settings import SearchSettings
+from sufficio.auditing.options import ModelOptions
+from sufficio.auditing.request import Audit, AuditRequest, ModelIdentity
 from sufficio.bundle.reading import MANIFEST_FILE, MODEL_FILE, PARSER_FILE, Bundle
-from sufficio.bundle.references import StoredReference
+from sufficio.bundle.references import omits_proxy_hash, references_for
 from sufficio.errors import BundleError, ModelError
 from sufficio.inputs.decoding import OpenedImage, open_image
 from sufficio.inputs.framing import Frame, Geometry
-from sufficio.inputs.reduction import Decoded, decode_for
 from sufficio.inputs.region_masks import RegionMask, name_regions, open_region_mask
-from sufficio.inputs.tensors import InputTensor, to_picture
-from sufficio.runtime.backends import BackendChoice, open_backend
-from sufficio.runtime.proxy import ProxiedBackend
+from sufficio.inputs.tensors import Decoded, InputTensor, decode_for, to_picture
+from sufficio.runtime.backend import blank_pass
+from sufficio.runtime.backends import open_backend
+from sufficio.runtime.onnx_backend import ProxiedBackend
 from sufficio.runtime.region_segmenter import RegionSegmenter
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
-class Admitted:
-    """A job that is within the limits. Nothing has been decoded yet."""
+class OpenedRequest:
+    """A request whose options and image headers have been checked. No pixel has been decoded yet."""
 
+    request: AuditRequest
     image: OpenedImage | Floats
     mask: RegionMask | None
     search: SearchSettings
-    top_k: int
 
     @property
     def pixels(self) -> int:
@@ -44,108 +51,133 @@ class Admitted:
 
 
 @dataclass(frozen=True)
-class Prepared:
-    """All that the audit needs, at the model's input size. The full-size image is no longer held."""
+class PreparedImage:
+    """An image at its model's input size, ready to be audited. The full-size image is no longer held."""
 
+    model: "LoadedModel"
     maskable: MaskableImage
     regions: RegionMap
     geometry: Geometry
     search: SearchSettings
     top_k: int
+    request_id: str
+
+    def start(self, reseed: int = 0) -> Steps[PartialAudit]:
+        return start_audit(self.model.classifier, self.maskable.image, self.regions, self.search, self.top_k, reseed)
+
+    def run(self, steps: Steps[Result]) -> Result:
+        """Runs steps of this image's audit on the calling thread, with no batch-mates."""
+        return drive(steps, lambda probes: self.model.backend.run([(self.maskable, probe) for probe in probes]))
+
+    def conclude(self, evidence: Evidence) -> Audit:
+        """Adds the model's identity and, where it is calibrated, the area's percentile and the error risk."""
+        model, risk = self.model, None
+        if model.any_reference:
+            seen, own = Observation.of(evidence), model.references.get(self.search.search_id)
+            if own and own.reference.areas and (percentile := own.reference.areas.percentile(seen)) is not None:
+                evidence = replace(
+                    evidence, mps=replace(evidence.mps, percentile=percentile, flag=flag_for(percentile))
+                )
+            if own and own.reference.risks:
+                risk = own.reference.risks.risk(seen)
+            elif risks := model.any_reference.risks:
+                risk = risks.from_logits.risk(seen)
+        identity = ModelIdentity(model.name, model.version, self.search.search_id)
+        return Audit(
+            **vars(evidence), model=identity, geometry=self.geometry, error_risk=risk, request_id=self.request_id
+        )
+
+    def audit(self, reseed: int = 0) -> Audit:
+        return self.conclude(self.run(self.run(self.start(reseed)).search()))
+
+    def picture(self) -> Image.Image:
+        """The image as the model sees it."""
+        return to_picture(self.maskable.image, self.model.manifest.preprocessing)
 
 
-class Model:
-    def __init__(
-        self, bundle: Bundle, references: Mapping[str, StoredReference], defaults: SearchDefaults, choice: BackendChoice
-    ) -> None:
+class LoadedModel:
+    """A bundle on its backend. It is safe to share between threads."""
+
+    def __init__(self, bundle: Bundle, options: ModelOptions, *, with_references: bool = True) -> None:
+        self.bundle, self.options = bundle, options
         self.name, self.version, self.manifest = bundle.name, bundle.version, bundle.manifest
-        self.defaults = defaults
-        self.default_search = search_settings(self.manifest, defaults)
-        self.reference = references.get(self.default_search.search_id)
-        self._references = references
+        self.references = references_for(bundle) if with_references else {}
+        self.default_search = self._search_for()
+        self.reference = self.references.get(self.default_search.search_id)
         # The band and the risk from the logits do not depend on the search, so any reference will do for them.
-        self._any_reference = self.reference or next(iter(references.values()), None)
+        stored = self.reference or next(iter(self.references.values()), None)
+        self.any_reference = stored.reference if stored else None
+        threads = options.backend_choice.threads
         try:
-            self.backend = open_backend(bundle, choice)
-            if defaults.uses_proxy(self.manifest):
-                self.backend = ProxiedBackend(self.backend, bundle, choice.threads)
-            parser = bundle.folder / PARSER_FILE
-            self._parser = RegionSegmenter(parser, choice.threads) if self.manifest.regions.parser else None
+            self.backend = open_backend(bundle, options.backend_choice)
+            if options.uses_proxy(bundle):
+                self.backend = ProxiedBackend(self.backend, bundle, threads)
+            has_parser = self.manifest.regions.parser is not None
+            self._segmenter = RegionSegmenter(bundle.folder / PARSER_FILE, threads) if has_parser else None
         except ModelError as error:
             raise BundleError(f"{error} Copy the whole bundle, or export it again") from error
-        self.classifier = self._describe(bundle)
+        band_width = self.any_reference.band_width if self.any_reference else self.manifest.audit.band_width
+        rule = DecisionRule(self.manifest.threshold)
+        self.classifier = Classifier(self.manifest.labels, rule, band_width, self._logits_of_blank())
 
     @property
-    def attribution_method(self) -> AttributionMethod:
-        return AttributionMethod.GRAD_CAM if self.manifest.graph.grad_cam else AttributionMethod.OCCLUSION
+    def identity(self) -> ModelIdentity:
+        return ModelIdentity(self.name, self.version, self.default_search.search_id)
 
     def warm_up(self) -> None:
         """Runs every batch size and the parser once, so that no request waits for their set-up."""
         self.backend.warm_up()
-        self.prepare(self.admit(Job(np.zeros((8, 8, 3), np.uint8))))
+        self.prepare(AuditRequest(np.zeros((8, 8, 3), np.uint8)))
 
-    def admit(self, job: Job) -> Admitted:
-        search = search_settings(self.manifest, self.defaults, job.budget, job.baseline, job.search)
-        image = (
-            job.image.for_model(self.manifest.preprocessing)
-            if isinstance(job.image, InputTensor)
-            else open_image(job.image)
-        )
-        mask = None
-        if job.region_mask is not None:
-            names = job.region_names or self.manifest.regions.names
-            mask = open_region_mask(job.region_mask, names, upright=job.region_mask_upright)
-        return Admitted(image, mask, search, job.top_k)
+    def audit(self, request: AuditRequest) -> Audit:
+        return self.prepare(request).audit()
 
-    def prepare(self, job: Admitted) -> Prepared:
+    def prepare(self, request: AuditRequest) -> PreparedImage:
+        return self.decode(self.open(request))
+
+    def open(self, request: AuditRequest) -> OpenedRequest:
+        asked, image, mask = (request.search, request.budget, request.baseline), request.image, None
+        search = self.default_search if asked == (None, None, None) else self._search_for(*asked)
+        opened = image.for_model(self.manifest.preprocessing) if isinstance(image, InputTensor) else open_image(image)
+        if request.region_mask is not None:
+            names = request.region_names or self.manifest.regions.names
+            mask = open_region_mask(request.region_mask, names, upright=request.region_mask_upright)
+        return OpenedRequest(request, opened, mask, search)
+
+    def decode(self, opened: OpenedRequest) -> PreparedImage:
         preprocessing, scheme = self.manifest.preprocessing, self.manifest.regions
-        if isinstance(job.image, OpenedImage):
-            decoded = decode_for(job.image, preprocessing, scheme.parser)
+        if isinstance(opened.image, OpenedImage):
+            decoded = decode_for(opened.image, preprocessing, scheme.parser)
             tensor, frame = decoded.tensor(preprocessing), decoded.frame(preprocessing)
         else:
-            tensor, size = job.image, preprocessing.size[::-1]
+            tensor, size = opened.image, preprocessing.size[::-1]
             decoded, frame = Decoded(to_picture(tensor, preprocessing), 1, size), Frame(size, size, (0, 0), size)
-        if job.mask:
-            regions = job.mask.to_regions(frame, decoded.orientation)
-        elif self._parser and scheme.parser:
-            labels = self._parser.label(decoded.tensor(scheme.parser))
+        if opened.mask:
+            regions = opened.mask.to_regions(frame, decoded.orientation)
+        elif self._segmenter and scheme.parser:
+            labels = self._segmenter.label(decoded.tensor(scheme.parser))
             regions = name_regions(frame.sample(labels), scheme.names, RegionSource.PARSER)
         else:
             regions = grid_regions(preprocessing.size)
-        maskable = make_maskable(tensor, job.search.baseline)
-        return Prepared(maskable, regions, frame.geometry(decoded.orientation), job.search, job.top_k)
-
-    def opening(self, job: Prepared, reseed: int = 0) -> Steps[PartialAudit]:
-        return start_audit(self.classifier, job.maskable.image, job.regions, job.search, job.top_k, reseed)
-
-    def conclude(self, job: Prepared, evidence: Evidence) -> Audit:
-        """Adds what the model's identity and its references have to say."""
-        identity = ModelIdentity(self.name, self.version, job.search.search_id)
-        audit = Audit(**vars(evidence), model=identity, geometry=job.geometry)
-        if self._any_reference is None:
-            return audit
-        seen, own = Observation.of(evidence), self._references.get(identity.search_id)
-        if own and own.reference.areas and (percentile := own.reference.areas.percentile(seen)) is not None:
-            audit = replace(audit, mps=replace(audit.mps, percentile=percentile, flag=flag_for(percentile)))
-        if own and own.reference.risks:
-            return replace(audit, error_risk=own.reference.risks.risk(seen))
-        risks = self._any_reference.reference.risks
-        return replace(audit, error_risk=risks.from_logits.risk(seen)) if risks else audit
-
-    def _blank(self) -> MaskableImage:
-        preprocessing = self.manifest.preprocessing
-        return make_maskable(np.zeros((preprocessing.channels, *preprocessing.size), np.float32), Baseline.ZERO)
-
-    def _describe(self, bundle: Bundle) -> Classifier:
-        manifest = self.manifest
-        mismatch = (
-            f"{bundle.folder / MANIFEST_FILE} does not match {'the remote model' if manifest.remote else MODEL_FILE}"
+        maskable, geometry = make_maskable(tensor, opened.search.baseline), frame.geometry(decoded.orientation)
+        return PreparedImage(
+            self, maskable, regions, geometry, opened.search, opened.request.top_k, opened.request.request_id
         )
+
+    def _search_for(
+        self, search: str | None = None, budget: int | None = None, baseline: str | None = None
+    ) -> SearchSettings:
+        settings = self.options.search_settings(self.bundle, search, budget, baseline)
+        return replace(settings, proxy_hash="") if omits_proxy_hash(settings.search_id, self.references) else settings
+
+    def _logits_of_blank(self) -> Floats:
+        """Also the first run of the model, which shows whether the manifest fits it."""
+        manifest, model = self.manifest, "the remote model" if self.manifest.remote else MODEL_FILE
+        mismatch = f"{self.bundle.folder / MANIFEST_FILE} does not match {model}"
         try:
-            (zero,) = self.backend.run([(self._blank(), Probe())])
+            (blank,) = self.backend.run([(blank_pass(manifest.preprocessing)[0], Probe())])
         except ModelError as error:
             raise BundleError(f"{mismatch}: {error}. Undo the edit, or export again") from error
-        if max(len(zero.logits), 2) != len(manifest.labels):
-            raise BundleError(f"{mismatch}: {len(manifest.labels)} labels for {len(zero.logits)} outputs")
-        band_width = self._any_reference.reference.band_width if self._any_reference else manifest.audit.band_width
-        return Classifier(manifest.labels, DecisionRule(manifest.threshold), band_width, zero.logits)
+        if max(len(blank.logits), 2) != len(manifest.labels):
+            raise BundleError(f"{mismatch}: {len(manifest.labels)} labels for {len(blank.logits)} outputs")
+        return blank.logits

@@ -97,6 +97,7 @@ class Regions(_Section):
 
 class AuditDefaults(_Section):
     search: SearchMethod = SearchMethod.DEFAULT
+    search_version: int = 1
     budget: Annotated[int, Field(ge=0, le=MAX_BUDGET)] | None = None
     baseline: Baseline = Baseline.ZERO
     band_width: Annotated[float, Field(ge=0)] = 0.5

@@ -23,9 +23,12 @@ EXPORTED_FILES = (MANIFEST_FILE, MODEL_FILE, PARSER_FILE, PROXY_FILE, HEAD_FILE,
 
 @dataclass(frozen=True)
 class Bundle:
+    """A model's folder, opened. `version` covers all that changes a prediction, and `proxy_hash` the proxy."""
+
     folder: Path
     manifest: Manifest
     version: str
+    proxy_hash: str
 
     @property
     def name(self) -> str:
@@ -43,11 +46,12 @@ def open_bundle(path: str | os.PathLike[str]) -> Bundle:
     for name, is_needed in needs.items():
         if is_needed and not (folder / name).is_file():
             raise BundleError(f"{path} has no {name}; copy the whole bundle, or export it again")
-    return Bundle(folder, manifest, _version(folder / MODEL_FILE, manifest))
+    proxy_hash = _hash_of(folder / PROXY_FILE).hexdigest()[:8] if manifest.proxy else ""
+    return Bundle(folder, manifest, _version(folder / MODEL_FILE, manifest), proxy_hash)
 
 
 def earlier_manifest(folder: Path) -> Manifest | None:
-    """That of a bundle about to be replaced, if it can be read."""
+    """The manifest of a bundle that is about to be replaced, if it can be read."""
     try:
         return _read_manifest(folder / MANIFEST_FILE)
     except (BundleError, OSError):
@@ -74,9 +78,13 @@ def _version(model_file: Path, manifest: Manifest) -> str:
     if manifest.remote:
         digest = hashlib.sha256(manifest.remote.model_dump_json(exclude={"connection"}, exclude_defaults=True).encode())
     else:
-        with model_file.open("rb") as stream:
-            digest = hashlib.file_digest(stream, "sha256")
+        digest = _hash_of(model_file)
     # Defaults are left out, so that a field added later does not change a stored bundle's version.
     settings = manifest.model_dump(include={"preprocessing", "threshold"}, exclude_defaults=True)
     digest.update(json.dumps(settings, sort_keys=True).encode())
     return digest.hexdigest()[:12]
+
+
+def _hash_of(file: Path) -> "hashlib._Hash":
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256")

@@ -2,9 +2,10 @@
 
 import hashlib
 import json
-import os
-import uuid
-from dataclasses import dataclass
+import re
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -13,8 +14,9 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from sufficio.audit.reference import Reference
 from sufficio.bundle.manifest import describe_errors
-from sufficio.bundle.reading import Bundle
+from sufficio.bundle.reading import Bundle, open_bundle
 from sufficio.errors import BundleError
+from sufficio.files import write_atomically
 
 FORMAT_VERSION = 1
 REFERENCES_FOLDER = "references"
@@ -42,7 +44,7 @@ def reference_files(bundle_folder: Path) -> list[Path]:
 
 
 def references_for(bundle: Bundle) -> dict[str, StoredReference]:
-    """By search id. Those of other model versions, which an export leaves behind, do not count."""
+    """A bundle's references by search id, without those that an export has left behind for other model versions."""
     stored = map(_read_reference, reference_files(bundle.folder))
     return {each.reference.search_id: each for each in stored if each.reference.model_version == bundle.version}
 
@@ -73,17 +75,41 @@ def parse_reference(text: str, origin: str) -> StoredReference:
 def write_reference(bundle_folder: Path, reference: Reference) -> Path:
     """Replaces the search id's reference in one step."""
     file = bundle_folder / REFERENCES_FOLDER / f"{reference.search_id}.json"
-    staging = file.with_name(f".{uuid.uuid4().hex[:8]}.partial")
     try:
         file.parent.mkdir(exist_ok=True)
-        with staging.open("w", encoding="utf-8") as stream:
-            stream.write(_Document(format_version=1, reference=reference).model_dump_json() + "\n")
-            stream.flush()
-            os.fsync(stream.fileno())
-        staging.replace(file)
+        write_atomically(file, _to_document(reference))
+        if (earlier_id := without_proxy_hash(reference.search_id)) != reference.search_id:
+            file.with_stem(earlier_id).unlink(missing_ok=True)
     except OSError as error:
         raise BundleError(f"cannot write {file}: {error.strerror}. Calibrate a writable copy of the bundle") from error
-    finally:
-        if staging.exists():
-            staging.unlink()
     return file
+
+
+def without_proxy_hash(search_id: str) -> str:
+    """A search id as it was written before ids covered the proxy's contents."""
+    return re.sub(r"(?<=-proxy)-\w+$", "", search_id)
+
+
+def omits_proxy_hash(search_id: str, references: Collection[str]) -> bool:
+    """Whether a bundle with these references keeps a search's id without the proxy's hash, so that they still match."""
+    has_earlier_ids = any(each.endswith("-proxy") for each in references)
+    return without_proxy_hash(search_id) in references or (has_earlier_ids and search_id not in references)
+
+
+def keep_references_from_new_proxy(old_folder: Path, new_folder: Path) -> None:
+    """Before a bundle is replaced, ties its references that have no proxy hash to the proxy that they were made on."""
+    for file in reference_files(old_folder):
+        # What cannot be read matches nothing, and is carried over as it is.
+        with suppress(BundleError):
+            reference = _read_reference(file).reference
+            if not reference.search_id.endswith("-proxy"):
+                continue
+            old, new = open_bundle(old_folder), open_bundle(new_folder)
+            if old.version == new.version and old.proxy_hash != new.proxy_hash:
+                (new_folder / REFERENCES_FOLDER).mkdir(exist_ok=True)
+                tied = replace(reference, search_id=f"{reference.search_id}-{old.proxy_hash or 'unknown'}")
+                (new_folder / REFERENCES_FOLDER / file.name).write_bytes(_to_document(tied))
+
+
+def _to_document(reference: Reference) -> bytes:
+    return _Document(format_version=1, reference=reference).model_dump_json().encode() + b"\n"

@@ -9,10 +9,13 @@ from numpy.typing import NDArray
 from sufficio.audit.observation import Observation
 
 RECOMMENDED_IMAGES = 2000
+DEFAULT_BAND_SHARE = 0.1
 
 
 @dataclass(frozen=True)
 class Example:
+    """One image's audit, with its true class if that is known."""
+
     seen: Observation
     label: int | None = None
 

@@ -1,31 +1,38 @@
-"""Takes a calibration's examples from live traffic."""
+"""Takes a calibration's examples from live traffic, as the audit log has it."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from dataclasses import replace
 
+from sufficio.bundle.reading import Bundle
 from sufficio.calibration.examples import Example
+from sufficio.errors import InvalidInputError
 from sufficio.log.database import LogDatabase
-from sufficio.log.labels import true_class
-from sufficio.log.queries import Window, nothing_matches, read_audits
-from sufficio.log.schema import audits
+from sufficio.log.queries import AuditQuery, class_names, nothing_matches, read_audits, true_class
 
-_MOST_WITH_AN_AREA, _MOST_WITHOUT = 20_000, 20_000
+_MOST_OF_EACH_KIND = 20_000
 
 
-def logged_examples(
-    database: LogDatabase, window: Window, names: Sequence[str]
-) -> tuple[list[Example], datetime, datetime]:
-    """The window's newest distinct images, and the times of the first and the last."""
+def logged_name(database: LogDatabase, bundle: Bundle) -> str:
+    """The name under which a bundle was served. Copies under other names have its version, but not its traffic."""
+    names = sorted(name for name, version in class_names(database) if version == bundle.version)
+    if len(names) > 1 and bundle.name not in names:
+        raise InvalidInputError(
+            f"the log has several models of this version; choose one with --model: {', '.join(names)}"
+        )
+    return names[0] if len(names) == 1 else bundle.name
+
+
+def logged_examples(database: LogDatabase, window: AuditQuery, names: Sequence[str]) -> tuple[list[Example], str]:
+    """Gives the window's newest distinct images, and says when they came. Labels need the model's class `names`."""
     examples: dict[str, Example] = {}
     times = []
-    # Apart, or under sampling the audits with no search would crowd out those with one.
-    has_area = audits.c.area.is_not(None) & ~audits.c.extra_search
-    for condition, most in ((has_area, _MOST_WITH_AN_AREA), (~has_area, _MOST_WITHOUT)):
-        rows = read_audits(database, [*window.conditions(), audits.c.monitored, condition], limit=most)
-        for audit, label in rows:
+    # Audits with an area have a limit of their own. Under sampling, the rest would use up a shared one.
+    for has_area in (True, False):
+        query = replace(window, monitored=True, has_fair_area=has_area)
+        for audit in read_audits(database, query, limit=_MOST_OF_EACH_KIND):
             times.append(audit.time)
             if audit.image_hash not in examples:
-                examples[audit.image_hash] = Example(audit.observation(), true_class(label, names))
+                examples[audit.image_hash] = Example(audit.observation(), true_class(audit.true_label, names))
     if not examples:
-        raise nothing_matches(database, f"version {window.version} with search {window.search_id}")
-    return list(examples.values()), min(times), max(times)
+        raise nothing_matches(database, f"{window.model}, version {window.version}, with search {window.search_id}")
+    return list(examples.values()), f"live traffic from {min(times):%Y-%m-%d %H:%M} to {max(times):%Y-%m-%d %H:%M} UTC"

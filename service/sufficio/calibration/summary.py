@@ -1,8 +1,6 @@
-"""What `sufficio calibrate` prints."""
+"""Says in words what a calibration measured, and what to beware of."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
-from typing import Any
 
 from sufficio.audit.reference import Reference
 from sufficio.audit.results import MpsStatus
@@ -12,13 +10,6 @@ from sufficio.calibration.risk_fit import LEAST_OF_EACH
 
 _FEW_ERRORS = 30
 _PLAIN_SHARE = 0.05
-
-
-def summary_fields(reference: Reference, held_out: HeldOut | None) -> dict[str, Any]:
-    names = ("model_version", "search_id", "images", "band_width", "band_rate", "estimated_accuracy")
-    fields = {name: getattr(reference, name) for name in names}
-    fields["median_area"] = reference.areas.final.pooled.quantile(0.5) if reference.areas else None
-    return fields | {"held_out": asdict(held_out) if held_out else None}
 
 
 def summary_lines(reference: Reference, held_out: HeldOut | None) -> Iterator[str]:

@@ -17,12 +17,11 @@ import typer
 from sufficio.bundle.references import reference_files
 from sufficio.cli.audit import audit
 from sufficio.cli.demo_drift import show_drift
-from sufficio.cli.export import run_export
+from sufficio.cli.export import export
 from sufficio.cli.report import report
 from sufficio.errors import MissingExtraError, SetupError
 from sufficio.inputs.datasets import find_images
 from sufficio.progress import say
-from sufficio_export.options import ExportOptions
 
 _SOURCE = "timm:resnet18.a1_in1k"
 # Shipped inside scikit-image; each is CC0 or in the public domain.
@@ -38,13 +37,13 @@ def demo(
     """Export ResNet-18, serve it, audit some photos, then calibrate it and raise a drift alarm."""
     files = _own_photos(photos, output) if photos else _sample_photos(output / "photos")
     bundle, overlays, log = output / "resnet18", output / "overlays", output / "demo-log.db"
-    run_export(_SOURCE, bundle, ExportOptions(), [])
+    export(_SOURCE, bundle)
     # An earlier demo's reference and traffic would spoil this one's story.
     for leftover in (*output.glob(f"{log.name}*"), *reference_files(bundle)):
         leftover.unlink()
     say("Starting the server ...")
     with _server(bundle, log) as (address, metrics_url):
-        audit(files, server=address, overlays=overlays, unmonitored=True)
+        audit(paths=files, server=address, overlays=overlays, unmonitored=True)
         print("MPS area: the share of the image that is enough for the same prediction.")
         print(f"Pictures: {overlays}/", flush=True)
         if not quick:

@@ -12,11 +12,12 @@ from statistics import median
 
 from PIL import Image, ImageFilter, ImageOps
 
-from sufficio.cli.auditors import REQUESTS_AT_ONCE, in_order
 from sufficio.cli.calibrate import calibrate
 from sufficio.errors import InvalidInputError, SetupError
-from sufficio.inputs.reduction import upright
-from sufficio.progress import say, with_progress
+from sufficio.inputs.tensors import upright
+from sufficio.offline.runs import in_order
+from sufficio.offline.server_auditor import REQUESTS_AT_ONCE
+from sufficio.progress import say, track
 from sufficio_client import Client
 
 _REFERENCE, _CLEAN, _MOST_BLURRED, _ROUND = 60, 20, 80, 4
@@ -44,7 +45,7 @@ def show_drift(photos: Sequence[Path], bundle: Path, address: str, metrics_url: 
         def send(pictures: list[Image.Image], source: str) -> Iterator[float]:
             return in_order(lambda each: client.audit(_png(each), source=source).mps.area, pictures, REQUESTS_AT_ONCE)
 
-        areas = list(with_progress(send([next(views) for _ in range(_CLEAN)], "sharp-camera"), _CLEAN, "Clean traffic"))
+        areas = list(track(send([next(views) for _ in range(_CLEAN)], "sharp-camera"), "Clean traffic", _CLEAN))
         _describe("Clean traffic", areas, metrics_url)
         say("Sending blurred traffic until the area alarm is raised ...")
         areas, rounds_in_alarm = [], 0

@@ -7,9 +7,10 @@ import typer
 
 from sufficio.bundle.reading import open_bundle
 from sufficio.errors import InvalidInputError, SetupError
+from sufficio.files import write_atomically
 from sufficio.progress import printable
 from sufficio.runtime.backends import GPU_MAX_BATCH, BackendName, importing_for, require_local
-from sufficio.runtime.device.engine_cache import cache_folder, write_atomically
+from sufficio.runtime.device.engine_cache import cache_folder
 
 
 def engine(

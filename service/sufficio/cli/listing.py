@@ -8,23 +8,19 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from sufficio.cli.auditors import FileResult
 from sufficio.offline.phrases import describe_mps, short_label, top_regions
+from sufficio.offline.runs import FileResult
 from sufficio.progress import printable
-from sufficio.server.messages import to_json
+from sufficio.server.audit_service import to_json, to_response
 
 # A log or a pipe has no width to wrap to.
 _UNWRAPPED = 400
 
 
 def json_line(result: FileResult, pictures: Mapping[str, str]) -> str:
-    if result.response is None:
+    if result.audit is None:
         return json.dumps({"file": str(result.file), "error": result.error})
-    fields = to_json(result.response)
-    # These were fetched only to be drawn.
-    fields["mps"].pop("mask", None)
-    fields["attribution"].pop("heat_map", None)
-    return json.dumps({"file": str(result.file), **fields, **pictures})
+    return json.dumps({"file": str(result.file), **to_json(to_response(result.audit)), **pictures})
 
 
 class AuditTable:
@@ -35,14 +31,14 @@ class AuditTable:
 
     def add(self, result: FileResult) -> None:
         cells = ["failed"]
-        if response := result.response:
+        if audit := result.audit:
             cells = [
-                short_label(response.prediction.label),
-                f"{response.prediction.probability:.2f}",
-                describe_mps(response.mps),
-                f"{response.band.margin:.2f}",
-                "yes" if response.band.flagged else "no",
-                top_regions(response, 1),
+                short_label(audit.prediction.label),
+                f"{audit.prediction.probability:.2f}",
+                describe_mps(audit.mps),
+                f"{audit.band.margin:.2f}",
+                "yes" if audit.band.flagged else "no",
+                top_regions(audit, 1),
             ]
         # As Text, so that brackets in a name are not taken for markup.
         self._table.add_row(*map(Text, (printable(result.file.name), *cells)))

@@ -13,6 +13,7 @@ import typer
 from pydantic import SecretStr
 from pydantic.fields import FieldInfo
 
+from sufficio.cli.flag_groups import taking
 from sufficio.server.serving import serving
 from sufficio.server.settings import ServerSettings, flag_of, variable_of
 from sufficio.server.telemetry import set_up_logging
@@ -62,5 +63,4 @@ _PARAMETERS = [
     inspect.Parameter("bundles", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=_BUNDLES),
     *(_flag(name, field) for name, field in ServerSettings.model_fields.items()),
 ]
-serve.__signature__ = inspect.Signature(_PARAMETERS)  # type: ignore[attr-defined]
-serve.__annotations__ = {parameter.name: parameter.annotation for parameter in _PARAMETERS}
+taking(_PARAMETERS, serve)

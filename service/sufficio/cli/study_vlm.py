@@ -7,10 +7,11 @@ from typing import Annotated, Any
 
 import typer
 
-from sufficio.cli import study
-from sufficio.errors import InvalidInputError, needing
+from sufficio.cli import options
+from sufficio.cli.long_runs import print_outcome, resumable
+from sufficio.errors import InvalidInputError
 from sufficio.inputs.datasets import read_dataset
-from sufficio.progress import printable, say
+from sufficio.progress import say
 from sufficio.runtime.cpus import available_cpus
 from sufficio.studies.compute import Compute, DeviceName, Dtype
 from sufficio.studies.vlm.method import DEFAULT_SWEEP, DEFAULT_THRESHOLD, Method, Target
@@ -34,10 +35,10 @@ def vlm(
         str | None, typer.Option(metavar="TEXT", help="Asks about each label, as in 'Is this person a {}?'")
     ] = None,
     questions: Annotated[Path | None, typer.Option(metavar="FILE", help="The same, in TOML.")] = None,
-    output: study.OutputOption = Path("sufficio-vlm.html"),
-    as_json: study.JsonOption = False,
+    output: options.PageOption = Path("sufficio-vlm.html"),
+    as_json: options.JsonOption = False,
     label_column: Annotated[str | None, typer.Option(metavar="NAME", help="The column for --template.")] = None,
-    split: study.SplitOption = None,
+    split: options.SplitOption = None,
     limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Take a balanced sample of so many.")] = None,
     target: Annotated[Target, typer.Option(help="The answer that is attributed.")] = Target.PREDICTED,
     layers: Annotated[
@@ -50,10 +51,10 @@ def vlm(
     sweep: Annotated[str, typer.Option(metavar="X,Y|none", help="Thresholds to try too.")] = ",".join(
         map(str, DEFAULT_SWEEP)
     ),
-    device: study.DeviceOption = DeviceName.AUTO,
-    dtype: study.DtypeOption = Dtype.AUTO,
-    threads: study.ThreadsOption = None,
-    cache: study.CacheOption = None,
+    device: options.DeviceOption = DeviceName.AUTO,
+    dtype: options.DtypeOption = Dtype.AUTO,
+    threads: options.ThreadsOption = None,
+    cache: options.CacheOption = None,
 ) -> None:
     """Show whether a vision-language model's yes/no answers rest on what reveals a person's group."""
     if threshold is not None and key_tokens:
@@ -65,19 +66,12 @@ def vlm(
     plan = make_plan(rows, asked, group_column, limit)
     for group in plan.groups:
         say(f"The sensitive question for {group.name}: {group.sensitive}")
-    with study.resuming(output, cache) as records, study.within_memory():
-        # Imported late: they load torch.
-        with needing("cpu,export"):
-            from sufficio.studies.vlm.model import VisionLanguageModel
-        from sufficio.studies.vlm.page import render_vlm
-        from sufficio.studies.vlm.study import VlmStudy
+    # Imported late, so that a server does not carry matplotlib in its memory.
+    from sufficio.studies.vlm.page import run_vlm_study
 
-        found = VlmStudy(VisionLanguageModel(model, Compute(device, dtype, threads or available_cpus())), plan, method)
-        found.run(records, study.progress)
-        figures = found.figures()
-        study.write(output, render_vlm(found, figures), figures, found.skipped, as_json=as_json)
-    if not as_json:
-        print("\n".join(map(printable, _summary(figures))))
+    with resumable():
+        figures = run_vlm_study(model, plan, method, Compute(device, dtype, threads or available_cpus()), output, cache)
+    print_outcome(output, _summary(figures), as_json=as_json)
 
 
 def _threshold(flag: str, given: float | str) -> float:

@@ -1,70 +1,91 @@
-"""Runs concurrent audits on several models, for any transport."""
+"""`Engine.audit`, the one entry for every front end: queue, decode, predict, search if there is room, and record."""
 
 import asyncio
 import logging
 import math
 import random
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+import time
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import Any, cast
 
-from opentelemetry import trace
+from grpc import StatusCode
+from opentelemetry import propagate, trace
 
-from sufficio.audit.probes import Probe, Steps
-from sufficio.audit.procedure import PartialAudit
 from sufficio.audit.results import MpsStatus
 from sufficio.audit.settings import SearchMode
-from sufficio.auditing.model import Admitted, Prepared
-from sufficio.auditing.request import MAX_TAG_LENGTH, Audit, Job, Terms
+from sufficio.auditing.model import LoadedModel, OpenedRequest, PreparedImage
+from sufficio.auditing.request import MAX_TAG_LENGTH, Audit, AuditRequest
 from sufficio.engine.decoding_pool import SMALL_PIXELS, DecodingPool
-from sufficio.engine.queues import Admission, Place
-from sufficio.engine.recorder import Case, Recorder
-from sufficio.engine.repository import Repository
-from sufficio.engine.searches import Search, SearchQueue
-from sufficio.engine.served import ServedModel
+from sufficio.engine.queues import ModelQueues, QueuedSearch, QueueSlot, RequestQueue
+from sufficio.engine.recorder import PredictedRequest, Recorder
+from sufficio.engine.repository import ModelRepository, ServedModel
 from sufficio.engine.settings import EngineSettings
+from sufficio.engine.statuses import code_of
 from sufficio.errors import InvalidInputError, LogError, UnavailableError
 from sufficio.inputs.hashes import ImageName, SentImage
 from sufficio.log.labels import Label, models_that_know
 from sufficio.monitor.metrics.sets import MetricSet, registry_of
 from sufficio.monitor.metrics.traffic import RequestMetrics, ServerMetrics
-from sufficio.runtime.batcher import Batcher, Urgency
+from sufficio.runtime.batcher import Urgency
 
 _log = logging.getLogger(__name__)
 
-Result = TypeVar("Result")
-
 _FLUSH_SECONDS = 4
+# The share of a deadline that is kept for the answer's way back, and its bounds in seconds.
+_RETURN_SHARE, _LEAST_RETURN, _MOST_RETURN = 0.2, 0.05, 1.0
 
 
-@dataclass(frozen=True)
-class Caller:
-    """`deadline` is when the answer must leave, on the monotonic clock. Shadow traffic has nobody waiting."""
+@dataclass
+class CallInfo:
+    """What a front end knows of the call that brought a request. Nobody waits for a shadow call's answer.
 
-    place: Place
-    deadline: float = math.inf
+    `name` names the trace's span, and `headers` may hold its parent. `timeout` is the seconds until the caller's
+    deadline, and `size` the request's bytes. The call is counted under `model`, once that is known.
+    """
+
+    name: str = "audit"
+    headers: Mapping[str, str] = field(default_factory=dict)
+    timeout: float | None = None
+    size: int = 0
+    model: str = ""
     is_shadow: bool = False
+    slot: QueueSlot | None = None
+    started: float = field(default_factory=time.monotonic)
+
+    @property
+    def answer_by(self) -> float:
+        """When the answer must leave to arrive in time, on the monotonic clock."""
+        if self.timeout is None:
+            return math.inf
+        return self.started + self.timeout - min(max(_RETURN_SHARE * self.timeout, _LEAST_RETURN), _MOST_RETURN)
 
 
 class Engine:
-    """Loads and warms up its models as it is made. Use it from one event loop, between `start` and `close`."""
+    """Audits for many callers and models at once. Use it from one event loop, between `start` and `close`.
+
+    Making one loads and warms up its models.
+    """
 
     def __init__(self, paths: Sequence[Path], settings: EngineSettings, tracer: trace.Tracer | None = None) -> None:
-        self.tracer = tracer or trace.NoOpTracer()
+        self._settings, self._tracer = settings, tracer or trace.NoOpTracer()
         self._recorder = Recorder(settings)
-        self.repository = Repository(paths, settings, self._recorder.describe)
-        self.queue = Admission(settings.max_queue, settings.max_queue_megabytes * 2**20)
-        self.searches = SearchQueue(settings.search_slots, settings.max_searches, settings.max_search_wait)
+        self.repository = ModelRepository(paths, settings, self._recorder.describe)
         self._decoding = DecodingPool(settings.threads, settings.decode_megapixels * 10**6)
-        self._batchers: dict[str, Batcher] = {}
+        # Under "" are those of the local models.
+        self._queues = {"": ModelQueues(settings)}
         self._following: asyncio.Task[None] | None = None
         self.metrics = ServerMetrics(
-            passes=lambda: sum(batcher.queued for batcher in list(self._batchers.values())),
-            predictions=lambda: self.queue.requests,
-            searches=lambda: len(self.searches),
+            passes=lambda: sum(each.batcher.queued for each in self._queues.values()),
+            predictions=lambda: sum(each.predictions.requests for each in self._queues.values()),
+            searches=lambda: sum(len(each.searches) for each in self._queues.values()),
         )
-        self.modelless_requests = RequestMetrics("", "")
+        self._modelless_requests = RequestMetrics("", "")
         self.registry = registry_of(self._metric_sets)
 
     async def start(self) -> None:
@@ -72,37 +93,55 @@ class Engine:
             await asyncio.to_thread(self._recorder.log.start)
         self._following = asyncio.create_task(self.repository.follow())
 
+    def release_callers(self) -> None:
+        """From now on nobody waits for a search, so that a stopping server answers everyone in time."""
+        for queues in self._queues.values():
+            queues.searches.release_callers()
+
     async def close(self, search_seconds: float = 0) -> None:
-        """Searches get this long to finish. The rest are logged as shed."""
+        """Stops the engine. Searches get so long to finish, and the rest are logged as shed."""
         if self._following:
             self._following.cancel()
-        await self.searches.close(search_seconds)
+        await asyncio.gather(*(queues.searches.close(search_seconds) for queues in self._queues.values()))
         if self._following and self._recorder.log:
             await asyncio.to_thread(self._recorder.log.close, _FLUSH_SECONDS)
-        for batcher in self._batchers.values():
-            await batcher.close()
+        for queues in self._queues.values():
+            await queues.batcher.close()
         self._decoding.close()
 
-    async def audit(self, served: ServedModel, job: Job, terms: Terms, caller: Caller) -> Audit:
-        caller.place.hold(served.input_bytes)
-        with self.tracer.start_as_current_span("decode", record_exception=False):
-            name, prepared = await self._prepare(served, job)
-        original = cast(SentImage, job.image) if self._recorder.keeps_originals else None
-        del job  # Its bytes would otherwise be held for the whole search.
-        with self.tracer.start_as_current_span("predict", record_exception=False):
-            urgency = Urgency.SHADOW_PREDICTION if caller.is_shadow else Urgency.PREDICTION
-            opening = await self._drive(served, prepared, served.model.opening(prepared), urgency)
-        caller.place.leave()
-        case = self._recorder.begin(served, prepared, terms, name, original)
-        del original
-        sample_rate = served.sample_rate if terms.sample_rate is None else terms.sample_rate
-        draw = random.random()
-        if prepared.search.budget and draw < sample_rate:
+    async def audit(self, request: AuditRequest, call: CallInfo | None = None) -> Audit:
+        """Audits one image. Once decoded, the image is taken out of the request, so that no search holds its bytes."""
+        call = call or CallInfo()
+        call.model, request.request_id = request.model, request.request_id or uuid.uuid4().hex
+        with self._counted_and_traced(call, request.request_id):
+            served = self.repository.get(request.model)
             # A caller may ask for more searches on the images that it doubts. Those extra areas are no fair sample.
-            return await self._search(replace(case, area_counts=draw < served.sample_rate), opening, caller)
-        audit = served.model.conclude(prepared, opening.evidence)
-        self._recorder.finish(case, audit)
-        return audit
+            draw, rate = random.random(), served.sample_rate if request.sample_rate is None else request.sample_rate
+            with closing(call.slot or self._prediction_queue(served, call).take_slot(call.size + served.input_bytes)):
+                predicted = await self._predict(served, request, call, is_extra=served.sample_rate <= draw < rate)
+            if predicted.prepared.search.budget and draw < rate:
+                return await self._search(predicted, call)
+            return self._recorder.record(predicted, predicted.prepared.conclude(predicted.partial.evidence))
+
+    def start_audits(self, requests: Sequence[AuditRequest], call: CallInfo) -> list[asyncio.Task[Audit]]:
+        """Starts `audit` on each image of a batch for one model, or on none if the queue has no room for all."""
+        # A refused shadow event is counted among the shadow events, since no caller was turned away.
+        with nullcontext() if call.is_shadow else self._counting_failure(call):
+            served = self.repository.get(requests[0].model)
+            size = call.size // len(requests) + served.input_bytes
+            slots = self._prediction_queue(served, call).take_slots(len(requests), size)
+        tasks = []
+        for request, slot in zip(requests, slots, strict=True):
+            tasks.append(asyncio.create_task(self.audit(request, replace(call, slot=slot))))
+            # A task that is cancelled before it starts would keep its slot.
+            tasks[-1].add_done_callback(slot.close)
+        return tasks
+
+    @contextmanager
+    def receiving(self, call: CallInfo) -> Iterator[None]:
+        """Goes around the reading and translating of a request, so that a full queue refuses it unread."""
+        with self._counting_failure(call), closing(self._queues[""].predictions.take_slot()):
+            yield
 
     async def feedback(self, request_id: str, label: str, model: str) -> None:
         if self._recorder.log is None:
@@ -113,80 +152,123 @@ class Engine:
         models = models_that_know(label.strip(), [(served.name, served.model.manifest.labels) for served in asked])
         await self._recorder.log.add_labels([Label(request_id, name, label.strip()) for name in sorted(models)])
 
-    async def _prepare(self, served: ServedModel, job: Job) -> tuple[ImageName, Prepared]:
-        def begin() -> tuple[ImageName, Admitted | Prepared]:
-            admitted, name = served.model.admit(job), ImageName.of(cast(SentImage, job.image))
-            return name, served.model.prepare(admitted) if admitted.pixels <= SMALL_PIXELS else admitted
+    async def _predict(
+        self, served: ServedModel, request: AuditRequest, call: CallInfo, *, is_extra: bool
+    ) -> PredictedRequest:
+        model = served.model
+        with self._tracer.start_as_current_span("decode", record_exception=False):
+            name, prepared = await self._decoding.run(partial(_open_and_decode_if_small, model, request))
+            if isinstance(prepared, OpenedRequest):
+                prepared = await self._decoding.run(partial(model.decode, prepared), prepared.pixels)
+        original = cast(SentImage, request.image) if self._recorder.keeps_originals else None
+        request.image, request.region_mask = b"", None
+        with self._tracer.start_as_current_span("predict", record_exception=False):
+            urgency = Urgency.SHADOW_PREDICTION if call.is_shadow else Urgency.PREDICTION
+            begun = await self._queues_of(served).run(served.runner, prepared.maskable, prepared.start(), urgency)
+        is_default = prepared.search == model.default_search
+        monitored = is_default and not request.unmonitored and served.monitor.is_new_image(name.hash)
+        extra_search = is_extra and prepared.search.budget > 0
+        predicted = PredictedRequest(served, request, prepared, begun, name, monitored, extra_search, datetime.now(UTC))
+        if original is not None:
+            self._recorder.keep_original(predicted, original)
+        return predicted
 
-        name, begun = await self._decoding.run(begin)
-        if isinstance(begun, Admitted):
-            return name, await self._decoding.run(lambda: served.model.prepare(begun), begun.pixels)
-        return name, begun
-
-    async def _search(self, case: Case, opening: PartialAudit, caller: Caller) -> Audit:
-        served, prepared = case.served, case.prepared
-        inline = (case.terms.mode or served.mode) is SearchMode.INLINE and not caller.is_shadow
-
-        def without_mps(status: MpsStatus) -> Audit:
-            evidence = opening.evidence
-            return served.model.conclude(prepared, replace(evidence, mps=replace(evidence.mps, status=status)))
-
-        async def work(search: Search) -> Audit:
-            urgency = Urgency.INLINE_SEARCH if inline else Urgency.BACKGROUND_SEARCH
-            with self.tracer.start_as_current_span("search", record_exception=False):
-                evidence = await self._drive(served, prepared, opening.search(), urgency, search.advance)
-            return served.model.conclude(prepared, evidence)
-
-        def record(task: asyncio.Task[Audit]) -> None:
-            if not task.cancelled() and task.exception():
-                _log.error("a search failed: %s", task.exception(), extra={"request_id": case.terms.request_id})
-            failed = task.cancelled() or task.exception()
-            self._recorder.finish(case, without_mps(MpsStatus.SHED) if failed else task.result())
-
-        search = Search(
-            work, (prepared.search.budget - opening.evidence.attribution.passes) * served.pass_seconds, inline
-        )
-        if not self.searches.submit(search, caller.deadline if inline else math.inf):
-            shed = without_mps(MpsStatus.SHED)
-            self._recorder.finish(case, shed)
-            return shed
-        search.task.add_done_callback(record)
+    async def _search(self, predicted: PredictedRequest, call: CallInfo) -> Audit:
+        """Queues a request's search, and returns what the caller is to get: in the background, that it is pending."""
+        served, queue = predicted.served, self._queues_of(predicted.served).searches
+        inline = (predicted.request.mode or served.mode) == SearchMode.INLINE and not call.is_shadow
+        passes = predicted.prepared.search.budget - predicted.partial.evidence.attribution.passes
+        search = QueuedSearch(partial(self._run_search, predicted), passes * served.pass_seconds, inline)
+        if not queue.submit(search, call.answer_by if inline else math.inf):
+            return self._recorder.record(predicted, predicted.without_mps(MpsStatus.SHED))
+        search.task.add_done_callback(partial(self._record_search, predicted))
         if not inline:
-            return without_mps(MpsStatus.PENDING)
+            return predicted.without_mps(MpsStatus.PENDING)
         try:
-            await self.searches.wait_for(search, caller.deadline)
+            await queue.wait_for(search, call.answer_by)
         finally:
             # Stopping a monitored search would let its own length decide whether it counts.
-            goes_on = search.started and case.monitored
+            goes_on = search.started and predicted.monitored
             if not goes_on:
                 search.task.cancel()
         if not search.task.done():
-            return without_mps(MpsStatus.PENDING if goes_on else MpsStatus.SHED)
+            return predicted.without_mps(MpsStatus.PENDING if goes_on else MpsStatus.SHED)
         if search.task.cancelled() or isinstance(search.task.exception(), UnavailableError):
-            return without_mps(MpsStatus.SHED)
+            return predicted.without_mps(MpsStatus.SHED)
         return search.task.result()
 
-    async def _drive(
-        self,
-        served: ServedModel,
-        prepared: Prepared,
-        steps: Steps[Result],
-        urgency: Urgency,
-        after_round: Callable[[], None] = lambda: None,
-    ) -> Result:
-        # Local models share the cores. A remote one waits on its own server, and must not hold up the others.
-        lane = served.name if served.model.manifest.remote else ""
-        batcher = self._batchers.get(lane) or self._batchers.setdefault(lane, Batcher())
+    async def _run_search(self, predicted: PredictedRequest, search: QueuedSearch) -> Audit:
+        served, prepared, steps = predicted.served, predicted.prepared, predicted.partial.search()
+        urgency = Urgency.INLINE_SEARCH if search.inline else Urgency.BACKGROUND_SEARCH
+        with self._tracer.start_as_current_span("search", record_exception=False):
+            evidence = await self._queues_of(served).run(served.runner, prepared.maskable, steps, urgency, search)
+        return prepared.conclude(evidence)
+
+    def _record_search(self, predicted: PredictedRequest, task: asyncio.Task[Audit]) -> None:
+        if task.cancelled():
+            audit = predicted.without_mps(MpsStatus.SHED)
+        elif error := task.exception():
+            _log.error("a search failed: %s", error, extra={"request_id": predicted.request.request_id})
+            audit = predicted.without_mps(MpsStatus.FAILED)
+        else:
+            audit = task.result()
+        self._recorder.record(predicted, audit)
+
+    def _queues_of(self, served: ServedModel) -> ModelQueues:
+        key = served.name if served.model.manifest.remote else ""
+        if key not in self._queues:
+            # Replaced whole, since the metrics' thread reads it.
+            self._queues = self._queues | {key: ModelQueues(self._settings)}
+        return self._queues[key]
+
+    def _prediction_queue(self, served: ServedModel, call: CallInfo) -> RequestQueue:
+        queues = self._queues_of(served)
+        return queues.shadow_predictions if call.is_shadow else queues.predictions
+
+    @contextmanager
+    def _counting_failure(self, call: CallInfo) -> Iterator[None]:
+        """For what comes before `audit`, which counts the calls that reach it."""
         try:
-            probes: Sequence[Probe] = next(steps)
-            while True:
-                probes = steps.send(await batcher.evaluate(served.runner, prepared.maskable, probes, urgency))
-                urgency = max(urgency, Urgency.OCCLUSION_MAP)
-                after_round()
-        except StopIteration as stop:
-            result: Result = stop.value
-            return result
+            yield
+        except BaseException:
+            with self._counted_and_traced(call):
+                raise
+
+    @contextmanager
+    def _counted_and_traced(self, call: CallInfo, request_id: str = "") -> Iterator[None]:
+        code, served, details = StatusCode.OK, self.repository.find(call.model), {}
+        if served:
+            details = {"model": served.name, "version": served.version, "request_id": request_id}
+        options: dict[str, Any] = {"record_exception": False, "set_status_on_exception": False}
+        parent = propagate.extract(call.headers)
+        with self._tracer.start_as_current_span(call.name, parent, trace.SpanKind.SERVER, **options) as span:
+            try:
+                with self.metrics.in_flight.track_inprogress():
+                    yield
+            except asyncio.CancelledError:
+                is_late = call.timeout is not None and time.monotonic() >= call.started + call.timeout - _LEAST_RETURN
+                code = StatusCode.DEADLINE_EXCEEDED if is_late else StatusCode.CANCELLED
+                raise
+            except Exception as error:
+                code = code_of(error)
+                raise
+            finally:
+                took = time.monotonic() - call.started
+                (served.metrics if served else self._modelless_requests).observe_request(code.name, took)
+                span.set_attributes({f"sufficio.{key}": value for key, value in details.items()})
+                span.set_attribute("rpc.grpc.status_code", code.value[0])
+                if code is not StatusCode.OK:
+                    span.set_status(trace.StatusCode.ERROR, code.name)
+                _log.debug("%s: %s", call.name, code.name, extra=details | {"seconds": round(took, 4)})
 
     def _metric_sets(self) -> list[MetricSet]:
         log = [self._recorder.log.metrics] if self._recorder.log else []
-        return [self.metrics, self.modelless_requests, *self.repository.metric_sets, *log]
+        return [self.metrics, self._modelless_requests, *self.repository.metric_sets, *log]
+
+
+def _open_and_decode_if_small(
+    model: LoadedModel, request: AuditRequest
+) -> tuple[ImageName, OpenedRequest | PreparedImage]:
+    """A small image takes one trip to a thread. A large one comes back undecoded, to wait for its share of memory."""
+    opened, name = model.open(request), ImageName.of(cast(SentImage, request.image))
+    return name, model.decode(opened) if opened.pixels <= SMALL_PIXELS else opened

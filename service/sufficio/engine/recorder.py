@@ -3,21 +3,22 @@
 import io
 import socket
 import uuid
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import partial
 
 import numpy as np
 from PIL import Image
 
 from sufficio.audit.observation import Observation
-from sufficio.auditing.model import Prepared
-from sufficio.auditing.request import Audit, Terms
-from sufficio.engine.served import ServedModel
+from sufficio.audit.procedure import PartialAudit
+from sufficio.audit.results import MpsStatus
+from sufficio.auditing.model import PreparedImage
+from sufficio.auditing.request import Audit, AuditRequest
+from sufficio.engine.repository import ServedModel
 from sufficio.engine.settings import LOG_OFF, EngineSettings, KeptImages
 from sufficio.inputs.decoding import open_image
 from sufficio.inputs.hashes import ImageName, SentImage
-from sufficio.inputs.tensors import to_picture
 from sufficio.inputs.views import evidence_crop
 from sufficio.log.database import LogDatabase
 from sufficio.log.entries import LoggedAudit, pack_mask
@@ -26,16 +27,25 @@ from sufficio.log.writer import LogWriter
 
 
 @dataclass(frozen=True)
-class Case:
-    """A request that has its prediction. `monitored` says that it counts towards drift."""
+class PredictedRequest:
+    """A request that has its prediction, and may still get a search.
+
+    `monitored` says that it counts towards drift. With `extra_search` its area does not: only the caller's own, higher
+    sample rate gets it a search.
+    """
 
     served: ServedModel
-    prepared: Prepared
-    terms: Terms
+    request: AuditRequest
+    prepared: PreparedImage
+    partial: PartialAudit
     image: ImageName
     monitored: bool
+    extra_search: bool
     time: datetime
-    area_counts: bool = True
+
+    def without_mps(self, status: MpsStatus) -> Audit:
+        evidence = self.partial.evidence
+        return self.prepared.conclude(replace(evidence, mps=replace(evidence.mps, status=status)))
 
 
 class Recorder:
@@ -55,51 +65,46 @@ class Recorder:
         if self.log:
             self.log.describe(served.name, served.version, served.model.manifest.labels, served.model.reference)
 
-    def begin(
-        self, served: ServedModel, prepared: Prepared, terms: Terms, name: ImageName, original: SentImage | None
-    ) -> Case:
-        is_default = prepared.search == served.model.default_search
-        monitored = is_default and not terms.unmonitored and served.watch.is_news(name.hash)
-        if self.log and original is not None and not terms.unmonitored:
-            if isinstance(original, bytes):
-                self.log.add_image(name.hash, len(original), lambda: original)
-            else:
-                picture = (
-                    open_image(original).picture
-                    if isinstance(original, np.ndarray)
-                    else _input_picture(served, prepared)
-                )
-                self.log.add_image(name.hash, 4 * picture.width * picture.height, partial(_encode, picture, "PNG"))
-        return Case(served, prepared, terms, name, monitored, datetime.now(UTC))
+    def keep_original(self, predicted: PredictedRequest, original: SentImage) -> None:
+        if not self.log or predicted.request.unmonitored:
+            return
+        if isinstance(original, bytes):
+            self.log.add_image(predicted.image.hash, len(original), lambda: original)
+        else:
+            picture = open_image(original).picture if isinstance(original, np.ndarray) else predicted.prepared.picture()
+            self.log.add_image(
+                predicted.image.hash, 4 * picture.width * picture.height, partial(_encode, picture, "PNG")
+            )
 
-    def finish(self, case: Case, audit: Audit) -> None:
-        """Once for each case, when its search has ended or will not run."""
-        served, seen = case.served, Observation.of(audit)
-        served.metrics.observe_audit(audit, default_search=case.prepared.search == served.model.default_search)
-        if case.monitored:
-            served.watch.add(seen if case.area_counts else seen.without_search(), audit.error_risk)
-        if self.log and not case.terms.unmonitored:
-            self.log.add_audit(self._row(case, audit, seen))
+    def record(self, predicted: PredictedRequest, audit: Audit) -> Audit:
+        """Counts and logs an audit, and returns it. Call it once, when the search has ended or will not run."""
+        served, seen = predicted.served, Observation.of(audit)
+        served.metrics.observe_audit(audit, default_search=predicted.prepared.search == served.model.default_search)
+        if predicted.monitored:
+            served.monitor.add(seen.without_search() if predicted.extra_search else seen, audit.error_risk)
+        if self.log and not predicted.request.unmonitored:
+            self.log.add_audit(self._row(predicted, audit, seen))
+        return audit
 
-    def _row(self, case: Case, audit: Audit, seen: Observation) -> LoggedAudit:
-        mps, served, crop = audit.mps, case.served, None
+    def _row(self, predicted: PredictedRequest, audit: Audit, seen: Observation) -> LoggedAudit:
+        mps, served, crop = audit.mps, predicted.served, None
         row, column = divmod(int(audit.attribution.heat_map.argmax()), audit.geometry.input_width)
         if self._kept is not KeptImages.NONE and mps.mask is not None:
-            crop = _encode(evidence_crop(_input_picture(served, case.prepared), mps.mask, (column, row)), "JPEG")
+            crop = _encode(evidence_crop(predicted.prepared.picture(), mps.mask, (column, row)), "JPEG")
         return LoggedAudit(
             id=uuid.uuid4().hex,
-            time=case.time,
-            request_id=case.terms.request_id,
-            source=case.terms.source,
+            time=predicted.time,
+            request_id=predicted.request.request_id,
+            source=predicted.request.source,
             replica=self._replica,
             model=served.name,
             version=served.version,
             search_id=audit.model.search_id,
             reference_id=served.reference_id if audit.model.search_id == served.search_id else None,
-            monitored=case.monitored,
-            extra_search=not case.area_counts,
-            image_hash=case.image.hash,
-            image_kind=case.image.kind,
+            monitored=predicted.monitored,
+            extra_search=predicted.extra_search,
+            image_hash=predicted.image.hash,
+            image_kind=predicted.image.kind,
             class_index=audit.prediction.index,
             label=audit.prediction.label,
             **vars(seen.scores),
@@ -113,14 +118,10 @@ class Recorder:
             regions=dict(seen.profiles[audit.region_source]),
             geometry=vars(audit.geometry),
             peak=(column, row),
-            alarms=[" ".join(alarm) for alarm in served.watch.firing],
+            alarms=[" ".join(alarm) for alarm in served.monitor.firing],
             mask=None if mps.mask is None else pack_mask(mps.mask),
             crop=crop,
         )
-
-
-def _input_picture(served: ServedModel, prepared: Prepared) -> Image.Image:
-    return to_picture(prepared.maskable.image, served.model.manifest.preprocessing)
 
 
 def _encode(picture: Image.Image, file_format: str) -> bytes:

@@ -1,5 +1,6 @@
 """What an operator may set on an engine. Each field is also a flag, and a `SUFFICIO_*` variable."""
 
+from dataclasses import fields
 from enum import StrEnum
 from typing import Self
 
@@ -7,9 +8,9 @@ from pydantic import Field, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from sufficio.audit.settings import MAX_BUDGET, MAX_WIDTH, Baseline, SearchMethod, SearchMode
-from sufficio.auditing.request import SearchDefaults
+from sufficio.auditing.options import DEFAULT_MAX_BUDGET, ModelOptions
 from sufficio.log.database import DEFAULT_LOG
-from sufficio.runtime.backends import GPU_MAX_BATCH, BackendChoice, BackendName
+from sufficio.runtime.backends import GPU_MAX_BATCH, BackendName
 from sufficio.runtime.cpus import available_cpus
 from sufficio.runtime.onnx_backend import DEFAULT_MAX_BATCH
 
@@ -35,7 +36,7 @@ class EngineSettings(BaseSettings):
     width: int | None = Field(None, ge=1, le=MAX_WIDTH, description="Masks tried in a round of a search.")
     budget: int | None = Field(None, ge=0, description="The default passes for a search.")
     baseline: Baseline | None = Field(None, description="The default baseline.")
-    max_budget: int = Field(256, ge=0, le=MAX_BUDGET, description="The cap on any budget.")
+    max_budget: int = Field(DEFAULT_MAX_BUDGET, ge=0, le=MAX_BUDGET, description="The cap on any budget.")
     search_mode: SearchMode | None = Field(None, description="Whether answers wait for their search.")
     sample_rate: float | None = Field(None, ge=0, le=1, description="The share of requests that get a search.")
 
@@ -59,16 +60,12 @@ class EngineSettings(BaseSettings):
         return self
 
     @property
-    def search_defaults(self) -> SearchDefaults:
-        return SearchDefaults(self.budget, self.baseline, self.search, self.max_budget).on(self.backend, self.width)
-
-    @property
-    def backend_choice(self) -> BackendChoice:
-        return BackendChoice(self.backend, self.threads, self.max_batch)
+    def model_options(self) -> ModelOptions:
+        return ModelOptions(**{each.name: getattr(self, each.name) for each in fields(ModelOptions)})
 
     @property
     def search_slots(self) -> int:
         """The searches to run at once: enough to fill a batch, and on a GPU the next one while that runs."""
         if self.backend.is_gpu:
-            return max(1, 2 * (self.max_batch or GPU_MAX_BATCH) // self.search_defaults.width)
+            return max(1, 2 * (self.max_batch or GPU_MAX_BATCH) // self.model_options.search_width)
         return self.max_batch or DEFAULT_MAX_BATCH

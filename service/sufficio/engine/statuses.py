@@ -10,18 +10,13 @@ from sufficio import errors
 _log = logging.getLogger(__name__)
 
 
-class NoValidTokenError(errors.SufficioError):
-    def __init__(self) -> None:
-        super().__init__("this server needs a valid token; send it as `authorization: Bearer TOKEN`")
-
-
 _STATUSES = {
     errors.InvalidInputError: (StatusCode.INVALID_ARGUMENT, HTTPStatus.BAD_REQUEST),
     errors.UnknownModelError: (StatusCode.NOT_FOUND, HTTPStatus.NOT_FOUND),
     errors.OverloadedError: (StatusCode.RESOURCE_EXHAUSTED, HTTPStatus.TOO_MANY_REQUESTS),
     errors.UnavailableError: (StatusCode.UNAVAILABLE, HTTPStatus.SERVICE_UNAVAILABLE),
     errors.LogError: (StatusCode.FAILED_PRECONDITION, HTTPStatus.CONFLICT),
-    NoValidTokenError: (StatusCode.UNAUTHENTICATED, HTTPStatus.UNAUTHORIZED),
+    errors.NoValidTokenError: (StatusCode.UNAUTHENTICATED, HTTPStatus.UNAUTHORIZED),
 }
 
 

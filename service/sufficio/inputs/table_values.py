@@ -1,5 +1,6 @@
-"""What a table's cells mean, however a person or a spreadsheet wrote them."""
+"""Reads the values in a CSV's cells as their writer meant them: blanks, whole numbers, and yes or no."""
 
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -7,6 +8,9 @@ from sufficio.bundle.names import fold
 
 _BLANKS = ("", "-", "?", "na", "n/a", "#n/a", "nan", "null", "unknown")
 _TRUTHS = dict.fromkeys(("1", "true", "yes", "y"), True) | dict.fromkeys(("0", "-1", "false", "no", "n"), False)
+# As a number of thousands these would be no answer at all, so here the point is a decimal one.
+_TRUTHS |= {"1.000": True, "-1.000": False}
+_MAY_BE_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
 
 
 def is_blank(cell: str | None) -> bool:
@@ -14,8 +18,10 @@ def is_blank(cell: str | None) -> bool:
 
 
 def value_of(cell: str) -> str:
-    """The form in which cells are compared: folded, and with 1, 1.0 and 1,0 alike."""
+    """The form in which cells are compared: folded, with 1, 1.0 and 1,0 alike, and 1,000 apart from them."""
     text = fold(cell)
+    if _MAY_BE_THOUSANDS.fullmatch(text):
+        return text
     with suppress(ValueError):
         # Only small whole numbers, or long ids would be rounded together.
         if (number := float(text.replace("−", "-").replace(",", "."))).is_integer() and abs(number) < 1000:
@@ -28,7 +34,7 @@ def truth_of(cell: str) -> bool | None:
 
 
 def has_three_codes(cells: Iterable[str]) -> bool:
-    """Alone, -1 means no. Beside 0 it means something else, such as unsure."""
+    """Whether a column has both 0 and -1. Alone, -1 means no, but beside 0 it means something else, such as unsure."""
     return {"0", "-1"} <= set(map(value_of, cells))
 
 

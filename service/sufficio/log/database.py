@@ -1,5 +1,6 @@
-"""Connects to a log, and makes or checks its tables."""
+"""Connects to a log, and makes or migrates its tables."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,7 +26,7 @@ def without_password(location: str) -> str:
 
 
 class LogDatabase:
-    """`location` is a path or a URL. Nothing is opened until the first transaction."""
+    """The audit log at a SQLite path or a PostgreSQL URL. Nothing is opened until the first transaction."""
 
     def __init__(self, location: str) -> None:
         self.name = without_password(location)
@@ -47,30 +48,38 @@ class LogDatabase:
             sql.event.listen(self._engine, "connect", lambda raw, _: raw.execute("PRAGMA synchronous = NORMAL"))
 
     @classmethod
-    def open(cls, location: str) -> Self:
-        """A log that a server has already written."""
-        database = cls(location)
+    def open(cls, location: str | os.PathLike[str] | None = None) -> Self:
+        """Opens a log that a server has written, and migrates it if need be. By default it is where a server's is."""
+        database = cls(os.fspath(location or os.environ.get("SUFFICIO_LOG") or DEFAULT_LOG))
         if database.file and not database.file.is_file():
             raise LogError(f"there is no audit log at {database.file}; give --log as the server had it")
         with database.transaction() as connection:
             if not database._has_our_tables(connection):
                 raise LogError(f"{database.name} holds no audit log; give --log as the server had it")
+        database.prepare()
         return database
 
     def prepare(self) -> None:
-        """Makes the tables if they are missing. Many replicas may do so at once."""
+        """Makes or migrates the tables, in one transaction. Many replicas may do so at once.
+
+        A log that is up to date is only read, so a role that may not change tables can use it.
+        """
+        # Imported late, so that only what uses a log pays for importing Alembic.
+        from sufficio.log import migrations
+
         with self.transaction() as connection:
-            if self._has_our_tables(connection):
+            if self._has_our_tables(connection) and not migrations.is_behind(connection):
                 return
             if self._is_sqlite:
                 connection.exec_driver_sql("PRAGMA journal_mode = WAL")
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             else:
                 connection.execute(sql.select(sql.func.pg_advisory_xact_lock(_SCHEMA_LOCK)))
-            schema.metadata.create_all(connection)
-            connection.execute(
-                self.insert(schema.versions).on_conflict_do_nothing(), {"version": schema.SCHEMA_VERSION}
-            )
+            # Asked again, since another replica may have held the lock.
+            if not self._has_our_tables(connection):
+                migrations.create(connection)
+            elif migrations.is_behind(connection):
+                migrations.upgrade(connection)
 
     @contextmanager
     def transaction(self) -> Iterator[sql.Connection]:
@@ -80,12 +89,10 @@ class LogDatabase:
                     # For this transaction alone, as a connection pooler needs.
                     connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{_WAIT_SECONDS}s'")
                 yield connection
-        except sql.exc.DataError as error:
-            raise InvalidInputError(
-                f"the audit log cannot hold this value: {first_line(error.orig or error)}"
-            ) from error
         except (sql.exc.DBAPIError, sql.exc.TimeoutError) as error:
             cause = first_line(getattr(error, "orig", None) or error)
+            if _is_about_a_row(error):
+                raise InvalidInputError(f"the audit log cannot hold this value: {cause}") from error
             raise UnavailableError(
                 f"the audit log {self.name} cannot be used: {cause}. Check that it is up, writable and not full"
             ) from error
@@ -119,3 +126,10 @@ class LogDatabase:
         if url.get_backend_name() != "sqlite" or url.host or url.database in (None, "", ":memory:"):
             raise InvalidInputError(f"cannot keep a log in {self.name!r}; {_FORMS}")
         return url.set(drivername="sqlite", database=str(Path(url.database or "").expanduser().absolute()))
+
+
+def _is_about_a_row(error: sql.exc.SQLAlchemyError) -> bool:
+    """Whether the database is up, and would refuse the same row again however long we waited."""
+    state = getattr(getattr(error, "orig", None), "sqlstate", None) or ""
+    # PostgreSQL's classes for a value that is too large for an index, and for a trigger that raises.
+    return isinstance(error, sql.exc.DataError | sql.exc.IntegrityError) or state.startswith(("54", "P0"))

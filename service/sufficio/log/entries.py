@@ -14,7 +14,7 @@ from sufficio.audit.results import MpsStatus, RegionSource
 
 @dataclass(frozen=True, slots=True)
 class LoggedAudit:
-    """The columns of `sufficio_audits`. A query may leave out the last two, which are large."""
+    """A row of `sufficio_audits`, with the `true_label` from feedback. A query may leave out `mask` and `crop`."""
 
     id: str
     time: datetime
@@ -48,9 +48,10 @@ class LoggedAudit:
     alarms: list[str]
     mask: bytes | None = field(default=None, repr=False)
     crop: bytes | None = field(default=None, repr=False)
+    true_label: str | None = None
 
     def observation(self) -> Observation:
-        """As the drift detectors saw it."""
+        """The audit as the drift signals were given it."""
         scores = LogitScores(self.margin, self.probability, self.entropy, self.top_logit)
         profiles = {RegionSource(self.region_source): self.regions}
         seen = Observation(self.class_index, scores, MpsStatus(self.status), self.area, self.coarse_area, profiles)

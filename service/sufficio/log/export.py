@@ -2,18 +2,18 @@
 
 import csv
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from sufficio.errors import InvalidInputError
+from sufficio.files import replacing
 from sufficio.inputs.decoding import open_image
 from sufficio.inputs.hashes import ImageKind, ImageName
 from sufficio.inputs.text_files import guard
 from sufficio.log.database import LogDatabase
-from sufficio.log.entries import LoggedAudit
-from sufficio.log.images import LoggedImages, Progress
-from sufficio.log.queries import Condition, nothing_matches, read_audits
+from sufficio.log.images import LoggedImages
+from sufficio.log.queries import AuditQuery, nothing_matches, read_audits
 
 WITHOUT_IMAGES = "without_images.csv"
 
@@ -32,32 +32,33 @@ class Exported:
 
 
 def export_audits(
-    database: LogDatabase,
-    conditions: Sequence[Condition],
-    limit: int | None,
-    own_copies: Path | None,
-    folder: Path,
-    progress: Progress,
+    database: LogDatabase, query: AuditQuery, limit: int | None, own_copies: Path | None, folder: Path
 ) -> Exported:
-    """The folder appears whole or not at all. `label` is only ever a true label, never the prediction."""
+    """Writes the folder whole or not at all. `label` is only ever a true label, never the prediction."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir()) or folder.samefile(".")):
         raise InvalidInputError(f"{folder} is in use; name a new folder")
-    wanted = {
-        ImageName(ImageKind(a.image_kind), a.image_hash) for a, _ in read_audits(database, conditions, limit=limit)
-    }
-    if not wanted:
-        raise nothing_matches(database)
-    images = LoggedImages(database, wanted, own_copies, progress)
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
-        staging = Path(scratch, "export")
-        (staging / "images").mkdir(parents=True)
-        exported = _write(read_audits(database, conditions, limit=limit), images, staging)
-        staging.replace(folder)
-    return exported
+    # The log is read once, since a server may be adding to it. The rows wait on disk while their images are found.
+    with tempfile.TemporaryFile("w+", encoding="utf-8", newline="") as rows:
+        wanted, writer = set(), csv.writer(rows)
+        for audit in read_audits(database, query, limit=limit):
+            wanted.add(ImageName(ImageKind(audit.image_kind), audit.image_hash))
+            values = (
+                audit.true_label,
+                audit.label,
+                audit.time.isoformat(),
+                *(getattr(audit, name) for name in _COPIED),
+            )
+            writer.writerow([guard(value) if isinstance(value, str) else value for value in values])
+        if not wanted:
+            raise nothing_matches(database)
+        images = LoggedImages(database, wanted, own_copies)
+        rows.seek(0)
+        with replacing(folder.resolve()) as staging:
+            (staging / "images").mkdir(parents=True)
+            return _write(csv.reader(rows), images, staging)
 
 
-def _write(audits: Iterable[tuple[LoggedAudit, str | None]], images: LoggedImages, folder: Path) -> Exported:
+def _write(rows: Iterable[list[str]], images: LoggedImages, folder: Path) -> Exported:
     files: dict[str, str] = {}
     with_images = labelled = without_images = 0
     # The byte order mark tells Excel that this is UTF-8.
@@ -68,14 +69,13 @@ def _write(audits: Iterable[tuple[LoggedAudit, str | None]], images: LoggedImage
         complete, incomplete = csv.writer(first), csv.writer(second)
         complete.writerow(_HEADER)
         incomplete.writerow(_HEADER[1:])
-        for audit, label in audits:
-            if audit.image_hash not in files:
-                files[audit.image_hash] = _save(images.read(audit.image_hash), audit.image_hash, folder)
-            values = (label, audit.label, audit.time.isoformat(), *(getattr(audit, name) for name in _COPIED))
-            cells = [guard(value) if isinstance(value, str) else value for value in values]
-            if files[audit.image_hash]:
-                complete.writerow([files[audit.image_hash], *cells])
-                with_images, labelled = with_images + 1, labelled + (label is not None)
+        for cells in rows:
+            label, *_, image_hash = cells
+            if image_hash not in files:
+                files[image_hash] = _save(images.read(image_hash), image_hash, folder)
+            if files[image_hash]:
+                complete.writerow([files[image_hash], *cells])
+                with_images, labelled = with_images + 1, labelled + bool(label)
             else:
                 incomplete.writerow(cells)
                 without_images += 1

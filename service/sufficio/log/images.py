@@ -1,6 +1,6 @@
 """Finds the images of logged audits: in the log, or among the user's own copies."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,18 +12,15 @@ from sufficio.inputs.decoding import open_image, read_image_file
 from sufficio.inputs.hashes import ImageKind, ImageName
 from sufficio.log.database import LogDatabase
 from sufficio.log.queries import read_image
-
-Progress = Callable[[list[Path]], Iterable[Path]]
+from sufficio.progress import track
 
 NO_IMAGES_ADVICE = "start the server with --log-images originals, or name a folder of your own copies with --images"
 
 
 class LoggedImages:
-    def __init__(
-        self, database: LogDatabase, wanted: Iterable[ImageName], folder: Path | None, progress: Progress = iter
-    ) -> None:
+    def __init__(self, database: LogDatabase, wanted: Iterable[ImageName], folder: Path | None) -> None:
         self._database = database
-        self.copies = _find_copies(folder, set(wanted), progress) if folder else {}
+        self.copies = _find_copies(folder, set(wanted)) if folder else {}
 
     def read(self, image_hash: str) -> bytes | None:
         if image_hash in self.copies:
@@ -31,13 +28,13 @@ class LoggedImages:
         return read_image(self._database, image_hash)
 
 
-def _find_copies(folder: Path, wanted: set[ImageName], progress: Progress) -> dict[str, Path]:
+def _find_copies(folder: Path, wanted: set[ImageName]) -> dict[str, Path]:
     if not folder.is_dir():
         raise InvalidInputError(f"--images is {folder}, which is not a folder")
     hashes = {name.hash for name in wanted if name.kind != ImageKind.TENSOR}
     any_sent_as_pixels = any(name.kind == ImageKind.PIXELS for name in wanted)
     found: dict[str, Path] = {}
-    for file in progress(find_images(folder)):
+    for file in track(find_images(folder), "Finding images"):
         with suppress(InvalidInputError):
             data = read_image_file(file)
             names = {ImageName.of(data).hash}

@@ -8,8 +8,8 @@ from sufficio.bundle.names import fold
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.text_files import read_table
 from sufficio.log.database import LogDatabase
-from sufficio.log.labels import Label, models_by_request, models_that_know, store_labels, true_class
-from sufficio.log.queries import class_names
+from sufficio.log.labels import Label, models_by_request, models_that_know, store_labels
+from sufficio.log.queries import class_names, true_class
 
 _ID_COLUMNS = ("request id", "requestid", "request-id")
 

@@ -10,7 +10,7 @@ import sqlalchemy as sql
 from sufficio.bundle.names import class_index
 from sufficio.errors import InvalidInputError
 from sufficio.log.database import LogDatabase
-from sufficio.log.queries import SAME_REQUEST, class_names
+from sufficio.log.queries import SAME_REQUEST, class_names, true_class
 from sufficio.log.schema import audits, feedback
 
 _IDS_IN_A_QUERY = 500
@@ -68,14 +68,6 @@ def models_by_request(database: LogDatabase, request_ids: Sequence[str]) -> dict
             for request_id, model in connection.execute(sql.select(audits.c.request_id, audits.c.model).where(wanted)):
                 found.setdefault(request_id, set()).add(model)
     return found
-
-
-def true_class(label: str | None, names: Sequence[str]) -> int | None:
-    """None also for a label that this version of the model has no class for."""
-    try:
-        return None if label is None else class_index(label, names)
-    except InvalidInputError:
-        return None
 
 
 def tally_labels(database: LogDatabase, given_since: datetime | None = None) -> dict[tuple[str, str], Tally]:

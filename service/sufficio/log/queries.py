@@ -1,50 +1,83 @@
-"""Reads windows of the log."""
+"""Reads the log. The report, `log export` and `calibrate --from-log` all choose their audits with an `AuditQuery`."""
 
+import operator
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from enum import Enum, auto
 from typing import Any
 
 import sqlalchemy as sql
 
+from sufficio.bundle.names import class_index
 from sufficio.bundle.references import StoredReference, parse_reference
 from sufficio.errors import InvalidInputError
 from sufficio.log.database import LogDatabase
 from sufficio.log.entries import LoggedAudit
 from sufficio.log.schema import audits, feedback, images, models, references
 
-Condition = sql.ColumnElement[bool]
-
 SAME_REQUEST = (feedback.c.request_id == audits.c.request_id) & (feedback.c.model == audits.c.model)
 
+_PAGE_ROWS = 1000
 _LIGHT_COLUMNS = [column for column in audits.c if column.name not in ("mask", "crop")]
 
 
 @dataclass(frozen=True)
-class Window:
-    """What is None is not filtered on."""
+class AuditQuery:
+    """Which audits to read. What is None is not filtered on, and every bound is inclusive.
+
+    `predicted` is a class's name or index. `has_fair_area` asks for an area that drift statistics may use.
+    """
 
     since: datetime | None = None
     until: datetime | None = None
     model: str | None = None
     version: str | None = None
-    search_id: str | None = None
     source: str | None = None
+    search_id: str | None = None
+    ids: Sequence[str] | None = None
+    predicted: str | None = None
+    monitored: bool | None = None
+    flagged: bool | None = None
+    labelled: bool | None = None
+    has_fair_area: bool | None = None
+    min_risk: float | None = None
+    min_percentile: float | None = None
+    max_percentile: float | None = None
 
     def __post_init__(self) -> None:
         if self.since and self.until and self.since >= self.until:
             raise InvalidInputError("--since must be before --until")
 
-    def conditions(self) -> list[Condition]:
-        names = ("model", "version", "search_id", "source")
-        found = [audits.c[name] == getattr(self, name) for name in names if getattr(self, name) is not None]
-        found += [audits.c.time >= self.since] if self.since else []
-        return found + ([audits.c.time <= self.until] if self.until else [])
+
+class Order(Enum):
+    NEWEST = auto()
+    RISKIEST = auto()
+    SMALLEST_MARGIN = auto()
+    SMALLEST_AREA = auto()
+
+
+# Each sorts from high to low, and is never NULL, so that a page can start after a value of it.
+_SORT_KEYS: dict[Order, sql.ColumnElement[Any]] = {
+    Order.NEWEST: audits.c.time,
+    Order.RISKIEST: sql.func.coalesce(audits.c.error_risk, -1),
+    Order.SMALLEST_MARGIN: -audits.c.margin,
+    Order.SMALLEST_AREA: -sql.func.coalesce(audits.c.area, 2),
+}
+
+
+@dataclass(frozen=True)
+class AuditPage:
+    """Some audits, and where the next page starts, or None after the last one."""
+
+    audits: list[LoggedAudit]
+    next: tuple[Any, str] | None
 
 
 @dataclass(frozen=True)
 class Series:
-    """The audits of one model version and search id."""
+    """How many audits one model version and search id has, and from when to when."""
 
     model: str
     version: str
@@ -55,17 +88,56 @@ class Series:
     last: datetime
 
 
-def series_in(database: LogDatabase, window: Window) -> list[Series]:
+def read_page(
+    database: LogDatabase,
+    query: AuditQuery,
+    order: Order = Order.NEWEST,
+    *,
+    size: int = _PAGE_ROWS,
+    after: tuple[Any, str] | None = None,
+    with_evidence: bool = False,
+) -> AuditPage:
+    """Reads the audits that follow an earlier page's `next`. Rows written meanwhile never shift a page."""
+    key, columns = _SORT_KEYS[order], audits.c if with_evidence else _LIGHT_COLUMNS
+    chosen = sql.select(key.label("key"), *columns, feedback.c.label.label("true_label"))
+    chosen = chosen.select_from(audits.outerjoin(feedback, SAME_REQUEST)).where(*_conditions(database, query))
+    if after:
+        chosen = chosen.where(key <= after[0], (key < after[0]) | (audits.c.id < after[1]))
+    with database.transaction() as connection:
+        result = connection.execute(chosen.order_by(key.desc(), audits.c.id.desc()).limit(size))
+        names, rows = list(result.keys())[1:], result.all()
+    found = [LoggedAudit(**dict(zip(names, row[1:], strict=True))) for row in rows]
+    return AuditPage(found, (rows[-1][0], found[-1].id) if len(rows) == size else None)
+
+
+def read_audits(
+    database: LogDatabase,
+    query: AuditQuery,
+    order: Order = Order.NEWEST,
+    *,
+    limit: int | None = None,
+    with_evidence: bool = False,
+) -> Iterator[LoggedAudit]:
+    """Reads page after page, each in its own short transaction. `with_evidence` adds each mask and crop."""
+    after, left = None, sys.maxsize if limit is None else limit
+    while left:
+        page = read_page(database, query, order, size=min(left, _PAGE_ROWS), after=after, with_evidence=with_evidence)
+        yield from page.audits
+        after, left = page.next, left - len(page.audits) if page.next else 0
+
+
+def series_in(database: LogDatabase, query: AuditQuery) -> list[Series]:
     keys = audits.c.model, audits.c.version, audits.c.search_id
     counts = sql.func.count(), sql.func.count().filter(audits.c.monitored)
-    query = sql.select(*keys, *counts, sql.func.min(audits.c.time), sql.func.max(audits.c.time))
+    chosen = sql.select(*keys, *counts, sql.func.min(audits.c.time), sql.func.max(audits.c.time))
+    chosen = chosen.where(*_conditions(database, query)).group_by(*keys)
     with database.transaction() as connection:
-        return [Series(*row) for row in connection.execute(query.where(*window.conditions()).group_by(*keys))]
+        return [Series(*row) for row in connection.execute(chosen)]
 
 
 def nothing_matches(database: LogDatabase, wanted: str = "") -> InvalidInputError:
-    """An error that says what the log does hold."""
-    held = sorted(series_in(database, Window()), key=lambda series: series.last, reverse=True)
+    """The error for a query that found no audit, which says what the log does hold."""
+    held = sorted(series_in(database, AuditQuery()), key=lambda series: series.last, reverse=True)
     lines = [
         f"{s.count:,} of {s.model} (version {s.version}, search {s.search_id}) "
         f"from {s.first:%Y-%m-%d %H:%M} to {s.last:%Y-%m-%d %H:%M} UTC"
@@ -73,25 +145,6 @@ def nothing_matches(database: LogDatabase, wanted: str = "") -> InvalidInputErro
     ]
     advice = f"It has {'; '.join(lines)}. Widen the window or the filters" if held else "It is empty; send some traffic"
     return InvalidInputError(f"no audit in {database.name} matches {wanted or 'the filters'}. {advice}")
-
-
-def read_audits(
-    database: LogDatabase,
-    conditions: Sequence[Condition],
-    *,
-    order: sql.ColumnElement[Any] | None = None,
-    limit: int | None = None,
-    with_evidence: bool = False,
-) -> Iterator[tuple[LoggedAudit, str | None]]:
-    """Streams audits, newest first by default, each with the label that feedback gave it."""
-    query = sql.select(*(audits.c if with_evidence else _LIGHT_COLUMNS), feedback.c.label.label("true_label"))
-    query = query.outerjoin(feedback, SAME_REQUEST).where(*conditions)
-    query = query.order_by(audits.c.time.desc() if order is None else order).limit(limit)
-    with database.transaction() as connection, connection.execution_options(yield_per=1000).execute(query) as rows:
-        for row in rows.mappings():
-            columns = dict(row)
-            label = columns.pop("true_label")
-            yield LoggedAudit(**columns), label
 
 
 def read_image(database: LogDatabase, image_hash: str) -> bytes | None:
@@ -107,6 +160,41 @@ def read_logged_reference(database: LogDatabase, reference_id: str) -> StoredRef
 
 
 def class_names(database: LogDatabase) -> dict[tuple[str, str], tuple[str, ...]]:
-    """By model and version."""
+    """The class names of each model and version that has written to the log."""
     with database.transaction() as connection:
         return {(model, version): tuple(labels) for model, version, labels in connection.execute(sql.select(models))}
+
+
+def true_class(label: str | None, names: Sequence[str]) -> int | None:
+    """The class that a label names, or None if there is no label or the model has no such class."""
+    try:
+        return None if label is None else class_index(label, names)
+    except InvalidInputError:
+        return None
+
+
+def _conditions(database: LogDatabase, query: AuditQuery) -> list[sql.ColumnElement[bool]]:
+    column = audits.c
+    equal: dict[str, sql.ColumnElement[Any]] = {
+        **{name: column[name] for name in ("model", "version", "source", "search_id", "monitored", "flagged")},
+        "labelled": sql.exists().where(SAME_REQUEST).correlate(audits),
+        "has_fair_area": column.area.is_not(None) & ~column.extra_search,
+    }
+    at_least = {"since": column.time, "min_risk": column.error_risk, "min_percentile": column.percentile}
+    at_most = {"until": column.time, "max_percentile": column.percentile}
+    found = [
+        compare(expression, value)
+        for compare, expressions in ((operator.eq, equal), (operator.ge, at_least), (operator.le, at_most))
+        for name, expression in expressions.items()
+        if (value := getattr(query, name)) is not None
+    ]
+    if query.ids is not None:
+        found.append(column.id.in_(query.ids))
+    if query.predicted:
+        indices = {key: true_class(query.predicted, names) for key, names in class_names(database).items()}
+        if not (classes := [(*key, index) for key, index in indices.items() if index is not None]):
+            raise InvalidInputError(
+                f"no model in the log has exactly one class {query.predicted!r}; give a class's name or index"
+            )
+        found.append(sql.tuple_(column.model, column.version, column.class_index).in_(classes))
+    return found

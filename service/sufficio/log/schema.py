@@ -18,7 +18,8 @@ from sqlalchemy import (
     TypeDecorator,
 )
 
-# A change to these tables needs a new number, and a migration in `LogDatabase.prepare`.
+# A release refuses a log with a higher number than its own. Added tables and columns leave it as it is, and need only a
+# revision in `migrations/versions/`.
 SCHEMA_VERSION = 1
 
 

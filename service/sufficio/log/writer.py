@@ -8,14 +8,14 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import sqlalchemy as sql
 
 from sufficio.bundle.references import StoredReference
-from sufficio.errors import SufficioError, UnavailableError, first_line
+from sufficio.errors import InvalidInputError, SufficioError, UnavailableError, first_line
 from sufficio.log import schema
 from sufficio.log.database import LogDatabase
 from sufficio.log.entries import LoggedAudit
@@ -31,21 +31,23 @@ _BATCH_ROWS, _BATCH_BYTES = 500, 16 * 2**20
 # About what a row's Python objects take.
 _ROW_BYTES, _REGION_BYTES = 2000, 100
 _MEASURED_OVER = timedelta(hours=24)
-_COLUMNS = [field.name for field in fields(LoggedAudit)]
+_COLUMNS = schema.audits.c.keys()
 
 
 @dataclass(frozen=True)
-class _Waiting:
+class _BufferedRow:
     table: sql.Table
     size: int
     row: Callable[[], dict[str, Any]]
 
 
 class LogWriter:
+    """Buffers rows in memory, and writes them in batches. It also prunes the log and counts its labels."""
+
     def __init__(self, database: LogDatabase, retention: Retention, buffer_bytes: int) -> None:
         self.metrics = LogMetrics(is_up=self._is_up, buffered=lambda: len(self._buffer))
         self._database, self._retention, self._limit = database, retention, buffer_bytes
-        self._buffer: deque[_Waiting] = deque()
+        self._buffer: deque[_BufferedRow] = deque()
         self._bytes = 0
         self._lock = threading.Lock()
         self._descriptions: dict[str, tuple[Any, ...]] = {}
@@ -59,7 +61,7 @@ class LogWriter:
         self._thread = threading.Thread(target=self._run, name="sufficio-log", daemon=True)
 
     def start(self) -> None:
-        """A log from a later release is refused. One that is merely down is waited for."""
+        """Starts writing. A log with a later schema version is refused, and one that is merely down is waited for."""
         try:
             self._prepare()
             self._last_progress = time.monotonic()
@@ -76,7 +78,9 @@ class LogWriter:
 
     def add_audit(self, audit: LoggedAudit) -> None:
         size = _ROW_BYTES + _REGION_BYTES * len(audit.regions) + len(audit.mask or b"") + len(audit.crop or b"")
-        self._add(_Waiting(schema.audits, size, lambda: {name: getattr(audit, name) for name in _COLUMNS}), self._limit)
+        self._add(
+            _BufferedRow(schema.audits, size, lambda: {name: getattr(audit, name) for name in _COLUMNS}), self._limit
+        )
 
     def add_image(self, image_hash: str, size: int, encode: Callable[[], bytes]) -> None:
         def row() -> dict[str, Any]:
@@ -84,10 +88,10 @@ class LogWriter:
             return {"hash": image_hash, "time": datetime.now(UTC), "size": len(data), "data": data}
 
         # In an outage, images must not crowd out the audits.
-        self._add(_Waiting(schema.images, _ROW_BYTES + size, row), self._limit * 3 // 4)
+        self._add(_BufferedRow(schema.images, _ROW_BYTES + size, row), self._limit * 3 // 4)
 
     async def add_labels(self, labels: Sequence[Label]) -> None:
-        """Returns once they are stored. Otherwise it raises, so that the caller can send them again."""
+        """Stores labels before it returns. Otherwise it raises, so that the caller can send them again."""
         if not self._is_up():
             raise UnavailableError("the audit log is down, so the label was not stored; send it again later")
         await asyncio.wrap_future(self._label_threads.submit(store_labels, self._database, labels))
@@ -101,10 +105,10 @@ class LogWriter:
             _log.error("%d rows were not written to the audit log before the server stopped", len(self._buffer))
 
     def _is_up(self) -> bool:
-        """A database that hangs raises no error."""
+        """Whether writes get through. It goes by progress too, since a database that hangs raises no error."""
         return not self._is_down and time.monotonic() < self._last_progress + _STALLED_SECONDS
 
-    def _add(self, item: _Waiting, limit: int) -> None:
+    def _add(self, item: _BufferedRow, limit: int) -> None:
         with self._lock:
             if self._bytes + item.size > limit:
                 self.metrics.drop(is_image=item.table is schema.images)
@@ -160,15 +164,20 @@ class LogWriter:
         with self._lock:
             new = {key: value for key, value in self._descriptions.items() if key not in self._described}
         for key, (model, version, labels, reference) in new.items():
-            with self._database.transaction() as connection:
-                row = {"model": model, "version": version, "labels": labels}
-                connection.execute(self._upsert(schema.models, "labels"), row)
-                if reference:
-                    connection.execute(self._upsert(schema.references), {"id": reference[0], "document": reference[1]})
+            try:
+                with self._database.transaction() as connection:
+                    row = {"model": model, "version": version, "labels": labels}
+                    connection.execute(self._upsert(schema.models, "labels"), row)
+                    if reference:
+                        connection.execute(
+                            self._upsert(schema.references), {"id": reference[0], "document": reference[1]}
+                        )
+            except InvalidInputError as error:
+                _log.error("the class names and the reference of %s were dropped: %s", model, error)
             self._described.add(key)
 
     def _write_batch(self) -> bool:
-        """Rows leave the buffer only once committed, and their keys make a second try harmless."""
+        """Writes the oldest rows, and says whether more wait. They leave the buffer only once committed."""
         with self._lock:
             first = list(itertools.islice(self._buffer, _BATCH_ROWS))
         totals = itertools.accumulate((item.size for item in first), initial=0)
@@ -181,7 +190,7 @@ class LogWriter:
         self._has_news, self._last_progress = True, time.monotonic()
         return len(batch) < len(first) or len(first) == _BATCH_ROWS
 
-    def _insert(self, batch: Sequence[_Waiting]) -> None:
+    def _insert(self, batch: Sequence[_BufferedRow]) -> None:
         try:
             audits = [item.row() for item in batch if item.table is schema.audits]
             images = {row["hash"]: row for row in (item.row() for item in batch if item.table is schema.images)}
@@ -203,11 +212,11 @@ class LogWriter:
                 self.metrics.drop(is_image=batch[0].table is schema.images)
 
     def _upsert(self, table: sql.Table, refreshed: str | None = None) -> sql.Insert:
-        insert = self._database.insert(table)
+        """An insert that may be repeated. A row with the same key stays, with only its `refreshed` column updated."""
+        insert, key = self._database.insert(table), list(table.primary_key)
         if refreshed is None:
-            return insert.on_conflict_do_nothing()
-        changes = {refreshed: insert.excluded[refreshed]}
-        return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=changes)
+            return insert.on_conflict_do_nothing(index_elements=key)
+        return insert.on_conflict_do_update(index_elements=key, set_={refreshed: insert.excluded[refreshed]})
 
     def _note_down(self, error: Exception) -> None:
         if not self._is_down:

@@ -1,1 +1,1 @@
-"""What an operator watches."""
+"""Watches live traffic for drift, and holds the Prometheus metrics."""

@@ -7,6 +7,7 @@ sampling error would pass for drift in a long stream. `docs/benchmarks.md` has t
 import math
 
 LOW_RANK = 0.1
+RANK_BUCKETS = (LOW_RANK, 0.25, 0.5, 0.75, 0.9)
 
 # A larger reference is trusted no further, so that a shift too small to matter never alarms.
 _TRUSTED_ROWS = 2000
@@ -29,14 +30,28 @@ class Cusum:
         self._sum, self.firing = 0.0, False
 
 
+class RankDetectors:
+    """Detects ranks that rise on the whole, as when inputs degrade, and a surplus of low ones, as from a shortcut."""
+
+    def __init__(self, reference_rows: int) -> None:
+        self.rising, self.low = rising_ranks(reference_rows), more_low_ranks(reference_rows)
+
+    def add(self, rank: float) -> None:
+        self.rising.add(rank)
+        self.low.add(lowness(rank))
+
+
 def rising_ranks(reference_rows: int, *, one_of_many: bool = False) -> Cusum:
-    """Takes ranks from 0 to 1. Each of many detectors behind one alarm needs to be stricter."""
+    """A detector of ranks, from 0 to 1, that are high on the whole.
+
+    Each of many detectors behind one alarm needs to be stricter.
+    """
     allowance = max(0.59, 0.56 + 0.9 * _sampling_error(reference_rows))
     return Cusum(allowance + 0.02, 6.0) if one_of_many else Cusum(allowance, 3.7)
 
 
 def more_low_ranks(reference_rows: int) -> Cusum:
-    """Takes each rank's `lowness`, whose mean without drift is 0.065."""
+    """A detector of too many low ranks. It takes each rank's `lowness`, whose mean without drift is 0.065."""
     return Cusum(0.085 + 0.67 * _sampling_error(reference_rows), 10.0)
 
 
@@ -46,7 +61,7 @@ def lowness(rank: float) -> float:
 
 
 def rising_rate(rate: float, reference_rows: int) -> Cusum:
-    """Takes 1 for an event that the reference has at `rate`, and otherwise 0."""
+    """A detector of an event that has become commoner than the reference's `rate`. It takes 1 for each, or else 0."""
     smoothed = (rate * reference_rows + 1) / (reference_rows + 2)
     spread = math.sqrt(smoothed * (1 - smoothed))
     return Cusum(smoothed + 0.01 + spread * (0.08 + 3.5 * _sampling_error(reference_rows)), 4 + 25 * spread)

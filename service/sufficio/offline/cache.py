@@ -1,7 +1,8 @@
-"""What a study has measured on each image, on disk, so that it resumes and need not hold it in memory."""
+"""Keeps what a calibration, a study or a repair has measured on each image, so that it resumes where it stopped."""
 
 import hashlib
 import sqlite3
+import threading
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -25,7 +26,7 @@ Kind = TypeVar("Kind", bound=Record)
 
 
 def key_of(*parts: object) -> bytes:
-    """The parts must cover all that a record depends on."""
+    """A record's key, from parts that must cover all that the record depends on."""
     digest = hashlib.sha256()
     for part in (_MEASURES_VERSION, *parts):
         digest.update(hashlib.sha256(part if isinstance(part, bytes) else ascii(part).encode()).digest())
@@ -33,14 +34,15 @@ def key_of(*parts: object) -> bytes:
 
 
 class Cache:
-    """`reused` counts what an earlier run measured."""
+    """Records by key, in a SQLite file that threads may share. `reused` counts hits on an earlier run's records."""
 
-    def __init__(self, file: Path) -> None:
+    def __init__(self, file: Path, advice: str = "Name another with --cache") -> None:
         self._file, self.measured, self.reused = file, 0, 0
+        self._lock = threading.Lock()
         is_new = not file.is_file() or not file.stat().st_size
         try:
             file.parent.mkdir(parents=True, exist_ok=True)
-            self._database = sqlite3.connect(file, isolation_level=None, timeout=60)
+            self._database = sqlite3.connect(file, isolation_level=None, timeout=60, check_same_thread=False)
             if is_new:
                 self._database.executescript(
                     f"BEGIN; PRAGMA application_id = {_APPLICATION_ID};"
@@ -49,7 +51,7 @@ class Cache:
             if self._database.execute("PRAGMA application_id").fetchone() != (_APPLICATION_ID,):
                 raise sqlite3.DatabaseError("it is another kind of database")
         except (sqlite3.Error, OSError) as error:
-            raise InvalidInputError(f"{file} cannot be a study's cache: {error}. Name another with --cache") from error
+            raise InvalidInputError(f"{file} cannot be a cache of measurements: {error}. {advice}") from error
         with self._checked():
             (self._last_earlier_row,) = self._database.execute("SELECT ifnull(max(rowid), 0) FROM records").fetchone()
 
@@ -61,7 +63,7 @@ class Cache:
     def holds(self, key: bytes) -> bool:
         with self._checked():
             row = self._database.execute("SELECT rowid FROM records WHERE key = ?", (key,)).fetchone()
-        self.reused += row is not None and row[0] <= self._last_earlier_row
+            self.reused += row is not None and row[0] <= self._last_earlier_row
         return row is not None
 
     def add(self, records: Mapping[bytes, Record]) -> None:
@@ -69,7 +71,7 @@ class Cache:
         with self._checked(), self._database:
             self._database.execute("BEGIN IMMEDIATE")
             self._database.executemany("INSERT OR REPLACE INTO records VALUES (?, ?)", packed)
-        self.measured += len(packed)
+            self.measured += len(packed)
 
     def read(self, key: bytes, kind: type[Kind]) -> Kind:
         with self._checked():
@@ -77,12 +79,14 @@ class Cache:
             return kind.model_validate_json(zlib.decompress(packed))
 
     def close(self) -> None:
-        self._database.close()
+        with self._lock:
+            self._database.close()
 
     @contextmanager
     def _checked(self) -> Iterator[None]:
         try:
-            yield
+            with self._lock:
+                yield
         except (sqlite3.Error, zlib.error) as error:
             # Not an InvalidInputError, which would be taken for one image's fault.
             raise SufficioError(f"cannot use the cache {self._file}: {error}. If it is damaged, delete it") from error

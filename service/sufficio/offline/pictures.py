@@ -7,10 +7,10 @@ from pathlib import Path
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
+from sufficio.auditing.request import Audit
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.datasets import Row
-from sufficio.offline.overlay import draw_overlay, mask_picture
-from sufficio_client.v1 import audit_pb2 as pb
+from sufficio.offline.overlay import draw_overlay
 
 _SOFTWARE = "Sufficio"
 
@@ -32,15 +32,15 @@ class PictureWriter:
         taken = {file.stem.casefold() for file in present if file in inputs or not _is_ours(file)}
         self._names = _distinct([row.file.stem for row in rows], taken)
 
-    def save(self, index: int, file: Path, response: pb.AuditResponse) -> dict[str, str]:
+    def save(self, index: int, file: Path, audit: Audit) -> dict[str, str]:
         """Returns the paths written, as `mask_file` and `overlay_file`."""
         written = {}
-        if self.masks and response.mps.HasField("mask"):
+        if self.masks and audit.mps.mask is not None:
             written["mask_file"] = str(self.masks / self._names[index])
-            _save(mask_picture(response.mps.mask), written["mask_file"])
+            _save(Image.fromarray(audit.mps.mask).convert("L"), written["mask_file"])
         if self.overlays:
             written["overlay_file"] = str(self.overlays / self._names[index])
-            _save(draw_overlay(file, response), written["overlay_file"])
+            _save(draw_overlay(file, audit), written["overlay_file"])
         return written
 
 

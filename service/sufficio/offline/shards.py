@@ -6,7 +6,9 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from sufficio.auditing.request import ModelIdentity
 from sufficio.errors import InvalidInputError
+from sufficio.files import replacing
 from sufficio.inputs.datasets import Row
 
 _OUR_LINE = b'{"file": '
@@ -21,21 +23,15 @@ def shard_indices(count: int, shard: str | None) -> range:
 
 
 class ResultsFile:
-    """Lines of JSON, kept across runs. A line for a failure, or one that a kill cut short, is done again."""
+    """The file of `sufficio audit -o`, to which runs add. A failure, or a line that a kill cut short, is done again."""
 
-    def __init__(self, path: Path, identity: tuple[str, str]) -> None:
-        """`identity` is this run's model version and search id."""
+    def __init__(self, path: Path, identity: ModelIdentity) -> None:
         self._path = path
         self._done: Counter[str] = Counter()
-        staging = path.with_name(f".{path.name}.partial")
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()
-        try:
-            with path.open("rb") as old, staging.open("wb") as new:
-                new.writelines(line for line in old if self._keeps(line, identity))
-            staging.replace(path)
-        finally:
-            staging.unlink(missing_ok=True)
+        with replacing(path) as staging, path.open("rb") as old, staging.open("wb") as new:
+            new.writelines(line for line in old if self._keeps(line, identity))
 
     def still_to_do(self, rows: Sequence[Row], indices: Sequence[int]) -> list[int]:
         done, remaining = self._done.copy(), []
@@ -49,7 +45,7 @@ class ResultsFile:
         with self._path.open("a", encoding="utf-8") as stream:
             stream.write(line + "\n")
 
-    def _keeps(self, line: bytes, identity: tuple[str, str]) -> bool:
+    def _keeps(self, line: bytes, identity: ModelIdentity) -> bool:
         try:
             if not line.endswith(b"\n") and _OUR_LINE.startswith(line[: len(_OUR_LINE)]):
                 return False
@@ -59,10 +55,10 @@ class ResultsFile:
             file, found = result["file"], (result["model"]["version"], result["model"]["search_id"])
         except (ValueError, KeyError, TypeError):
             raise InvalidInputError(f"{self._path} holds something other than audits; name a new file") from None
-        if found != identity:
+        if found != (identity.version, identity.search_id):
             raise InvalidInputError(
                 f"{self._path} holds audits of version {found[0]} with search {found[1]}, and this run has "
-                f"{identity[0]} with {identity[1]}; name a new file"
+                f"{identity.version} with {identity.search_id}; name a new file"
             )
         self._done[file] += 1
         return True

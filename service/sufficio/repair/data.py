@@ -8,10 +8,10 @@ import numpy as np
 
 from sufficio.audit.probes import Floats
 from sufficio.errors import InvalidInputError
+from sufficio.offline.runs import Skipped
 from sufficio.repair.encoding import BundleEncoder, Workspace
 from sufficio.repair.head import Indices
 from sufficio.repair.splits import LEAST_TRAINING, Splits
-from sufficio.studies.subject import Skipped
 
 LEAST_HELD_OUT = 20
 _ONE_HELD_OUT_IN, _ROWS_OF_A_CLASS_THAT_COUNTS = 5, 10

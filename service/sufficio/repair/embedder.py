@@ -7,7 +7,7 @@ import transformers
 
 from sufficio.audit.probes import Floats
 from sufficio.errors import InvalidInputError, first_line
-from sufficio.inputs.reduction import upright_rgb
+from sufficio.inputs.tensors import upright_rgb
 from sufficio.offline.cache import key_of
 from sufficio.studies.compute import Compute
 from sufficio.studies.hub import fingerprint, load_model, loading, place

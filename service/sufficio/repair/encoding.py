@@ -13,12 +13,12 @@ from sufficio.audit.probes import Floats, MaskableImage, Probe
 from sufficio.bundle.reading import Bundle
 from sufficio.errors import BundleError, InvalidInputError, ModelError
 from sufficio.inputs.decoding import open_image, read_image_file
-from sufficio.inputs.reduction import decode_for
-from sufficio.inputs.tensors import to_picture
+from sufficio.inputs.tensors import decode_for, to_picture
 from sufficio.offline.cache import Cache, Record, key_of
+from sufficio.offline.runs import Skipped
+from sufficio.progress import track
 from sufficio.repair.head import read_head
 from sufficio.runtime.backends import BackendChoice, open_backend
-from sufficio.studies.subject import Progress, Skipped
 
 _BATCH = 32
 # A share of the logits' size. fp16 needs the room.
@@ -84,13 +84,12 @@ class Workspace:
 
     folder: Path
     cache: Cache
-    progress: Progress
     skipped: Skipped = field(default_factory=Skipped)
 
     def encode(self, files: Sequence[Path], encoder: Encoder, description: str) -> Encoded:
         hashes: dict[int, bytes] = {}
         pending: dict[bytes, Any] = {}
-        for place, file in enumerate(self.progress(files, description)):
+        for place, file in enumerate(track(files, description)):
             try:
                 image = read_image_file(file)
                 digest = hashlib.sha256(image).digest()

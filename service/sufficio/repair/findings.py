@@ -10,14 +10,15 @@ from PIL import Image
 from sufficio.audit.probes import Mask
 from sufficio.bundle.reading import Bundle
 from sufficio.inputs.table_values import is_blank
+from sufficio.offline.runs import Skipped
 from sufficio.pages import render
 from sufficio.repair.data import Data, Examples
 from sufficio.repair.encoding import BundleEncoder
 from sufficio.repair.evidence import LEAST_GROUP, Accuracies
 from sufficio.repair.head import Indices
-from sufficio.repair.head_selection import LEAST_GAIN, RULE, Candidate, Gain, Verdict
+from sufficio.repair.head_selection import RULE, Candidate, Gain, Verdict
+from sufficio.repair.options import LEAST_GAIN
 from sufficio.repair.splits import Splits
-from sufficio.studies.subject import Skipped
 
 FORMAT_VERSION = 1
 _SHOWN, _SIDE, _FEW_HELD_OUT = 16, 96, 200

@@ -13,6 +13,7 @@ from sufficio.audit.probes import Floats, Mask
 from sufficio.repair.clusters import directions, k_means, nearest
 from sufficio.repair.data import Examples
 from sufficio.repair.head import Indices, Linear
+from sufficio.repair.options import LEAST_GAIN
 from sufficio.repair.refit import Start, Weights, refits
 
 # A fresh head keeps few features, and loses more on new images than the held-out ones show.
@@ -24,7 +25,6 @@ RULE = (
     f"fresh head must beat a change to the old one by {_HANDICAP_OF_FRESH}. The gain is measured on resamples of those "
     "images, each time on the ones that had no part in choosing the head."
 )
-LEAST_GAIN = 0.02
 _RESAMPLES = 200
 _CLUSTER_COUNTS, _LEAST_CELL = (2, 4, 8), 3
 # The credit's width, as a share of a typical lead. A rare group has too few errors to count, but all of its leads are

@@ -12,8 +12,9 @@ from sufficio.audit.probes import Mask
 from sufficio.bundle.names import names_in_words
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.decoding import read_image_file
-from sufficio.inputs.reduction import upright_rgb
+from sufficio.inputs.tensors import upright_rgb
 from sufficio.offline.cache import Record, key_of
+from sufficio.progress import track
 from sufficio.repair.data import Examples
 from sufficio.repair.encoding import Workspace
 from sufficio.repair.head import Indices
@@ -41,7 +42,7 @@ class LabelFilter:
     def disputed(self, examples: Examples, rivals: Indices, workspace: Workspace) -> Mask:
         """It takes a no to the label and a yes to its best rival, since a model that knows neither says no to both."""
         found = []
-        for row in workspace.progress(range(len(examples)), "Checking labels"):
+        for row in track(range(len(examples)), "Checking labels"):
             questions = [self._questions[examples.classes[row]], self._questions[rivals[row]]]
             key = key_of("vqa", self._identity, questions, examples.hashes[row])
             answers = workspace.cache.fill(key, _Answers, partial(self._ask, examples.files[row], questions))

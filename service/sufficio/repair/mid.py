@@ -9,12 +9,12 @@ import numpy as np
 
 from sufficio.audit.probes import Mask
 from sufficio.errors import InvalidInputError
+from sufficio.progress import track
 from sufficio.repair.clusters import directions, k_means, nearest
 from sufficio.repair.data import Examples
 from sufficio.repair.head import Indices, Linear
 from sufficio.repair.head_selection import Candidate, HeadSelector, best
 from sufficio.repair.refit import Weights, balancing
-from sufficio.studies.subject import Progress
 
 CLUSTER_COUNTS = (2, 3, 4, 6, 8)
 ALL_CLUSTERS = 0
@@ -46,7 +46,6 @@ def repair_by_mid(
     training: Examples,
     suspects: Mask,
     rule: HeadSelector,
-    progress: Progress,
     *,
     count: int | None = None,
     cluster: int | None = None,
@@ -64,13 +63,13 @@ def repair_by_mid(
     partitions = {each: nearest(vectors, k_means(vectors[suspects], each, seed)) for each in counts}
     balanced = {
         each: fit(f"{each} clusters, all balanced", balancing(classes, partitions[each]))
-        for each in progress(counts, "Choosing k")
+        for each in track(counts, "Choosing k")
     }
     count = max(counts, key=lambda each: balanced[each].merit)
     clusters = partitions[count]
     by_cluster = {ALL_CLUSTERS: balanced[count]} | {
         number: fit(f"cluster {number} of {count}", stressing(classes, suspects & (clusters == number - 1)))
-        for number in progress((np.unique(clusters[suspects]) + 1).tolist(), "Choosing the cluster")
+        for number in track((np.unique(clusters[suspects]) + 1).tolist(), "Choosing the cluster")
     }
     candidates, is_given = list(dict.fromkeys([*balanced.values(), *by_cluster.values()])), cluster is not None
     if cluster is None:

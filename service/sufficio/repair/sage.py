@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sufficio.progress import track
 from sufficio.repair.data import Examples
 from sufficio.repair.head import Indices, Linear
 from sufficio.repair.head_selection import Candidate, HeadSelector
 from sufficio.repair.refit import balancing
 from sufficio.repair.sub_labels import SubLabels
-from sufficio.studies.subject import Progress
 
 MERGED_COUNTS = (2, 3, 4, 6, 8, 16)
 
@@ -30,9 +30,9 @@ class Order:
     sub_labels: Indices
 
 
-def balance_real(old: Linear, training: Examples, found: SubLabels, rule: HeadSelector, progress: Progress) -> Balanced:
+def balance_real(old: Linear, training: Examples, found: SubLabels, rule: HeadSelector) -> Balanced:
     by_count = {}
-    for count in progress(sorted({min(count, found.count) for count in MERGED_COUNTS}), "Merging sub-labels"):
+    for count in track(sorted({min(count, found.count) for count in MERGED_COUNTS}), "Merging sub-labels"):
         weights = balancing(training.classes, found.merged(count)[found.of_rows])
         rows = f"real images, balanced over {count} merged sub-labels"
         by_count[count] = rule.best_refit(rows, old, training.embeddings, training.classes, weights)

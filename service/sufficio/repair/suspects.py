@@ -1,23 +1,25 @@
 """The rows in which MID looks for a shortcut: those in the logit band, or those with the smallest MPS."""
 
+import functools
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from sufficio.audit.probes import Floats, Mask
 from sufficio.audit.results import MpsStatus
-from sufficio.auditing.auditor import Auditor
-from sufficio.auditing.model import Model
-from sufficio.auditing.request import SearchDefaults, search_settings
+from sufficio.auditing.model import LoadedModel
+from sufficio.auditing.options import ModelOptions
+from sufficio.auditing.request import AuditRequest
+from sufficio.bundle.reading import Bundle
+from sufficio.bundle.references import without_proxy_hash
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.datasets import Row
-from sufficio.offline.cache import Record, key_of
+from sufficio.offline.cache import Cache, Record, key_of
+from sufficio.progress import track
 from sufficio.repair.data import Examples
-from sufficio.repair.encoding import BundleEncoder, Workspace
 from sufficio.repair.head import Indices
 from sufficio.repair.refit import Weights
 
@@ -47,28 +49,28 @@ class _Area(Record):
 
 
 def mps_areas(
-    examples: Examples, rows: Mapping[Path, Row], encoder: BundleEncoder, search: SearchDefaults, workspace: Workspace
+    examples: Examples, rows: Mapping[Path, Row], bundle: Bundle, options: ModelOptions, cache: Cache
 ) -> Weights:
-    """An exported log's areas are used where they are this model's, under this search."""
-    bundle = encoder.bundle
-    search_id = search_settings(bundle.manifest, search).search_id
-    auditor = cache(lambda: Auditor(Model(bundle, {}, search, encoder.choice)))
+    """Each example's MPS area, or NaN. An exported log's areas are used if they are of this model and search."""
+    search_id = options.search_settings(bundle).search_id
+    model = functools.cache(lambda: LoadedModel(bundle, options, with_references=False))
 
     def area_of(file: Path, digest: bytes) -> float | None:
         cells = rows[file].cells
-        if (cells.get("version"), cells.get("search id")) == (bundle.version, search_id):
+        if cells.get("version") == bundle.version and cells.get("search id") in (
+            search_id,
+            without_proxy_hash(search_id),
+        ):
             if cells.get("status") in (MpsStatus.BASELINE_SUFFICES, MpsStatus.WHOLE_IMAGE_NEEDED):
                 return None
             with suppress(ValueError):
                 if 0 < (area := float(cells.get("area", "").replace(",", "."))) <= 1:
                     return area
-        return workspace.cache.fill(
-            key_of("area", bundle.version, search_id, digest), _Area, lambda: searched(file)
-        ).area
+        return cache.fill(key_of("area", bundle.version, search_id, digest), _Area, lambda: searched(file)).area
 
     def searched(file: Path) -> _Area:
-        mps = auditor().audit(file).mps
+        mps = model().audit(AuditRequest(file)).mps
         return _Area(area=mps.area if mps.status is MpsStatus.FOUND else None)
 
-    images = workspace.progress(list(zip(examples.files, examples.hashes, strict=True)), "Finding MPS areas")
+    images = track(list(zip(examples.files, examples.hashes, strict=True)), "Finding MPS areas")
     return np.array([area_of(*image) or math.nan for image in images])

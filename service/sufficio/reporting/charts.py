@@ -13,7 +13,7 @@ from matplotlib.ticker import FuncFormatter, NullFormatter, PercentFormatter
 
 from sufficio.monitor.cusum import LOW_RANK
 from sufficio.pages import CHART_STYLE, as_svg
-from sufficio.reporting.shifts import Episode, Slice
+from sufficio.reporting.shifts import AlarmEpisode, TrafficSlice
 from sufficio.reporting.traffic import Traffic
 
 _LIVE, _REFERENCE, _ALARM, _RIGHT = "#1f5fbf", "#8a94a0", "#c62f3e", "#2e7d5b"
@@ -49,13 +49,16 @@ def area_chart(traffic: Traffic) -> bytes | None:
         return as_svg(figure)
 
 
-def timeline_chart(traffic: Traffic, episodes: Sequence[Episode]) -> bytes:
+def timeline_chart(traffic: Traffic, episodes: Sequence[AlarmEpisode]) -> bytes:
     """Each point stands for an equal number of audits, so that quiet hours do not look noisy."""
     rows, reference = traffic.rows, traffic.reference
     areas = sum(row.rank is not None for row in rows)
     count = min(len(rows), max(_LEAST_POINTS, min(_MOST_POINTS, (areas or len(rows)) // _LEAST_IN_A_POINT)))
     parts = [rows[len(rows) * step // count : len(rows) * (step + 1) // count] for step in range(count)]
-    times, points = [_day(part[len(part) // 2].audit.time) for part in parts], [Slice.of("", part) for part in parts]
+    times, points = (
+        [_day(part[len(part) // 2].audit.time) for part in parts],
+        [TrafficSlice.of("", part) for part in parts],
+    )
     known = reference.areas.final.pooled if reference and reference.areas else None
     panels: list[tuple[str, list[float | None], Any]] = [
         ("MPS area: each audit, and the median", [p.median_area for p in points], known and known.quantile(0.5)),
@@ -102,7 +105,7 @@ def _draw_dots(axes: Axes, traffic: Traffic, count: int) -> None:
     axes.yaxis.set_minor_formatter(NullFormatter())
 
 
-def _draw_alarms(axes: Axes, alarms: list[str], episodes: Sequence[Episode]) -> None:
+def _draw_alarms(axes: Axes, alarms: list[str], episodes: Sequence[AlarmEpisode]) -> None:
     for episode in episodes:
         level = alarms.index(episode.alarm)
         axes.plot([_day(episode.start), _day(episode.end)], [level, level], color=_ALARM, linewidth=6)

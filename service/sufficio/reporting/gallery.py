@@ -12,13 +12,12 @@ from PIL import Image
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.framing import Geometry
 from sufficio.inputs.hashes import ImageKind, ImageName
-from sufficio.inputs.reduction import upright
+from sufficio.inputs.tensors import upright
 from sufficio.inputs.views import evidence_crop, model_view, spotlight
 from sufficio.log.database import LogDatabase
 from sufficio.log.entries import LoggedAudit
-from sufficio.log.images import LoggedImages, Progress
-from sufficio.log.queries import read_audits
-from sufficio.log.schema import audits
+from sufficio.log.images import LoggedImages
+from sufficio.log.queries import AuditQuery, Order, read_audits
 from sufficio.monitor.cusum import LOW_RANK
 from sufficio.reporting.likeness import group_by_likeness
 from sufficio.reporting.traffic import Traffic
@@ -30,17 +29,16 @@ _VIEW_PIXELS = 256
 
 
 @dataclass(frozen=True)
-class Exhibit:
+class PicturedAudit:
     audit: LoggedAudit
     picture: Image.Image | None
-    true_label: str | None = None
 
 
 @dataclass(frozen=True)
-class Group:
-    """`example` shows where in a whole image the first crop lies."""
+class CropGroup:
+    """Crops that look alike. `example` shows where in a whole image the first one lies."""
 
-    crops: list[Exhibit]
+    crops: list[PicturedAudit]
     example: Image.Image | None
 
     def commonest(self, column: str) -> tuple[str, int]:
@@ -49,29 +47,31 @@ class Group:
 
 @dataclass(frozen=True)
 class Gallery:
-    riskiest: list[Exhibit]
-    groups: list[Group]
-    ungrouped: list[Exhibit]
+    riskiest: list[PicturedAudit]
+    groups: list[CropGroup]
+    ungrouped: list[PicturedAudit]
     smallest: int
     missing: int
 
 
-def make_gallery(database: LogDatabase, traffic: Traffic, own_copies: Path | None, progress: Progress) -> Gallery:
+def make_gallery(database: LogDatabase, traffic: Traffic, own_copies: Path | None) -> Gallery:
     has_risk = any(row.audit.error_risk is not None for row in traffic.rows)
-    order = audits.c.error_risk.desc().nulls_last() if has_risk else audits.c.margin.asc()
-    candidates = read_audits(database, traffic.conditions, order=order, limit=20 * _RISKIEST, with_evidence=True)
-    riskiest = list({audit.image_hash: (audit, label) for audit, label in candidates}.values())[:_RISKIEST]
-    chosen = [audits.c.id.in_(_smallest_ids(traffic))]
-    smallest = [audit for audit, _ in read_audits(database, chosen, order=audits.c.area.asc(), with_evidence=True)]
-    wanted = [ImageName(ImageKind(a.image_kind), a.image_hash) for a in (*smallest, *(audit for audit, _ in riskiest))]
-    images = LoggedImages(database, wanted, own_copies, progress)
+    order = Order.RISKIEST if has_risk else Order.SMALLEST_MARGIN
+    candidates = read_audits(database, traffic.query, order, limit=20 * _RISKIEST, with_evidence=True)
+    riskiest = list({audit.image_hash: audit for audit in candidates}.values())[:_RISKIEST]
+    chosen = AuditQuery(ids=_smallest_ids(traffic))
+    smallest = list(read_audits(database, chosen, Order.SMALLEST_AREA, with_evidence=True))
+    wanted = [ImageName(ImageKind(audit.image_kind), audit.image_hash) for audit in (*smallest, *riskiest)]
+    images = LoggedImages(database, wanted, own_copies)
 
-    crops = [Exhibit(audit, picture) for audit in smallest if (picture := _crop(audit, images))]
+    crops = [PicturedAudit(audit, picture) for audit in smallest if (picture := _crop(audit, images))]
     groups = [[crops[i] for i in group] for group in group_by_likeness([c.picture for c in crops if c.picture])]
-    exhibits = [Exhibit(audit, _overlay(audit, images) or _kept_crop(audit), label) for audit, label in riskiest]
+    exhibits = [PicturedAudit(audit, _overlay(audit, images) or _kept_crop(audit)) for audit in riskiest]
     return Gallery(
         riskiest=exhibits,
-        groups=[Group(group, _overlay(group[0].audit, images)) for group in groups if len(group) >= _LEAST_IN_A_GROUP],
+        groups=[
+            CropGroup(group, _overlay(group[0].audit, images)) for group in groups if len(group) >= _LEAST_IN_A_GROUP
+        ],
         ungrouped=[crop for group in groups if len(group) < _LEAST_IN_A_GROUP for crop in group],
         smallest=len(smallest),
         missing=len(smallest) - len(crops) + sum(exhibit.picture is None for exhibit in exhibits),

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
+from importlib import import_module
 
 from sufficio.bundle.reading import MODEL_FILE, Bundle
 from sufficio.errors import MissingExtraError, SetupError, first_line
@@ -27,17 +28,18 @@ class BackendName(StrEnum):
         return self not in (BackendName.CPU, BackendName.TORCH_CPU)
 
 
-_EXTRAS = {
-    BackendName.CUDA: "gpu",
-    BackendName.TENSORRT: "gpu,tensorrt",
-    BackendName.TORCH_CUDA: "cpu,torch",
-    BackendName.TORCH_CPU: "cpu,torch",
+# For each backend but `cpu`: its module in `device/`, which has an `open_device`, and the extras that install it.
+_DEVICE_BACKENDS = {
+    BackendName.CUDA: ("onnx_cuda", "gpu"),
+    BackendName.TENSORRT: ("tensorrt_runtime", "gpu,tensorrt"),
+    BackendName.TORCH_CUDA: ("torch_runtime", "cpu,torch"),
+    BackendName.TORCH_CPU: ("torch_runtime", "cpu,torch"),
 }
 
 
 @dataclass(frozen=True)
 class BackendChoice:
-    """With no `max_batch`, the backend's own default holds."""
+    """What runs a model, on how many threads, and in batches of what size: by default, the backend's own."""
 
     name: BackendName = BackendName.CPU
     threads: int = 1
@@ -54,16 +56,10 @@ def open_backend(bundle: Bundle, choice: BackendChoice) -> Backend:
         return OnnxBackend(bundle.folder / MODEL_FILE, manifest, choice.threads, max_batch)
     if name is BackendName.CUDA:
         require_cuda_provider()
-        with importing_for(name):
-            from sufficio.runtime.device.onnx_cuda import open_cuda
-        return open_cuda(bundle, choice.threads, max_batch)
-    if name is BackendName.TENSORRT:
-        with importing_for(name):
-            from sufficio.runtime.device.tensorrt_runtime import open_tensorrt
-        return open_tensorrt(bundle, max_batch)
     with importing_for(name):
-        from sufficio.runtime.device.torch_runtime import open_torch
-    return open_torch(bundle, choice.threads, max_batch, on_gpu=name.is_gpu)
+        module = import_module(f"sufficio.runtime.device.{_DEVICE_BACKENDS[name][0]}")
+    backend: Backend = module.open_device(bundle, choice, max_batch)
+    return backend
 
 
 def require_local(bundle: Bundle, name: BackendName) -> None:
@@ -77,12 +73,13 @@ def require_local(bundle: Bundle, name: BackendName) -> None:
 @contextmanager
 def importing_for(name: BackendName) -> Iterator[None]:
     """Turns a failed import of a backend's packages into an error that says what to install."""
+    _, extras = _DEVICE_BACKENDS[name]
     try:
         yield
     except ModuleNotFoundError as error:
-        raise MissingExtraError(error.name, _EXTRAS[name]) from error
+        raise MissingExtraError(error.name, extras) from error
     except (ImportError, OSError) as error:
         raise SetupError(
             f"--backend {name} cannot load its libraries: {first_line(error)}. "
-            f"Install Sufficio with [{_EXTRAS[name]}] in a new environment"
+            f"Install Sufficio with [{extras}] in a new environment"
         ) from error

@@ -1,13 +1,13 @@
-"""The Backend on ONNX Runtime."""
+"""Runs a bundle's model, and its proxy, with ONNX Runtime on the CPU."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from sufficio.audit.probes import Outcome
 from sufficio.bundle.manifest import Manifest
+from sufficio.bundle.reading import PROXY_FILE, Bundle
 from sufficio.errors import ModelError, first_line
-from sufficio.runtime.backend import Pass, blank_pass, masked_batch
-from sufficio.runtime.graph_io import GraphIo
+from sufficio.runtime.backend import Backend, GraphIo, Pass, blank_pass, masked_batch
 from sufficio.runtime.sessions import open_session
 
 DEFAULT_MAX_BATCH = 4
@@ -36,3 +36,25 @@ class OnnxBackend:
         except Exception as error:
             raise ModelError(f"the model failed to run: {first_line(error)}") from error
         return self._io.outcomes(probes, outputs)
+
+
+class ProxiedBackend:
+    """Answers a search's tentative probes from the bundle's proxy, and all others from the served model."""
+
+    def __init__(self, served: Backend, bundle: Bundle, threads: int) -> None:
+        self._served, self.max_batch = served, served.max_batch
+        file = bundle.folder / PROXY_FILE
+        # One pass at a time: its window, or its quantisation's range, would depend on batch-mates.
+        self._proxy = OnnxBackend(file, bundle.manifest, threads, max_batch=1)
+        try:
+            self._proxy.warm_up()
+        except ModelError as error:
+            raise ModelError(f"{file} does not match its bundle: {error}.") from error
+
+    def run(self, passes: Sequence[Pass]) -> list[Outcome]:
+        proxied = iter(self._proxy.run([(maskable, probe) for maskable, probe in passes if probe.proxy]))
+        served = iter(self._served.run([(maskable, probe) for maskable, probe in passes if not probe.proxy]))
+        return [next(proxied if probe.proxy else served) for _, probe in passes]
+
+    def warm_up(self) -> None:
+        self._served.warm_up()

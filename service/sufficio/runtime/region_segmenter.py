@@ -1,4 +1,4 @@
-"""A bundle's segmentation model."""
+"""Runs a bundle's region parser: the segmentation model that labels each pixel with a region, such as hair or skin."""
 
 from pathlib import Path
 

@@ -1,1 +1,1 @@
-"""The gRPC front end: translation, and nothing else."""
+"""The front ends: gRPC, the Open Inference Protocol, shadow mode and BentoML. Each only translates for the engine."""

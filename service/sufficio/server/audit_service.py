@@ -1,16 +1,22 @@
-"""The RPCs of `sufficio.v1.AuditService`."""
+"""`sufficio.v1.AuditService`: its RPCs, and the translation between its messages and the engine's own types."""
 
 import asyncio
+from typing import Any
 
 import grpc
+import numpy as np
+from google.protobuf.json_format import MessageToDict
+from google.protobuf.message import Message
 
 import sufficio
-from sufficio.auditing.request import MAX_TAG_LENGTH
-from sufficio.engine.engine import Engine
+from sufficio.audit.probes import Floats, Mask
+from sufficio.auditing.request import DEFAULT_TOP_K, MAX_TAG_LENGTH, Audit, AuditRequest
+from sufficio.engine.engine import CallInfo, Engine
+from sufficio.engine.repository import ServedModel
 from sufficio.engine.statuses import status_of
-from sufficio.server.calls import Call, open_call
+from sufficio.errors import InvalidInputError
+from sufficio.inputs.decoding import ImageSource, raw_pixels
 from sufficio.server.handlers import Rpc, service_handler
-from sufficio.server.messages import Wanted, to_job, to_model_info, to_response, to_terms
 from sufficio.server.settings import ServerSettings
 from sufficio.server.tokens import Tokens
 from sufficio_client.v1 import audit_pb2 as pb
@@ -18,16 +24,9 @@ from sufficio_client.v1 import audit_pb2 as pb
 # A stream is not read further while this many of its requests await an answer.
 STREAM_WINDOW = 8
 
+_COPIED_FIELDS = ("model", "request_id", "source", "unmonitored", "return_mask", "return_heat_map", "return_logits")
+
 SERVICE_NAME = pb.DESCRIPTOR.services_by_name["AuditService"].full_name
-
-
-async def answer(engine: Engine, call: Call, request: pb.AuditRequest, size: int) -> pb.AuditResponse:
-    """The caller must keep no reference to the request, so that its image is freed once it is decoded."""
-    call.served = served = engine.repository.get(request.model)
-    terms, wanted = to_terms(request), Wanted.by(request)
-    auditing = call.audit(served, to_job(request), terms, size)
-    del request
-    return to_response(await auditing, terms.request_id, wanted)
 
 
 class AuditServicer:
@@ -48,8 +47,10 @@ class AuditServicer:
         )
 
     async def _audit(self, rpc: Rpc) -> pb.AuditResponse:
-        with open_call(self._engine, f"{SERVICE_NAME}/Audit", rpc.headers, rpc.context.time_remaining()) as call:
-            return await answer(self._engine, call, await rpc.request(pb.AuditRequest), rpc.size)
+        call = rpc.call_info(f"{SERVICE_NAME}/Audit")
+        with self._engine.receiving(call):
+            request = to_request(await rpc.request(pb.AuditRequest), call, rpc.size)
+        return to_response(await self._engine.audit(request, call), request)
 
     async def _audit_stream(self, rpc: Rpc) -> None:
         answers: asyncio.Queue[asyncio.Task[pb.AuditStreamResponse] | None] = asyncio.Queue()
@@ -71,18 +72,16 @@ class AuditServicer:
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
 
-    async def _answer_in_stream(self, rpc: Rpc, request: pb.AuditRequest, size: int) -> pb.AuditStreamResponse:
-        request_id, name = request.request_id[:MAX_TAG_LENGTH], f"{SERVICE_NAME}/AuditStream"
+    async def _answer_in_stream(self, rpc: Rpc, message: pb.AuditRequest, size: int) -> pb.AuditStreamResponse:
+        request_id, call = message.request_id[:MAX_TAG_LENGTH], rpc.call_info(f"{SERVICE_NAME}/AuditStream")
         try:
-            with open_call(self._engine, name, rpc.headers, rpc.context.time_remaining()) as call:
-                answering = answer(self._engine, call, request, size)
-                del request
-                return pb.AuditStreamResponse(response=await answering)
+            with self._engine.receiving(call):
+                request = to_request(message, call, size)
+            del message  # It holds the image too.
+            return pb.AuditStreamResponse(response=to_response(await self._engine.audit(request, call), request))
         except Exception as error:
-            code, message = status_of(error)
-            return pb.AuditStreamResponse(
-                error=pb.AuditError(request_id=request_id, code=code.value[0], message=message)
-            )
+            code, text = status_of(error)
+            return pb.AuditStreamResponse(error=pb.AuditError(request_id=request_id, code=code.value[0], message=text))
 
     async def _list_models(self, rpc: Rpc) -> pb.ListModelsResponse:
         await rpc.request(pb.ListModelsRequest)
@@ -96,3 +95,116 @@ class AuditServicer:
     async def _get_settings(self, rpc: Rpc) -> pb.GetSettingsResponse:
         await rpc.request(pb.GetSettingsRequest)
         return pb.GetSettingsResponse(sufficio_version=sufficio.__version__, settings=self._settings.without_secrets())
+
+
+def to_request(message: pb.AuditRequest, call: CallInfo, size: int) -> AuditRequest:
+    call.model, call.size = message.model, size
+    search, mask = message.search, message.region_mask
+    return AuditRequest(
+        image=_image(message, "image"),
+        top_k=message.top_k if message.HasField("top_k") else DEFAULT_TOP_K,
+        budget=search.budget if search.HasField("budget") else None,
+        baseline=_choice(pb.Baseline, "BASELINE_", search.baseline),
+        search=_choice(pb.SearchMethod, "SEARCH_METHOD_", search.method),
+        region_mask=_image(mask, "region mask") if message.HasField("region_mask") else None,
+        region_names=tuple(mask.names),
+        region_mask_upright=mask.upright,
+        mode=_choice(pb.SearchMode, "SEARCH_MODE_", search.mode),
+        sample_rate=search.sample_rate if search.HasField("sample_rate") else None,
+        **{name: getattr(message, name) for name in _COPIED_FIELDS},
+    )
+
+
+def to_response(audit: Audit, request: AuditRequest | None = None) -> pb.AuditResponse:
+    """The mask, the heat map and the logits are sent only if the request asks for them."""
+    mps, attribution = audit.mps, audit.attribution
+    return pb.AuditResponse(
+        request_id=audit.request_id,
+        model=vars(audit.model),
+        prediction=vars(audit.prediction),
+        top_classes=map(vars, audit.top_classes),
+        mps=pb.Mps(
+            status=f"MPS_STATUS_{mps.status.name}",
+            area=mps.area,
+            coarse_area=mps.coarse_area,
+            passes=mps.passes,
+            budget=mps.budget,
+            margin=mps.margin,
+            percentile=mps.percentile,
+            flag=f"AREA_FLAG_{mps.flag.name}" if mps.flag else None,
+            baseline=f"BASELINE_{mps.baseline.name}",
+            mask=encode_mask(mps.mask) if request and request.return_mask and mps.mask is not None else None,
+        ),
+        attribution=pb.Attribution(
+            method=f"ATTRIBUTION_METHOD_{attribution.method.name}",
+            flat=attribution.flat,
+            passes=attribution.passes,
+            heat_map=_encode_heat_map(attribution.heat_map) if request and request.return_heat_map else None,
+        ),
+        regions=map(vars, audit.regions),
+        region_source=f"REGION_SOURCE_{audit.region_source.name}",
+        band=vars(audit.band),
+        geometry=vars(audit.geometry),
+        error_risk=audit.error_risk,
+        logits=audit.logits.tolist() if request and request.return_logits else None,
+    )
+
+
+def to_json(message: Message) -> dict[str, Any]:
+    """Protobuf's JSON form, with the proto's own field names, and with its zeros."""
+    fields = MessageToDict(message, always_print_fields_with_no_presence=True, preserving_proto_field_name=True)
+    if not fields.get("logits"):
+        fields.pop("logits", None)
+    return fields
+
+
+def to_model_info(served: ServedModel) -> pb.ModelInfo:
+    model, search = served.model, served.model.default_search
+    height, width = model.manifest.preprocessing.size
+    return pb.ModelInfo(
+        name=model.name,
+        version=model.version,
+        search_id=search.search_id,
+        labels=model.manifest.labels,
+        input_width=width,
+        input_height=height,
+        attribution_method=pb.ATTRIBUTION_METHOD_GRAD_CAM
+        if model.manifest.graph.grad_cam
+        else pb.ATTRIBUTION_METHOD_OCCLUSION,
+        region_names=model.manifest.regions.names,
+        default_search=pb.SearchOptions(
+            budget=search.budget,
+            baseline=f"BASELINE_{search.baseline.name}",
+            method=f"SEARCH_METHOD_{search.method.name}",
+            mode=f"SEARCH_MODE_{served.mode.name}",
+            sample_rate=served.sample_rate,
+        ),
+        max_budget=model.options.max_budget,
+        reference_images=model.reference.reference.images if model.reference else 0,
+        search_width=model.options.search_width,
+        has_proxy=model.options.uses_proxy(model.bundle),
+    )
+
+
+def encode_mask(mask: Mask) -> pb.Mask:
+    changes = np.flatnonzero(np.diff(mask.ravel(), prepend=False))
+    runs = np.diff(changes, prepend=0, append=mask.size)
+    return pb.Mask(width=mask.shape[1], height=mask.shape[0], runs=runs.tolist())
+
+
+def _encode_heat_map(heat_map: Floats) -> pb.RawImage:
+    levels = np.rint(heat_map * 255).astype(np.uint8)
+    return pb.RawImage(width=levels.shape[1], height=levels.shape[0], channels=1, data=levels.tobytes())
+
+
+def _image(message: pb.AuditRequest | pb.RegionMask, role: str) -> ImageSource:
+    if not message.HasField("pixels"):
+        return message.image
+    pixels = message.pixels
+    return raw_pixels(pixels.data, pixels.width, pixels.height, pixels.channels, role)
+
+
+def _choice(enum: Any, prefix: str, number: int) -> str | None:
+    if number not in enum.values():
+        raise InvalidInputError(f"this server knows no {enum.DESCRIPTOR.name} numbered {number}; upgrade it")
+    return str(enum.Name(number)).removeprefix(prefix).lower() if number else None

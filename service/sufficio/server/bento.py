@@ -8,22 +8,21 @@ os.environ.setdefault("BENTOML_DO_NOT_TRACK", "True")
 from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import bentoml
 from bentoml.exceptions import BentoMLException
 from bentoml.models import BentoModel
 
+from sufficio.auditing.request import DEFAULT_TOP_K, AuditRequest
+from sufficio.engine.engine import CallInfo
 from sufficio.engine.statuses import http_status_of
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.decoding import read_image_file
-from sufficio.server.audit_service import answer
-from sufficio.server.calls import open_call
-from sufficio.server.messages import to_json, to_model_info
-from sufficio.server.serving import Running, serving
+from sufficio.server.audit_service import to_json, to_model_info, to_response
+from sufficio.server.serving import RunningServer, serving
 from sufficio.server.settings import ServerSettings
 from sufficio.server.telemetry import set_up_logging
-from sufficio_client import audit_request
 
 _TIMEOUT_SECONDS = 60
 
@@ -45,7 +44,7 @@ def bento_service(models: Sequence[str], **options: Any) -> Any:
 
 class _Endpoints:
     bundles: Sequence[Any]
-    _running: Running
+    _running: RunningServer
 
     @bentoml.on_startup
     async def start(self) -> None:
@@ -74,24 +73,23 @@ class _Endpoints:
         return_mask: bool = False,
     ) -> dict[str, Any]:
         """Audits an uploaded image. The answer is the gRPC response's JSON form."""
-        engine, headers = self._running.engine, dict(context.request.headers)
-        with self._guarded(context), open_call(engine, "bento/audit", headers, _TIMEOUT_SECONDS) as call:
-            data = read_image_file(image)
-            try:
-                request = audit_request(
-                    data,
+        engine = self._running.engine
+        call = CallInfo("bento/audit", dict(context.request.headers), _TIMEOUT_SECONDS, model=model)
+        with self._guarded(context):
+            with engine.receiving(call):
+                request = AuditRequest(
+                    read_image_file(image),
+                    DEFAULT_TOP_K if top_k is None else top_k,
+                    budget,
+                    baseline,
                     model=model,
                     request_id=request_id,
                     source=source,
-                    top_k=top_k,
-                    budget=budget,
-                    baseline=baseline,
                     mode=mode,
                     return_mask=return_mask,
                 )
-            except ValueError as error:
-                raise InvalidInputError(str(error)) from error
-            return to_json(await answer(engine, call, request, len(data)))
+            call.size = len(cast(bytes, request.image))
+            return to_json(to_response(await engine.audit(request, call), request))
 
     @bentoml.api
     async def feedback(self, request_id: str, label: str, context: bentoml.Context, model: str = "") -> dict[str, Any]:

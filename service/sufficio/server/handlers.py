@@ -6,6 +6,7 @@ from typing import Any
 import grpc
 from google.protobuf.message import DecodeError, Message
 
+from sufficio.engine.engine import CallInfo
 from sufficio.engine.statuses import status_of
 from sufficio.errors import InvalidInputError
 from sufficio.server.tokens import Tokens
@@ -14,12 +15,15 @@ Method = Callable[["Rpc"], Awaitable[Message | None]]
 
 
 class Rpc:
-    """A method reads its own request. So it can refuse a call unread, and let go of an image once it is decoded."""
+    """One gRPC call. Its method reads the request itself, so that it can refuse a call unread."""
 
     def __init__(self, context: Any) -> None:
         self.context = context
         self.headers = {key: value for key, value in context.invocation_metadata() or () if isinstance(value, str)}
         self.size = 0
+
+    def call_info(self, name: str) -> CallInfo:
+        return CallInfo(name, self.headers, self.context.time_remaining())
 
     async def read(self, kind: Any) -> Any:
         """The next message, or None at a stream's end."""

@@ -2,7 +2,6 @@
 
 import asyncio
 import uuid
-from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
 
@@ -10,18 +9,15 @@ import grpc
 import numpy as np
 
 import sufficio
-from sufficio.audit.settings import SearchMode
-from sufficio.auditing.request import Audit, Job, Terms, choose
 from sufficio.engine.engine import Engine
-from sufficio.engine.served import ServedModel
+from sufficio.engine.repository import ServedModel
 from sufficio.errors import InvalidInputError, SufficioError, UnknownModelError
 from sufficio.inputs.hashes import SentImage
 from sufficio.oip.messages import SERVICE_NAME, message_class
 from sufficio.oip.tensors import read_tensor, to_raw
-from sufficio.server.calls import Call, open_call
 from sufficio.server.handlers import Method, Rpc, service_handler
 from sufficio.server.oip_outputs import OUTPUTS
-from sufficio.server.tensor_images import check_headers, images_in, numbered
+from sufficio.server.tensor_images import batch_requests, check_headers, images_in
 from sufficio.server.tokens import Tokens
 
 _PARAMETERS: dict[str, Any] = {
@@ -32,7 +28,6 @@ _PARAMETERS: dict[str, Any] = {
     "sample_rate": float,
     "source": str,
 }
-_SPAN = f"{SERVICE_NAME}/ModelInfer"
 
 
 class OipServicer:
@@ -83,48 +78,33 @@ class OipServicer:
         }
 
     async def _infer(self, rpc: Rpc) -> Any:
-        with open_call(self._engine, _SPAN, rpc.headers, rpc.context.time_remaining()) as call:
-            request = await rpc.request(message_class("ModelInferRequest"))
-            call.served = served = self._model(request.model_name, request.model_version)
-            names, request_id, options = _output_names(request), request.id or uuid.uuid4().hex, _options(request)
-            images = _images(request, served)
-            del request
+        call = rpc.call_info(f"{SERVICE_NAME}/ModelInfer")
+        with self._engine.receiving(call):
+            message = await rpc.request(message_class("ModelInferRequest"))
+            call.model, call.size = message.model_name, rpc.size
+            served = self._model(message.model_name, message.model_version)
+            names, request_id, options = _output_names(message), message.id or uuid.uuid4().hex, _options(message)
+            images = _images(message, served)
             if len(images) > 1:
                 await asyncio.to_thread(check_headers, images)
-                self._engine.queue.check_room(len(images), rpc.size + len(images) * served.input_bytes, already_in=1)
-                call.caller.place.reserved = True
-            ids, size = numbered(request_id, len(images)), rpc.size // len(images)
-
-            async def audit_another(request_id: str) -> Audit:
-                with open_call(
-                    self._engine, _SPAN, rpc.headers, rpc.context.time_remaining(), reserved=True
-                ) as another:
-                    return await _audit(another, served, images.pop(0), request_id, options, size)
-
-            try:
-                async with asyncio.TaskGroup() as group:
-                    tasks = [group.create_task(_audit(call, served, images.pop(0), ids[0], options, size))]
-                    tasks += [group.create_task(audit_another(each)) for each in ids[1:]]
-            except ExceptionGroup as failures:
-                raise failures.exceptions[0] from None
+            requests = batch_requests(images, request_id, model=served.name, **options)
+            del message, images  # The engine lets go of each image once it is decoded.
+        tasks = self._engine.start_audits(requests, call)
+        try:
+            audits = await asyncio.gather(*tasks)
+        finally:
+            for task in tasks:
+                task.cancel()
         response = message_class("ModelInferResponse")(
-            model_name=served.name, model_version=served.version, id=request_id
+            model_name=served.name, model_version=audits[0].model.version, id=request_id
         )
         for name in names:
             output = OUTPUTS[name]
-            values = [output.value(task.result(), each) for task, each in zip(tasks, ids, strict=True)]
+            values = [output.value(audit) for audit in audits]
             array = np.array(values, object if output.datatype == "BYTES" else None)
             response.outputs.add(name=name, datatype=output.datatype, shape=array.shape)
             response.raw_output_contents.append(to_raw(array, output.datatype))
         return response
-
-
-def _audit(
-    call: Call, served: ServedModel, image: SentImage, request_id: str, options: dict[str, Any], size: int
-) -> Coroutine[Any, Any, Audit]:
-    job = Job(image, budget=options.get("budget"), baseline=options.get("baseline"), search=options.get("search"))
-    mode = choose(SearchMode, options["mode"], "mode") if "mode" in options else None
-    return call.audit(served, job, Terms(request_id, options.get("source", ""), mode, options.get("sample_rate")), size)
 
 
 def _images(request: Any, served: ServedModel) -> list[SentImage]:

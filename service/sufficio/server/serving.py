@@ -33,7 +33,7 @@ _OWN_PORT = ("grpc.so_reuseport", 0)
 
 
 @dataclass(frozen=True)
-class Running:
+class RunningServer:
     """`addresses` are those bound, by the name of their setting; port 0 takes a free one."""
 
     engine: Engine
@@ -48,7 +48,7 @@ class Running:
 
 
 @asynccontextmanager
-async def serving(paths: Sequence[Path], settings: ServerSettings) -> AsyncIterator[Running]:
+async def serving(paths: Sequence[Path], settings: ServerSettings) -> AsyncIterator[RunningServer]:
     """No port opens until every model is warm. On leaving, calls are drained and the log is flushed."""
     return_large_buffers_to_the_system()
     tokens, certificates = Tokens(settings), None
@@ -88,11 +88,11 @@ async def serving(paths: Sequence[Path], settings: ServerSettings) -> AsyncItera
         reflection.enable_server_reflection([SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
         addresses["grpc"] = await _start(server, "grpc", settings.grpc, certificates)
         try:
-            yield Running(engine, tokens, addresses)
+            yield RunningServer(engine, tokens, addresses)
         finally:
             _log.info("draining for up to %g s", settings.drain_seconds)
             drained_by = time.monotonic() + settings.drain_seconds
-            asyncio.get_running_loop().call_later(_PATIENCE * settings.drain_seconds, engine.searches.release_callers)
+            asyncio.get_running_loop().call_later(_PATIENCE * settings.drain_seconds, engine.release_callers)
             oip.is_ready = False
             await checker.enter_graceful_shutdown()
             await asyncio.gather(shadow_port.aclose(), server.stop(settings.drain_seconds))

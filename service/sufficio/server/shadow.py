@@ -4,24 +4,22 @@ import asyncio
 import logging
 import ssl
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from dataclasses import replace
+from functools import partial
 
 from aiohttp import web
 
-from sufficio.auditing.request import MAX_TAG_LENGTH, Job, Terms
-from sufficio.engine.draining import finish_or_cancel
-from sufficio.engine.engine import Engine
-from sufficio.engine.queues import Admission, Place
-from sufficio.engine.served import ServedModel
+from sufficio.auditing.request import MAX_TAG_LENGTH, Audit, AuditRequest
+from sufficio.engine.engine import CallInfo, Engine
+from sufficio.engine.queues import RequestQueue, finish_or_cancel
+from sufficio.engine.repository import ServedModel
 from sufficio.engine.statuses import http_status_of, status_of
 from sufficio.errors import InvalidInputError, OverloadedError
 from sufficio.inputs.decoding import MAX_BYTES
-from sufficio.inputs.hashes import SentImage
-from sufficio.server.calls import open_call
 from sufficio.server.cloud_events import Event
 from sufficio.server.settings import Address, ServerSettings
-from sufficio.server.tensor_images import check_headers, numbered
+from sufficio.server.tensor_images import batch_requests, check_headers
 from sufficio.server.tokens import Tokens
 
 _log = logging.getLogger(__name__)
@@ -30,14 +28,13 @@ _READ_SECONDS = 30
 
 
 class ShadowReceiver:
-    """It has queues of its own, so that shadow traffic never takes a caller's place."""
+    """Takes a payload logger's CloudEvents over HTTP, and starts an audit of each image in them."""
 
     def __init__(self, engine: Engine, settings: ServerSettings, tokens: Tokens) -> None:
         self._engine, self._tokens = engine, tokens
-        self._events = Admission(settings.max_queue, settings.max_queue_megabytes * 2**19)
-        self._images = Admission(settings.max_queue, settings.max_queue_megabytes * 2**19)
+        self._events = RequestQueue(settings.max_queue, settings.max_queue_megabytes * 2**19)
         self._parsing = asyncio.Lock()
-        self._audits: set[asyncio.Task[None]] = set()
+        self._audits: set[asyncio.Task[Audit]] = set()
         self._results = {
             name: engine.metrics.shadow_events.labels(name) for name in ("accepted", "ignored", "invalid", "refused")
         }
@@ -71,9 +68,7 @@ class ShadowReceiver:
         return web.json_response({"result": result})
 
     async def _take(self, request: web.Request, headers: Mapping[str, str]) -> str:
-        place = Place(self._events)
-        try:
-            place.hold(min(request.content_length or MAX_BYTES, MAX_BYTES))
+        with closing(self._events.take_slot(min(request.content_length or MAX_BYTES, MAX_BYTES))):
             body = await _read(request)
             # Parsed JSON takes many times its text's memory.
             async with self._parsing:
@@ -83,30 +78,23 @@ class ShadowReceiver:
                 served = self._choose(request.match_info.get("model"), event)
                 images = await asyncio.to_thread(event.images, served.model.manifest.preprocessing)
                 await asyncio.to_thread(check_headers, images)
-        finally:
-            place.leave()
-        size = len(body) // len(images)
-        self._images.check_room(len(images), len(body) + len(images) * served.input_bytes)
-        ids = numbered(event.attributes["id"], len(images))
-        all_terms = [Terms(each, event.source[:MAX_TAG_LENGTH]) for each in ids]
-        for image, terms in zip(images, all_terms, strict=True):
-            task = asyncio.create_task(self._audit(served, image, terms, headers, size))
-            self._audits.add(task)
-            task.add_done_callback(self._audits.discard)
+        requests = batch_requests(
+            images, event.attributes["id"], model=served.name, source=event.source[:MAX_TAG_LENGTH]
+        )
+        tasks = self._engine.start_audits(requests, CallInfo("shadow", headers, size=len(body), is_shadow=True))
+        self._audits.update(tasks)
+        for each, task in zip(requests, tasks, strict=True):
+            task.add_done_callback(partial(self._note_end, each))
         return "accepted"
 
     def _choose(self, named: str | None, event: Event) -> ServedModel:
         repository = self._engine.repository
         return repository.get(named or (event.service if len(repository.models) > 1 else ""))
 
-    async def _audit(
-        self, served: ServedModel, image: SentImage, terms: Terms, headers: Mapping[str, str], size: int
-    ) -> None:
-        try:
-            with open_call(self._engine, "shadow", headers, None, self._images, reserved=True) as call:
-                await call.audit(served, Job(image), terms, size)
-        except Exception as error:
-            details = {"model": served.name, "request_id": terms.request_id}
+    def _note_end(self, request: AuditRequest, task: asyncio.Task[Audit]) -> None:
+        self._audits.discard(task)
+        if not task.cancelled() and isinstance(error := task.exception(), Exception):
+            details = {"model": request.model, "request_id": request.request_id}
             _log.warning("a shadow audit failed: %s", status_of(error)[1], extra=details)
 
 

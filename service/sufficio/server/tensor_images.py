@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sufficio.auditing.request import AuditRequest
 from sufficio.bundle.manifest import Preprocessing
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.decoding import open_image
@@ -60,6 +61,7 @@ def _pixels(image: NDArray[Any], preprocessing: Preprocessing) -> SentImage:
     return np.ascontiguousarray(image, np.uint8)
 
 
-def numbered(request_id: str, count: int) -> list[str]:
-    """An id for each image of a request."""
-    return [request_id] if count == 1 else [f"{request_id}/{index}" for index in range(count)]
+def batch_requests(images: Sequence[SentImage], request_id: str, **options: Any) -> list[AuditRequest]:
+    """A request for each image. Where there are several, their ids are numbered."""
+    ids = [request_id] if len(images) == 1 else [f"{request_id}/{index}" for index in range(len(images))]
+    return [AuditRequest(image, request_id=each, **options) for image, each in zip(images, ids, strict=True)]

@@ -4,8 +4,7 @@ import base64
 import hmac
 from contextlib import suppress
 
-from sufficio.engine.statuses import NoValidTokenError
-from sufficio.errors import SetupError
+from sufficio.errors import NoValidTokenError, SetupError
 from sufficio.server.rotation import Rotating
 from sufficio.server.settings import ServerSettings
 

@@ -9,7 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from sufficio.log.database import LogDatabase
 from sufficio.log.labels import Label, store_labels
 from tests.compatibility.copies import copy_bundle, copy_sqlite_log
-from tests.compatibility.serving import served
+from tests.support.in_process import served
 from tests.support.servers import fetch, wait_until
 
 # Dashboards and alerts select on these labels' values. The others' values come from the bundle.
@@ -35,7 +35,7 @@ async def _scrape(folder):
     database = LogDatabase.open(log)
     store_labels(database, [Label("red", "calibrated", "blue")])
     database.close()
-    async with served([copy_bundle("calibrated", folder)], log, shadow="127.0.0.1:0") as (_, addresses):
-        url = f"http://{addresses['metrics']}/metrics"
+    async with served([copy_bundle("calibrated", folder)], log, shadow="127.0.0.1:0") as (_, server):
+        url = f"http://{server.addresses['metrics']}/metrics"
         await asyncio.to_thread(wait_until, lambda: "sufficio_labelled_" in fetch(url)[1], 30)
         return fetch(url)[1]

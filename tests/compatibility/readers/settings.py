@@ -5,7 +5,7 @@ import os
 from unittest import mock
 
 from sufficio.bundle.manifest import Connection
-from sufficio.cli import auditors
+from sufficio.offline import server_auditor
 from sufficio.runtime.remote_server import RemoteServer
 from sufficio.server.settings import ServerSettings
 
@@ -24,8 +24,8 @@ def entries():
         yield f"server > {ServerSettings.model_config['env_prefix']}{name.upper()}", facts
     yield "server", []
     # No channel is opened.
-    with mock.patch.object(auditors, "Client"), mock.patch("sufficio.runtime.remote_server.grpc"):
-        yield from _read_by("client", lambda: auditors.connect("tls://127.0.0.1:1"))
+    with mock.patch.object(server_auditor, "Client"), mock.patch("sufficio.runtime.remote_server.grpc"):
+        yield from _read_by("client", lambda: server_auditor.connect("tls://127.0.0.1:1"))
         yield from _read_by("remote model", lambda: RemoteServer(Connection(address="127.0.0.1:1", tls=True)))
 
 

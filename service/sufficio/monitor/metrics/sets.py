@@ -11,7 +11,7 @@ Kind = TypeVar("Kind", bound=MetricWrapperBase)
 
 
 class MetricSet(Collector):
-    """Every series in it also gets the labels given here."""
+    """A group of metrics, each of whose series also gets the labels given here. Names get the prefix `sufficio_`."""
 
     def __init__(self, **labels: str) -> None:
         self._labels = labels
@@ -24,16 +24,16 @@ class MetricSet(Collector):
                 family.samples = [sample._replace(labels=self._labels | sample.labels) for sample in samples]
                 yield family
 
-    def _counter(self, name: str, text: str, *labels: str) -> Counter:
+    def counter(self, name: str, text: str, *labels: str) -> Counter:
         return self._keep(Counter(f"sufficio_{name}", text, labels, registry=None))
 
-    def _gauge(self, name: str, text: str, *labels: str) -> Gauge:
+    def gauge(self, name: str, text: str, *labels: str) -> Gauge:
         return self._keep(Gauge(f"sufficio_{name}", text, labels, registry=None))
 
-    def _summary(self, name: str, text: str, *labels: str) -> Summary:
+    def summary(self, name: str, text: str, *labels: str) -> Summary:
         return self._keep(Summary(f"sufficio_{name}", text, labels, registry=None))
 
-    def _histogram(self, name: str, text: str, buckets: tuple[float, ...]) -> Histogram:
+    def histogram(self, name: str, text: str, buckets: tuple[float, ...]) -> Histogram:
         return self._keep(Histogram(f"sufficio_{name}", text, buckets=buckets, registry=None))
 
     def _keep(self, metric: Kind) -> Kind:

@@ -13,11 +13,11 @@ _ALERTED_CODES = ("OK", "INVALID_ARGUMENT", "INTERNAL", "RESOURCE_EXHAUSTED", "U
 class ServerMetrics(MetricSet):
     def __init__(self, passes: Callable[[], int], predictions: Callable[[], int], searches: Callable[[], int]) -> None:
         super().__init__()
-        self.in_flight = self._gauge("requests_in_flight", "Audits whose caller is waiting.")
-        self._gauge("queued_passes", "Passes waiting for a batch.").set_function(passes)
-        self._gauge("queued_predictions", "Requests admitted, and not yet predicted.").set_function(predictions)
-        self._gauge("queued_searches", "Searches waiting or running.").set_function(searches)
-        self.shadow_events = self._counter("shadow_events", "CloudEvents received, by what became of them.", "result")
+        self.in_flight = self.gauge("requests_in_flight", "Audits whose caller is waiting.")
+        self.gauge("queued_passes", "Passes waiting for a batch.").set_function(passes)
+        self.gauge("queued_predictions", "Requests admitted, and not yet predicted.").set_function(predictions)
+        self.gauge("queued_searches", "Searches waiting or running.").set_function(searches)
+        self.shadow_events = self.counter("shadow_events", "CloudEvents received, by what became of them.", "result")
 
 
 class BundleMetrics(MetricSet):
@@ -26,9 +26,9 @@ class BundleMetrics(MetricSet):
     def __init__(self, model: str) -> None:
         super().__init__(model=model)
         self.has_failed = False
-        failed = self._gauge("bundle_load_failed", "1 while the bundle on disk cannot be loaded.")
+        failed = self.gauge("bundle_load_failed", "1 while the bundle on disk cannot be loaded.")
         failed.set_function(lambda: self.has_failed)
-        reloads = self._counter("reloads", "Attempts to load a changed bundle.", "result")
+        reloads = self.counter("reloads", "Attempts to load a changed bundle.", "result")
         self._successes, self._failures = reloads.labels("success"), reloads.labels("failure")
 
     def observe_reload(self, *, succeeded: bool) -> None:
@@ -39,8 +39,8 @@ class BundleMetrics(MetricSet):
 class RequestMetrics(MetricSet):
     def __init__(self, model: str, version: str) -> None:
         super().__init__(model=model, version=version)
-        self._requests = self._counter("requests", "Audit requests, by gRPC status code.", "code")
-        self._duration = self._histogram("request_duration_seconds", "Time to a successful answer.", _SECONDS)
+        self._requests = self.counter("requests", "Audit requests, by gRPC status code.", "code")
+        self._duration = self.histogram("request_duration_seconds", "Time to a successful answer.", _SECONDS)
         # Series start at zero, so that a rate sees their first events.
         for code in _ALERTED_CODES:
             self._requests.labels(code)
@@ -54,12 +54,12 @@ class RequestMetrics(MetricSet):
 class ModelMetrics(RequestMetrics):
     def __init__(self, model: str, version: str) -> None:
         super().__init__(model, version)
-        self._statuses = self._counter("mps_results", "Audits, by the outcome of their search.", "status")
-        self._flagged = self._counter("band_flagged", "Predictions inside the band.")
-        self._passes = self._counter("passes", "Evaluations of the model, masked or not.")
-        self._model_seconds = self._counter("inference_seconds", "Time spent running batches.")
-        self._area = self._histogram("mps_area", "Area of each MPS found with the default search.", _AREAS)
-        self._batch_size = self._histogram("batch_size", "Passes in each batch.", (1, 2, 4, 8, 16, 32, 64))
+        self._statuses = self.counter("mps_results", "Audits, by the outcome of their search.", "status")
+        self._flagged = self.counter("band_flagged", "Predictions inside the band.")
+        self._passes = self.counter("passes", "Evaluations of the model, masked or not.")
+        self._model_seconds = self.counter("inference_seconds", "Time spent running batches.")
+        self._area = self.histogram("mps_area", "Area of each MPS found with the default search.", _AREAS)
+        self._batch_size = self.histogram("batch_size", "Passes in each batch.", (1, 2, 4, 8, 16, 32, 64))
         for status in set(MpsStatus) - {MpsStatus.PENDING}:
             self._statuses.labels(status)
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.decoding import read_image_file
-from sufficio.inputs.reduction import upright_rgb
+from sufficio.inputs.tensors import upright_rgb
 from sufficio.repair.encoding import Encoder
 from sufficio.repair.generation.settings import Sampling
 

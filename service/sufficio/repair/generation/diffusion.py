@@ -16,10 +16,12 @@ from PIL import Image, ImageOps
 
 from sufficio.bundle.names import names_in_words
 from sufficio.errors import InvalidInputError
+from sufficio.files import replacing
 from sufficio.inputs.decoding import read_image_file
-from sufficio.inputs.reduction import upright_rgb
+from sufficio.inputs.tensors import upright_rgb
 from sufficio.inputs.text_files import guard
 from sufficio.offline.cache import key_of
+from sufficio.progress import track
 from sufficio.repair.data import Examples
 from sufficio.repair.encoding import Workspace
 from sufficio.repair.generation.settings import Sampling, Teaching
@@ -91,7 +93,7 @@ class Generator:
         checkpoint = self.folder / _CHECKPOINT
         start = None if checkpoint.exists() else _shorter_teaching(self.folder)
         training = Training(checkpoint, lora | {"tokens": tokens}, optimiser, self.placement, start)
-        training.run(teaching.steps, teaching.seed, loss_of, workspace.progress, "Teaching the generator")
+        training.run(teaching.steps, teaching.seed, loss_of, "Teaching the generator")
 
     def loss(self, pictures: Sequence[Image.Image], prompts: list[str]) -> torch.Tensor:
         pipeline, device, noising = self.pipeline, self.placement.device, self._noising
@@ -122,13 +124,12 @@ class Generator:
         self._list(self.folder / part, [Path(file.name) for file in files], order.classes, order.sub_labels)
         missing, batch = [index for index, file in enumerate(files) if not _is_done(file)], self.teaching.batch
         batches = [missing[start:end] for start, end in pairwise(range(0, len(missing) + batch, batch))]
-        for rows in workspace.progress(batches, f"Generating {part} batches") if batches else ():
+        for rows in track(batches, f"Generating {part} batches") if batches else ():
             seeds = [int.from_bytes(keys[row][:7]) + self.teaching.seed for row in rows]
             for row, picture in zip(rows, self.draw([prompts[row] for row in rows], seeds, sampling), strict=True):
-                with files[row].with_suffix(".partial").open("wb") as stream:
+                with replacing(files[row]) as staging, staging.open("wb") as stream:
                     if picture.getbbox():
                         picture.save(stream, "PNG")
-                files[row].with_suffix(".partial").replace(files[row])
         return [file if file.stat().st_size else None for file in files]
 
     def _list(self, folder: Path, files: Sequence[Path], classes: Indices, sub_labels: Indices) -> None:

@@ -9,8 +9,9 @@ import safetensors.torch
 import torch
 
 from sufficio.errors import ModelError, SufficioError, first_line
+from sufficio.files import replacing
+from sufficio.progress import track
 from sufficio.studies.hub import Placement
-from sufficio.studies.subject import Progress
 
 CHECKPOINT_SECONDS = 120
 
@@ -38,16 +39,9 @@ class Training:
         self._parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
         self.done = self._restore(start or file) if start or file.exists() else 0
 
-    def run(
-        self,
-        steps: int,
-        seed: int,
-        loss_of: Callable[[np.random.Generator], torch.Tensor],
-        progress: Progress,
-        name: str,
-    ) -> None:
+    def run(self, steps: int, seed: int, loss_of: Callable[[np.random.Generator], torch.Tensor], name: str) -> None:
         saved = time.monotonic()
-        for step in progress(range(self.done, steps), name) if self.done < steps else ():
+        for step in track(range(self.done, steps), name) if self.done < steps else ():
             # Each step seeds itself, so no random state needs saving.
             rng = np.random.default_rng([seed, step])
             torch.manual_seed(int(rng.integers(2**62)))
@@ -73,9 +67,8 @@ class Training:
             name: value.detach().cpu().contiguous().clone() for name, value in {**self._tensors, **moments}.items()
         }
         self._file.parent.mkdir(parents=True, exist_ok=True)
-        partial = self._file.with_suffix(".partial")
-        safetensors.torch.save_file(tensors | {"steps_done": torch.tensor(self.done)}, partial)
-        partial.replace(self._file)
+        with replacing(self._file) as staging:
+            safetensors.torch.save_file(tensors | {"steps_done": torch.tensor(self.done)}, staging)
 
     @torch.no_grad()
     def _restore(self, file: Path) -> int:

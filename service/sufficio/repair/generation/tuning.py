@@ -76,7 +76,7 @@ class Tuner:
         parameters = dict(self._module.requires_grad_().named_parameters())
         optimiser = torch.optim.AdamW(parameters.values(), self.tuning.learning_rate)
         training = Training(folder / "checkpoint.safetensors", parameters, optimiser, self._placement)
-        training.run(self.steps(len(examples)), seed, loss_of, workspace.progress, "Fine-tuning")
+        training.run(self.steps(len(examples)), seed, loss_of, "Fine-tuning")
         return self._export(folder / "bundle")
 
     def _export(self, folder: Path) -> Bundle:

@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 from sufficio.audit.probes import MaskableImage, Outcome
 from sufficio.bundle.manifest import Manifest
 from sufficio.errors import ModelError, SetupError, first_line
-from sufficio.runtime.backend import Pass, blank_pass
-from sufficio.runtime.device.masking import IMAGE_SLOTS, CELLS, CONTRAST, LAYOUT, Signature
+from sufficio.runtime.backend import GraphIo, Pass, blank_pass
+from sufficio.runtime.device.masking import CELLS, CONTRAST, IMAGE_SLOTS, LAYOUT, Signature
 from sufficio.runtime.device.slots import Slots
-from sufficio.runtime.graph_io import GraphIo
 
 _EVERYTHING = np.ones((1, 1), np.bool_)
 

@@ -3,9 +3,10 @@
 import hashlib
 import json
 import os
-import uuid
 from dataclasses import asdict, dataclass
 from pathlib import Path
+
+from sufficio.files import write_atomically
 
 
 def cache_folder() -> Path:
@@ -51,15 +52,6 @@ class CacheEntry:
     def write(self, content: bytes) -> None:
         self.file.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(self.file, b"\n".join([self._key, _digest(content), content]))
-
-
-def write_atomically(file: Path, content: bytes) -> None:
-    partial = file.with_name(f".{file.name}.{uuid.uuid4().hex[:8]}.partial")
-    try:
-        partial.write_bytes(content)
-        partial.replace(file)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _digest(content: bytes) -> bytes:

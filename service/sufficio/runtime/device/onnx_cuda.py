@@ -1,6 +1,7 @@
 """`--backend cuda`: ONNX Runtime's CUDA provider, bound to our own device memory."""
 
 from sufficio.bundle.reading import Bundle
+from sufficio.runtime.backends import BackendChoice
 from sufficio.runtime.device.backend import DeviceBackend
 from sufficio.runtime.device.cuda import CudaMemory, find_gpu
 from sufficio.runtime.device.masking import masked_graph
@@ -11,13 +12,13 @@ _DEVICE = "cuda"
 _SIZE_FACTOR = 4
 
 
-def open_cuda(bundle: Bundle, threads: int, max_batch: int) -> DeviceBackend:
+def open_device(bundle: Bundle, choice: BackendChoice, max_batch: int) -> DeviceBackend:
     find_gpu("cuda")
     model, signature = masked_graph(bundle, max_batch)
     serialized, memory, bound = model.SerializeToString(), CudaMemory(signature), {}
     # A session plans its convolutions again whenever the batch size differs from the last, so each size has its own.
     for rows in signature.sizes(_SIZE_FACTOR):
-        session = open_cuda_session(serialized, threads)
+        session = open_cuda_session(serialized, choice.threads)
         binding = session.io_binding()
         for bind, tensors in ((binding.bind_input, signature.inputs), (binding.bind_output, signature.outputs)):
             for name, tensor in tensors.items():

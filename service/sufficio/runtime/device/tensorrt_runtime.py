@@ -2,12 +2,13 @@
 
 from sufficio.bundle.reading import Bundle
 from sufficio.errors import SetupError
+from sufficio.runtime.backends import BackendChoice
 from sufficio.runtime.device.backend import DeviceBackend
 from sufficio.runtime.device.cuda import CudaMemory
 from sufficio.runtime.device.engines import Engine, load_engine
 
 
-def open_tensorrt(bundle: Bundle, max_batch: int) -> DeviceBackend:
+def open_device(bundle: Bundle, choice: BackendChoice, max_batch: int) -> DeviceBackend:
     engine = load_engine(bundle, max_batch)
     memory = CudaMemory(engine.signature)
     contexts = [_Context(engine, index, memory) for index in range(len(engine.profiles))]

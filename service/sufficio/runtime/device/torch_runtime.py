@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from sufficio.bundle.reading import Bundle
 from sufficio.errors import SetupError
+from sufficio.runtime.backends import BackendChoice
 from sufficio.runtime.device.backend import DeviceBackend, staging_shapes
 from sufficio.runtime.device.masking import Signature, masked_graph
 from sufficio.runtime.device.torch_program import Program
@@ -18,9 +19,9 @@ _SIZE_FACTOR = 2
 _RUNS_BEFORE_CAPTURE = 3
 
 
-def open_torch(bundle: Bundle, threads: int, max_batch: int, *, on_gpu: bool) -> DeviceBackend:
-    device = _gpu() if on_gpu else torch.device("cpu")
-    torch.set_num_threads(threads)
+def open_device(bundle: Bundle, choice: BackendChoice, max_batch: int) -> DeviceBackend:
+    device = _gpu() if choice.name.is_gpu else torch.device("cpu")
+    torch.set_num_threads(choice.threads)
     model, signature = masked_graph(bundle, max_batch)
     try:
         program, memory = Program(model, device), _TorchMemory(signature, device)

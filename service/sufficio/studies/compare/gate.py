@@ -1,17 +1,25 @@
 """Whether a candidate may replace the model in production."""
 
+import sys
 from dataclasses import dataclass
+
+from sufficio.errors import InvalidInputError
 
 
 @dataclass(frozen=True)
 class Thresholds:
-    """Each is named for its flag."""
+    """The limits that a candidate must keep to. Each is named for its flag."""
 
     min_accuracy: float | None = None
     max_accuracy_drop: float | None = None
     max_changed: float | None = None
     max_area_shift: float | None = None
     max_skipped: float | None = None
+
+    def __post_init__(self) -> None:
+        for rule, limit in vars(self).items():
+            if limit is not None and not 0 <= limit <= (sys.float_info.max if rule == "max_area_shift" else 1):
+                raise InvalidInputError(f"--{rule.replace('_', '-')} is {limit:g}; give a share, such as 0.05 for 5%")
 
     @property
     def need_labels(self) -> bool:

@@ -6,21 +6,15 @@ from functools import cached_property
 import numpy as np
 from PIL import Image
 
-from sufficio.audit.baselines import make_maskable
 from sufficio.audit.probes import Mask, MaskableImage
 from sufficio.audit.results import MpsStatus
-from sufficio.audit.settings import (
-    GPU_WIDTH,
-    LEAST_BUDGET_FOR_PROXY,
-    Baseline,
-    SearchMethod,
-    SearchSettings,
-    default_budget,
-)
-from sufficio.auditing.request import Job
+from sufficio.audit.searches import SEARCHES
+from sufficio.audit.settings import GPU_WIDTH, Baseline, SearchMethod, SearchSettings
+from sufficio.auditing.model import LoadedModel
+from sufficio.auditing.request import AuditRequest
 from sufficio.inputs.framing import Geometry
 from sufficio.offline.cache import Record
-from sufficio.studies.subject import Subject
+from sufficio.studies.models import naming_errors
 
 MOST_DISJOINT = 4
 # Masks are compared on a grid of this many cells each way, over the whole upright image.
@@ -64,29 +58,24 @@ class Variation:
     reseed: int = 0
 
 
-def variations(subject: Subject) -> dict[str, Variation]:
-    """Each changes one thing."""
-    main = subject.model.default_search
+def variations(model: LoadedModel) -> dict[str, Variation]:
+    """The ways in which a model's search is varied. Each changes one thing."""
+    main, algorithm = model.default_search, SEARCHES[model.default_search.version]
     baseline = Baseline.BLUR if main.baseline is Baseline.ZERO else Baseline.ZERO
-    width, has_grad_cam = GPU_WIDTH if main.width == 1 else 1, subject.model.manifest.graph.grad_cam is not None
-    budget = default_budget(SearchMethod.FAST, has_grad_cam=has_grad_cam, width=width, proxy=False)
+    width, has_grad_cam = GPU_WIDTH if main.width == 1 else 1, model.manifest.graph.grad_cam is not None
+    budget = algorithm.default_budget(SearchMethod.FAST, has_grad_cam=has_grad_cam, width=width, proxy=False)
     return {
         "seed": Variation(main, reseed=1),
         "baseline": Variation(replace(main, baseline=baseline)),
-        "budget": Variation(
-            replace(
-                main, budget=max(1, main.budget // 2), proxy=main.proxy and main.budget // 2 >= LEAST_BUDGET_FOR_PROXY
-            )
-        ),
+        "budget": Variation(algorithm.settle(replace(main, budget=max(1, main.budget // 2)))),
         "search": Variation(replace(main, method=SearchMethod.FAST, width=width, budget=budget, proxy=False)),
     }
 
 
-def explain(subject: Subject, image: bytes, variation: Variation) -> Explained:
-    prepared = subject.prepare(Job(image))
-    maskable = make_maskable(prepared.maskable.image, variation.search.baseline)
-    prepared = replace(prepared, maskable=maskable, search=variation.search)
-    evidence = subject.run(subject.run(subject.model.opening(prepared, variation.reseed), maskable).search(), maskable)
+def explain(model: LoadedModel, image: bytes, variation: Variation) -> Explained:
+    with naming_errors(model):
+        prepared = model.decode(replace(model.open(AuditRequest(image)), search=variation.search))
+        evidence = prepared.audit(variation.reseed)
     mps = evidence.mps
     assert mps.mask is not None
     return Explained(
@@ -98,19 +87,20 @@ def explain(subject: Subject, image: bytes, variation: Variation) -> Explained:
     )
 
 
-def count_disjoint(subject: Subject, image: bytes, first: Explained) -> Disjoint:
+def count_disjoint(model: LoadedModel, image: bytes, first: Explained) -> Disjoint:
     """Hides the sets found so far, and searches what is left while that still gives the class. It is a lower bound."""
-    prepared, hidden, count = subject.prepare(Job(image)), first.mask.copy(), 1
+    prepared, hidden, count = model.prepare(AuditRequest(image)), first.mask.copy(), 1
     original = prepared.maskable
     while count < MOST_DISJOINT and not hidden.all():
         maskable = MaskableImage(np.where(hidden, original.baseline, original.image), original.baseline)
-        opening = subject.run(subject.model.opening(replace(prepared, maskable=maskable)), maskable)
-        if opening.evidence.prediction.index != first.predicted:
+        rest = replace(prepared, maskable=maskable)
+        begun = rest.run(rest.start())
+        if begun.evidence.prediction.index != first.predicted:
             break
         count += 1
         # What is left is sufficient, so it holds an MPS. Only a further one needs to know where.
         if count < MOST_DISJOINT:
-            mask = subject.run(opening.search(), maskable).mps.mask
+            mask = rest.run(begun.search()).mps.mask
             assert mask is not None
             hidden |= mask
     return Disjoint(count=count)

@@ -1,4 +1,8 @@
-"""Puts the comparison's page together. Its charts know models by colour, so no user's text goes into them."""
+"""Runs the comparison, and puts its page together. Charts know models by colour, so no user's text goes in them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 
 import matplotlib as mpl
 import numpy as np
@@ -7,12 +11,20 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from PIL import Image
 
+from sufficio.audit.settings import Baseline, SearchMethod
+from sufficio.auditing.options import ModelOptions
+from sufficio.auditing.request import AuditRequest
+from sufficio.errors import InvalidInputError
+from sufficio.inputs.datasets import Row
 from sufficio.inputs.views import spotlight
 from sufficio.pages import CHART_STYLE, as_svg, render
 from sufficio.studies.compare.areas import Table
 from sufficio.studies.compare.audits import Audits
+from sufficio.studies.compare.gate import Thresholds
 from sufficio.studies.compare.measure import MOST_DISJOINT
-from sufficio.studies.compare.study import Comparison, area_table
+from sufficio.studies.compare.study import Comparison, area_table, compare
+from sufficio.studies.models import load_models
+from sufficio.studies.output import resuming, write_page
 
 # Okabe and Ito's, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#8a94a0")
@@ -23,7 +35,35 @@ _VARIATIONS = {
     "budget": "Half the budget",
     "search": "Another search",
 }
-_EXAMPLES, _MOST_DOTS = 6, 400
+_MAX_MODELS, _EXAMPLES, _MOST_DOTS = 8, 6, 400
+
+
+def run_comparison(
+    bundles: Sequence[Path],
+    rows: Sequence[Row],
+    options: ModelOptions,
+    thresholds: Thresholds,
+    sensitivity: int,
+    output: Path,
+    cache: Path | None,
+) -> Comparison:
+    if not 2 <= len(bundles) <= _MAX_MODELS:
+        raise InvalidInputError(f"give from 2 to {_MAX_MODELS} bundles, with the one in production first")
+    if thresholds.need_labels and not any(row.label for row in rows):
+        raise InvalidInputError("a gate on accuracy needs labels, and --data has none; name them with --label-column")
+    # Each bundle's own settings would give areas that do not compare.
+    shared = replace(options, search=options.search or SearchMethod.DEFAULT, baseline=options.baseline or Baseline.ZERO)
+    models = load_models(bundles, shared)
+    if len(versions := {model.default_search.version for model in models}) > 1:
+        raise InvalidInputError(
+            f"the bundles have searches {sorted(versions)}; give their manifests one audit.search_version"
+        )
+    with resuming(output, cache) as records:
+        audits = Audits(models, records)
+        audits.run(rows, sensitivity)
+        found = compare(audits, thresholds)
+        write_page(output, render_comparison(audits, found), found.figures(), found.skipped)
+    return found
 
 
 def render_comparison(audits: Audits, comparison: Comparison) -> str:
@@ -31,12 +71,16 @@ def render_comparison(audits: Audits, comparison: Comparison) -> str:
     examples = [
         [
             (
-                spotlight(subject.view(image.file), Image.fromarray(each.mask), brightness=0.5),
-                subject.labels[each.predicted],
+                spotlight(
+                    loaded.prepare(AuditRequest(image.file)).picture().convert("RGB"),
+                    Image.fromarray(each.mask),
+                    brightness=0.5,
+                ),
+                loaded.manifest.labels[each.predicted],
                 each.area,
                 image.file.name,
             )
-            for subject, each in zip(audits.subjects, audits.across_models(image), strict=True)
+            for loaded, each in zip(audits.models, audits.across_models(image), strict=True)
         ]
         for image in images[:_EXAMPLES]
     ]

@@ -10,6 +10,7 @@ import numpy as np
 
 from sufficio.audit.results import MpsStatus
 from sufficio.calibration.evaluation import Estimate
+from sufficio.offline.runs import Skipped
 from sufficio.studies.bootstrap import share_of
 from sufficio.studies.compare import areas as tests
 from sufficio.studies.compare.areas import AreaPair, MixedModel, RankTest, Spread, Table
@@ -17,7 +18,6 @@ from sufficio.studies.compare.audits import MAIN, Audited, Audits
 from sufficio.studies.compare.gate import Check, Thresholds, checks
 from sufficio.studies.compare.measure import MOST_DISJOINT
 from sufficio.studies.compare.position import PositionPair, against_seeds, closeness, placeable
-from sufficio.studies.subject import Skipped
 
 _CLEAR_P = 0.05
 
@@ -132,7 +132,7 @@ def _model_figures(audits: Audits, model: int, wrong: Table, changed: Table, are
     right, counts = 1 - wrong[~np.isnan(wrong)], [audits.disjoint(image, model) for image in audits.varied]
     by_count = {count: counts.count(count) for count in range(1, MOST_DISJOINT + 1)}
     return ModelFigures(
-        **asdict(audits.subjects[model].identity),
+        **asdict(audits.models[model].identity),
         accuracy=share_of(right) if len(right) else None,
         changed=share_of(changed),
         statuses=dict(Counter(audits.read(image, model).status for image in audits.images).items()),

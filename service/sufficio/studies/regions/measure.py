@@ -8,15 +8,15 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
 
-from sufficio.audit import occlusion
 from sufficio.audit.attribution import make_attribution
+from sufficio.audit.occlusion import occlusion_map
 from sufficio.audit.probes import Floats, MapRequest, Mask, MaskableImage, Probe, Steps
 from sufficio.audit.results import AttributionMethod, RegionSource
+from sufficio.audit.searches import SEARCHES
 from sufficio.audit.verifier import MaskVerifier
-from sufficio.auditing.model import Prepared
-from sufficio.auditing.request import Job
+from sufficio.auditing.model import LoadedModel, PreparedImage
+from sufficio.auditing.request import AuditRequest
 from sufficio.offline.cache import Record
-from sufficio.studies.subject import Subject
 
 THUMBNAIL_SIDE = 64
 # As shares of the input's short side.
@@ -53,19 +53,21 @@ def thumbnail(data: bytes) -> NDArray[np.uint8]:
     return np.frombuffer(data, np.uint8).reshape(THUMBNAIL_SIDE, THUMBNAIL_SIDE)
 
 
-def measure_image(subject: Subject, job: Job, target: int | None, *, only_if_predicted: bool) -> ImageSeen:
+def measure_image(
+    model: LoadedModel, request: AuditRequest, target: int | None, *, only_if_predicted: bool
+) -> ImageSeen:
     """A target of None is the image's predicted class."""
-    prepared, rule = subject.prepare(job), subject.model.classifier.rule
+    prepared, rule = model.prepare(request), model.classifier.rule
     maskable, regions = prepared.maskable, prepared.regions
-    opening = subject.run(subject.model.opening(prepared), maskable)
-    evidence, predicted = opening.evidence, opening.evidence.prediction.index
+    begun = prepared.run(prepared.start())
+    evidence, predicted = begun.evidence, begun.evidence.prediction.index
     if target in (None, predicted):
-        target, heat, mps = predicted, evidence.attribution.heat_map, subject.run(opening.search(), maskable).mps.mask
+        target, heat, mps = predicted, evidence.attribution.heat_map, prepared.run(begun.search()).mps.mask
     elif only_if_predicted:
         return ImageSeen(predicted=predicted, source=regions.source)
     else:
         assert target is not None
-        heat, mps = subject.run(_heat_for(subject, prepared, target), maskable), None
+        heat, mps = prepared.run(_heat_for(prepared, target)), None
     margin, turned = rule.margin(evidence.logits, target), _mean_over_turns(heat)
     seen, sizes = [], np.bincount(regions.indices.ravel())
     for index, name in enumerate(regions.names):
@@ -73,7 +75,7 @@ def measure_image(subject: Subject, job: Job, target: int | None, *, only_if_pre
         if not inside.any():
             continue
         smaller = (sizes < sizes[index])[regions.indices]
-        (hidden,) = subject.evaluate([_hiding(maskable.image, inside, spared=smaller)])
+        (hidden,) = model.backend.run([_hiding(maskable.image, inside, spared=smaller)])
         patch, score = _best_patch(heat * inside)
         seen.append(
             RegionSeen(
@@ -100,12 +102,13 @@ def measure_image(subject: Subject, job: Job, target: int | None, *, only_if_pre
     )
 
 
-def _heat_for(subject: Subject, prepared: Prepared, target: int) -> Steps[Floats]:
+def _heat_for(prepared: PreparedImage, target: int) -> Steps[Floats]:
     (plain,) = yield [Probe(map=MapRequest(target))]
     shape, signed = prepared.maskable.image.shape[1:], plain.map
     if signed is None:
-        verifier = MaskVerifier(subject.model.classifier.rule, target, shape, plain, prepared.search)
-        signed = yield from occlusion.occlusion_map(verifier, occlusion.grid_side(prepared.search.budget))
+        verifier = MaskVerifier(prepared.model.classifier.rule, target, shape, plain, prepared.search)
+        side = SEARCHES[prepared.search.version].occlusion_grid_side(prepared.search.budget)
+        signed = yield from occlusion_map(verifier, side)
     return make_attribution(signed, shape, AttributionMethod.GRAD_CAM, 0).heat_map
 
 

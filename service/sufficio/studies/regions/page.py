@@ -1,7 +1,8 @@
-"""Puts the regions study's page together."""
+"""Runs the regions study, and puts its page together."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from matplotlib import colormaps
@@ -9,9 +10,14 @@ from matplotlib.colors import to_hex
 from PIL import Image
 
 from sufficio.audit.regions import FACE_NAMES, GRID_NAMES
+from sufficio.auditing.options import ModelOptions
+from sufficio.auditing.request import AuditRequest
+from sufficio.inputs.datasets import Row
 from sufficio.pages import render
+from sufficio.studies.models import load_models
+from sufficio.studies.output import resuming, write_page
 from sufficio.studies.regions import summary
-from sufficio.studies.regions.study import Findings, RegionStudy
+from sufficio.studies.regions.study import Findings, RegionOptions, RegionStudy, study_regions
 
 _ABSENT = "#eef1f4"
 _REGIONS_WITH_PATCHES = 20
@@ -44,6 +50,21 @@ class Painter:
         picture = Image.fromarray(np.argmax(np.array(counts), axis=0).astype(np.uint8))
         picture.putpalette(bytes.fromhex("".join(colours.get(name, _ABSENT)[1:] for name in findings.coverage)))
         return picture
+
+
+def run_regions_study(
+    bundles: Sequence[Path],
+    rows: Sequence[Row],
+    options: ModelOptions,
+    wanted: RegionOptions,
+    output: Path,
+    cache: Path | None,
+) -> RegionStudy:
+    models = load_models(bundles, options)
+    with resuming(output, cache) as records:
+        found = study_regions(models, rows, wanted, records)
+        write_page(output, render_regions(found), found.figures(), found.skipped)
+    return found
 
 
 def render_regions(study: RegionStudy) -> str:
@@ -80,6 +101,9 @@ def _scheme(figures: summary.Summary) -> str:
 def _patches(findings: Findings, figures: summary.Summary) -> dict[str, list[tuple[str, Image.Image]]]:
     names = [region.name for region in figures.combined_ranking if findings.patches.get(region.name)]
     return {
-        name: [(patch.file.name, findings.subject.view(patch.file).crop(patch.box)) for patch in findings.patches[name]]
+        name: [
+            (patch.file.name, findings.model.prepare(AuditRequest(patch.file)).picture().crop(patch.box))
+            for patch in findings.patches[name]
+        ]
         for name in names[:_REGIONS_WITH_PATCHES]
     }

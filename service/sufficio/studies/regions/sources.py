@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from sufficio.audit.regions import FACE_NAMES
-from sufficio.auditing.request import Job
+from sufficio.auditing.request import AuditRequest
 from sufficio.bundle.manifest import Regions
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.datasets import Row
@@ -44,16 +44,16 @@ class MaskSource:
             raise InvalidInputError(f"no image has a mask for --region-names to name; {fix}")
         return rows
 
-    def job(self, row: Row) -> Job:
+    def request(self, row: Row) -> AuditRequest:
         image = read_image_file(row.file)
         if file := self._label_map(row):
             mask = read_image_file(file, "region mask")
-            return Job(image, region_mask=mask, region_names=self._names, region_mask_upright=self._upright)
+            return AuditRequest(image, region_mask=mask, region_names=self._names, region_mask_upright=self._upright)
         if parts := self._parts(row):
-            return Job(
+            return AuditRequest(
                 image, region_mask=merge_parts(parts), region_names=FACE_NAMES, region_mask_upright=self._upright
             )
-        return Job(image)
+        return AuditRequest(image)
 
     def _label_map(self, row: Row) -> Path | None:
         if self._folder is None:
@@ -73,7 +73,7 @@ class MaskSource:
         return part_files(folder, row.file) if folder.is_dir() else {}
 
 
-def mask_identity(job: Job) -> tuple[object, ...]:
-    mask = job.region_mask
+def mask_identity(request: AuditRequest) -> tuple[object, ...]:
+    mask = request.region_mask
     content = (mask.shape, mask.tobytes()) if isinstance(mask, np.ndarray) else (mask,)
-    return *content, tuple(job.region_names), job.region_mask_upright
+    return *content, tuple(request.region_names), request.region_mask_upright

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sufficio.audit.results import RegionSource
+from sufficio.auditing.model import LoadedModel
 from sufficio.bundle.names import class_index
 from sufficio.bundle.reading import PARSER_FILE
 from sufficio.calibration.evaluation import Estimate
@@ -19,11 +20,13 @@ from sufficio.errors import InvalidInputError
 from sufficio.inputs.datasets import Row, class_indices
 from sufficio.inputs.table_values import value_of
 from sufficio.offline.cache import Cache, key_of
+from sufficio.offline.runs import Skipped, sample_of
+from sufficio.progress import track
 from sufficio.studies.bootstrap import Means, estimate, weights_of
+from sufficio.studies.models import naming_errors
 from sufficio.studies.regions.measure import THUMBNAIL_SIDE, ImageSeen, measure_image, thumbnail
 from sufficio.studies.regions.sources import MaskSource, mask_identity
 from sufficio.studies.regions.summary import Summary, Tally
-from sufficio.studies.subject import Progress, Skipped, Subject, sample_of
 
 MAX_GROUPS = 20
 _NO_GROUP = "(none given)"
@@ -46,8 +49,8 @@ class Patch(NamedTuple):
 class Findings:
     """One bundle's tallies. `coverage` counts, for each region, the images that have it at each thumbnail pixel."""
 
-    def __init__(self, subject: Subject, most_patches: int) -> None:
-        self.subject, self._most_patches = subject, most_patches
+    def __init__(self, model: LoadedModel, most_patches: int) -> None:
+        self.model, self._most_patches = model, most_patches
         self.whole, self.groups = Tally(), defaultdict[str, Tally](Tally)
         self.sources: Counter[RegionSource] = Counter()
         self.patches: defaultdict[str, list[Patch]] = defaultdict(list)
@@ -97,7 +100,7 @@ class RegionStudy:
 def _figures(findings: Findings) -> dict[str, Any]:
     whole, groups = findings.summaries()
     return {
-        "model": asdict(findings.subject.identity),
+        "model": asdict(findings.model.identity),
         "region_sources": dict(findings.sources),
         **asdict(whole),
         "groups": {name: asdict(summary) for name, summary in groups.items()},
@@ -109,31 +112,34 @@ def _figures(findings: Findings) -> dict[str, Any]:
 
 
 def study_regions(
-    subjects: Sequence[Subject], rows: Sequence[Row], options: RegionOptions, cache: Cache, progress: Progress
+    models: Sequence[LoadedModel], rows: Sequence[Row], options: RegionOptions, cache: Cache
 ) -> RegionStudy:
-    name, labels = options.class_name, subjects[0].labels
-    targets: Sequence[int | None] = [None] * len(subjects) if name is None else _targets(name, subjects)
+    name, labels = options.class_name, models[0].manifest.labels
+    targets: Sequence[int | None] = [None] * len(models) if name is None else _targets(name, models)
     classes = [] if name is None else class_indices(rows, labels)
     if by_label := any(index is not None for index in classes):
         rows = [row for row, index in zip(rows, classes, strict=True) if index == targets[0]]
         if not rows:
             raise InvalidInputError(f"no row is labelled {name!r}; choose another --class or --label-column")
-    usable = options.masks.usable(rows, [subject.model.manifest.regions for subject in subjects])
+    usable = options.masks.usable(rows, [model.manifest.regions for model in models])
     chosen = sample_of(usable, options.limit)
     groups, skipped = _group_names(chosen), Skipped()
-    settings = [_settings(subject, target, by_label) for subject, target in zip(subjects, targets, strict=True)]
+    settings = [_settings(model, target, by_label) for model, target in zip(models, targets, strict=True)]
 
     def measure(row: Row) -> tuple[bytes, list[bytes]]:
-        job = options.masks.job(row)
-        image_key = key_of(job.image)
-        keys = [key_of(each, image_key, *mask_identity(job)) for each in settings]
-        for subject, target, key in zip(subjects, targets, keys, strict=True):
-            cache.fill(key, ImageSeen, partial(measure_image, subject, job, target, only_if_predicted=not by_label))
+        request = options.masks.request(row)
+        image_key = key_of(request.image)
+        keys = [key_of(each, image_key, *mask_identity(request)) for each in settings]
+        for model, target, key in zip(models, targets, keys, strict=True):
+            with naming_errors(model):
+                cache.fill(
+                    key, ImageSeen, partial(measure_image, model, request, target, only_if_predicted=not by_label)
+                )
         return image_key, keys
 
-    findings = [Findings(subject, options.patches) for subject in subjects]
+    findings = [Findings(model, options.patches) for model in models]
     done: dict[bytes, tuple[Row, list[bytes]]] = {}
-    for row, (image_key, keys) in skipped.over(progress(chosen, "Studying regions"), measure):
+    for row, (image_key, keys) in skipped.over(track(chosen, "Studying regions"), measure):
         done.setdefault(image_key, (row, keys))
     for place, found in enumerate(findings):
         for is_glance in (True, False):
@@ -146,7 +152,7 @@ def study_regions(
                     found.add(seen, image_key, groups.get(row.group))
         if not found.whole.images:
             raise InvalidInputError(
-                f"{found.subject.identity.name} predicts {name!r} for none of the {len(done):,} images; give the data "
+                f"{found.model.name} predicts {name!r} for none of the {len(done):,} images; give the data "
                 "set labels to study that class on its own images, or choose another --class"
             )
     return RegionStudy(
@@ -160,13 +166,16 @@ def study_regions(
     )
 
 
-def _targets(name: str, subjects: Sequence[Subject]) -> list[int]:
+def _targets(name: str, models: Sequence[LoadedModel]) -> list[int]:
     """An index is the first bundle's, and a second may have that class in another place."""
-    first = class_index(name, subjects[0].labels)
-    label = subjects[0].labels[first]
+    first = class_index(name, models[0].manifest.labels)
+    label = models[0].manifest.labels[first]
     return [
-        class_index(label if subject.labels != subjects[0].labels and label in subject.labels else name, subject.labels)
-        for subject in subjects
+        class_index(
+            label if model.manifest.labels != models[0].manifest.labels and label in model.manifest.labels else name,
+            model.manifest.labels,
+        )
+        for model in models
     ]
 
 
@@ -182,9 +191,9 @@ def _changes(records: dict[bytes, list[bytes]], cache: Cache) -> dict[str, Estim
     return dict(sorted(changes.items(), key=lambda pair: (pair[1].value, pair[0])))
 
 
-def _settings(subject: Subject, target: int | None, by_label: bool) -> bytes:
-    scheme, identity = subject.model.manifest.regions, subject.identity
-    parser = (subject.folder / PARSER_FILE).read_bytes() if scheme.parser else None
+def _settings(model: LoadedModel, target: int | None, by_label: bool) -> bytes:
+    scheme, identity = model.manifest.regions, model.identity
+    parser = (model.bundle.folder / PARSER_FILE).read_bytes() if scheme.parser else None
     return key_of("regions", identity.version, identity.search_id, scheme.model_dump_json(), parser, target, by_label)
 
 

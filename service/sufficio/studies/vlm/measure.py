@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sufficio.inputs.decoding import read_image_file
-from sufficio.inputs.reduction import upright_rgb
+from sufficio.inputs.tensors import upright_rgb
 from sufficio.offline.cache import Cache, Record, key_of
 from sufficio.studies.vlm.fairness import chances_of_yes
 from sufficio.studies.vlm.groups import Group

@@ -1,6 +1,7 @@
-"""The study's page, with its overlays and its chart."""
+"""Runs the vision-language study, and puts its page together, with its overlays and its chart."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import matplotlib
@@ -9,15 +10,34 @@ from matplotlib.figure import Figure
 from PIL import Image, ImageDraw
 
 from sufficio.bundle.names import short_name
+from sufficio.errors import needing
 from sufficio.inputs.decoding import read_image_file
-from sufficio.inputs.reduction import upright_rgb
+from sufficio.inputs.tensors import upright_rgb
 from sufficio.pages import CHART_STYLE, as_svg, render
+from sufficio.studies.compute import Compute, within_memory
+from sufficio.studies.output import resuming, write_page
 from sufficio.studies.vlm.groups import LEAST_GROUP
+from sufficio.studies.vlm.method import Method
+from sufficio.studies.vlm.plan import Plan
 from sufficio.studies.vlm.statistics import LEAST_CONCEPTS
 from sufficio.studies.vlm.study import Example, VlmStudy
 
 _SIDE, _VEIL, _FADED, _OUTLINE = 240, "#aab2bd", 0.65, "#ffd43b"
 _MOST_NAMED = 16
+
+
+def run_vlm_study(
+    name: str, plan: Plan, method: Method, compute: Compute, output: Path, cache: Path | None
+) -> dict[str, Any]:
+    """Returns the figures that it wrote."""
+    with resuming(output, cache) as records, within_memory():
+        with needing("cpu,export"):
+            from sufficio.studies.vlm.model import VisionLanguageModel
+        study = VlmStudy(VisionLanguageModel(name, compute), plan, method)
+        study.run(records)
+        figures = study.figures()
+        write_page(output, render_vlm(study, figures), figures, study.skipped)
+    return figures
 
 
 def render_vlm(study: VlmStudy, figures: dict[str, Any]) -> str:

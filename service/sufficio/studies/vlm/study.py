@@ -9,8 +9,9 @@ import numpy as np
 from sufficio.audit.probes import Floats
 from sufficio.errors import InvalidInputError
 from sufficio.offline.cache import Cache
+from sufficio.offline.runs import Skipped
+from sufficio.progress import track
 from sufficio.studies.bootstrap import Replicates, weights_of
-from sufficio.studies.subject import Progress, Skipped
 from sufficio.studies.vlm.fairness import fairness, says_yes
 from sufficio.studies.vlm.groups import LEAST_GROUP, Group
 from sufficio.studies.vlm.measure import Measured, measure
@@ -53,9 +54,9 @@ class VlmStudy:
             # A question that cannot be asked is refused now, and not once for each image.
             model.embed(question)
 
-    def run(self, cache: Cache, progress: Progress) -> None:
+    def run(self, cache: Cache) -> None:
         seen = set()
-        for portrait in progress(self.plan.images, "Asking"):
+        for portrait in track(self.plan.images, "Asking"):
             try:
                 digest, measured = measure(self.model, portrait, self.plan.groups, self.method, cache)
             except InvalidInputError as error:

@@ -1,0 +1,94 @@
+"""Takes a calibration's examples from a data set, audited here or on a server."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from sufficio.audit.observation import Observation
+from sufficio.audit.results import MpsStatus
+from sufficio.audit.settings import SearchMode
+from sufficio.auditing.model import LoadedModel
+from sufficio.auditing.request import AuditRequest
+from sufficio.bundle.reading import Bundle
+from sufficio.calibration.examples import Example
+from sufficio.errors import InvalidInputError, ModelError, SetupError, SufficioError, UnavailableError
+from sufficio.inputs.datasets import Row
+from sufficio.offline.cache import Cache, Record, key_of
+from sufficio.offline.runs import Skipped, in_order, request_for, requests_at_once
+from sufficio.offline.server_auditor import ServerAuditor
+from sufficio.progress import say, track
+
+_PAUSES_AFTER_SHEDDING = (1, 2, 4, 8, 15, 30, 60, 60)
+
+
+class _Observed(Record):
+    seen: Observation
+
+
+def audited_examples(
+    auditor: LoadedModel | ServerAuditor,
+    bundle: Bundle,
+    rows: Sequence[Row],
+    labels: Sequence[int | None],
+    cache: Cache,
+) -> tuple[list[Example], Skipped]:
+    """Gives an example for each distinct image that can be audited. What the cache holds is not audited again."""
+    names, reused = bundle.manifest.regions.names, cache.reused
+    options = AuditRequest(
+        b"", region_names=names, mode=SearchMode.INLINE, sample_rate=1, unmonitored=True, return_logits=True
+    )
+    # Audits from another backend are not resumed, since its rounding differs.
+    backend = auditor.options.backend_choice.name if isinstance(auditor, LoadedModel) else "server"
+    settings = key_of("calibration", backend, auditor.identity, bundle.manifest.regions)
+
+    def observe(row: Row) -> tuple[bytes, Observation] | SufficioError:
+        try:
+            request = request_for(row, options)
+            key = key_of(settings, image_key := key_of(request.image), request.region_mask)
+            return image_key, cache.fill(key, _Observed, lambda: _Observed(seen=_observe(auditor, request))).seen
+        except (InvalidInputError, ModelError) as error:
+            return error
+        except UnavailableError as error:
+            raise UnavailableError(f"{error}. The audits so far are kept; run this again to resume") from error
+
+    found: dict[bytes, Example] = {}
+    skipped, outcomes = Skipped(), in_order(observe, rows, requests_at_once(auditor))
+    for outcome, row, label in zip(track(outcomes, "Calibrating", len(rows)), rows, labels, strict=True):
+        if isinstance(outcome, SufficioError):
+            skipped.add(row.file, outcome)
+        elif outcome[0] not in found or found[outcome[0]].label is None:
+            found[outcome[0]] = Example(outcome[1], label)
+    if cache.reused > reused:
+        say(f"Resumed: {cache.reused - reused:,} audits came from an earlier run.")
+    if repeats := len(rows) - skipped.count - len(found):
+        say(f"{repeats:,} rows repeat an image, which counts once.")
+    if skipped.count > len(rows) / 2:
+        raise InvalidInputError(
+            f"{skipped.count:,} of {len(rows):,} images cannot be audited, so no reference was written. "
+            f"The first is {skipped.first[0]}"
+        )
+    if skipped.count:
+        skipped.say()
+        say(f"{skipped.count:,} of {len(rows):,} images could not be audited.")
+    return list(found.values()), skipped
+
+
+def _observe(auditor: LoadedModel | ServerAuditor, request: AuditRequest) -> Observation:
+    for pause in (0, *_PAUSES_AFTER_SHEDDING):
+        time.sleep(pause)
+        audit = auditor.audit(replace(request, region_mask=None))
+        if audit.mps.status not in (MpsStatus.SHED, MpsStatus.PENDING):
+            break
+    else:
+        raise UnavailableError("the server is too busy to search")
+    if audit.model != (expected := auditor.identity):
+        raise SetupError(
+            f"the server answered with version {audit.model.version} and search {audit.model.search_id}, not "
+            f"{expected.version} and {expected.search_id}; calibrate once every replica has this bundle and one search"
+        )
+    seen = Observation.of(audit)
+    if request.region_mask is None:
+        return seen
+    # Live requests may come with masks or without, so the reference needs both profiles.
+    masked = Observation.of(auditor.audit(replace(request, budget=0)))
+    return replace(seen, profiles={**seen.profiles, **masked.profiles})

@@ -1,0 +1,81 @@
+"""Fits a reference to a calibration's examples, stores it in the bundle, and says what it is worth."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sufficio.audit.ranks import LEAST_ROWS
+from sufficio.bundle.reading import Bundle
+from sufficio.bundle.references import references_for, without_proxy_hash, write_reference
+from sufficio.calibration.evaluation import HeldOut, evaluate
+from sufficio.calibration.examples import DEFAULT_BAND_SHARE, Example
+from sufficio.calibration.fitting import fit_reference
+from sufficio.calibration.summary import cautions, summary_lines
+from sufficio.errors import BundleError, InvalidInputError
+from sufficio.progress import printable
+
+
+@dataclass(frozen=True)
+class CalibrationResult:
+    """The reference that was stored in `file`, with the figures of `sufficio calibrate --json`.
+
+    `held_out` is None without enough labels. `skipped` counts the images that could not be audited, and `summary` is
+    the text that the command prints.
+    """
+
+    file: Path
+    model_version: str
+    search_id: str
+    images: int
+    band_width: float
+    band_rate: float
+    estimated_accuracy: float | None
+    median_area: float | None
+    held_out: HeldOut | None
+    notes: tuple[str, ...]
+    skipped: int
+    summary: str = field(repr=False)
+
+
+def store_reference(
+    bundle: Bundle,
+    examples: Sequence[Example],
+    search_id: str,
+    origin: str,
+    band_share: float = DEFAULT_BAND_SHARE,
+    *,
+    keep_risk: bool = False,
+    skipped: int = 0,
+) -> CalibrationResult:
+    """With `keep_risk`, the earlier reference's error risk stays unless the examples have labels for a new one."""
+    earlier = None
+    # A damaged reference must not stand in the way of its replacement.
+    with suppress(BundleError, KeyError):
+        stored = references_for(bundle)
+        earlier = (stored.get(search_id) or stored[without_proxy_hash(search_id)]).reference
+    risks = earlier.risks if earlier and keep_risk else None
+    reference = fit_reference(examples, bundle.version, search_id, printable(origin), band_share, risks)
+    if reference.areas is None and earlier and earlier.areas:
+        raise InvalidInputError(
+            f"under {LEAST_ROWS} of these images have an MPS, so area could no longer be watched. "
+            "The earlier reference is kept; use more images, or a longer window"
+        )
+    held_out = evaluate(examples, band_share)
+    notes = tuple(cautions(reference, held_out, examples))
+    title = f"Calibrated {bundle.name} (version {bundle.version}, search {search_id}) on {origin}"
+    lines = (title, *summary_lines(reference, held_out), *(f"Note: {note}" for note in notes))
+    return CalibrationResult(
+        file=write_reference(bundle.folder, reference),
+        model_version=bundle.version,
+        search_id=search_id,
+        images=reference.images,
+        band_width=reference.band_width,
+        band_rate=reference.band_rate,
+        estimated_accuracy=reference.estimated_accuracy,
+        median_area=reference.areas.final.pooled.quantile(0.5) if reference.areas else None,
+        held_out=held_out,
+        notes=notes,
+        skipped=skipped,
+        summary="\n  ".join(map(printable, lines)),
+    )

@@ -1,0 +1,56 @@
+"""Saves bundles in BentoML's model store, and writes the project that serves them."""
+
+import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from sufficio.bundle.reading import Bundle, open_bundle
+from sufficio.bundle.references import references_for
+from sufficio.errors import InvalidInputError, needing
+from sufficio.progress import say
+
+_SERVICE = """\
+import sufficio
+from bentoml.images import Image
+
+Sufficio = sufficio.bento_service(
+    {tags!r},
+    image=Image(lock_python_packages=False){requirements},
+)
+"""
+
+
+def write_project(bundles: Sequence[Path], output: Path, wheel: Path | None) -> list[str]:
+    """Returns the bundles' tags in the store."""
+    service = output / "service.py"
+    if service.exists():
+        raise InvalidInputError(f"{service} exists, and may have your edits; delete it, or name another folder")
+    if wheel and not (wheel.is_file() and wheel.suffix == ".whl"):
+        raise InvalidInputError(f"{wheel} is not a wheel; `pip wheel --no-deps .` in a clone makes one")
+    opened = [open_bundle(path) for path in bundles]
+    if len({bundle.name for bundle in opened}) < len(opened):
+        raise InvalidInputError("two bundles have one name; a model's name is its folder's, so rename one")
+    tags = [_save(bundle) for bundle in opened]
+    output.mkdir(parents=True, exist_ok=True)
+    requirements = ""
+    if wheel:
+        requirements = f".python_packages({f'./wheels/{wheel.name}[cpu,postgres]'!r})"
+        (output / "wheels").mkdir(exist_ok=True)
+        shutil.copyfile(wheel, output / "wheels" / wheel.name)
+    else:
+        # Naming it as a requirement would fetch whatever an index has under that name.
+        say("Without --wheel, the Bento runs only where Sufficio is already installed.")
+    service.write_text(_SERVICE.format(tags=tags, requirements=requirements), encoding="utf-8")
+    return tags
+
+
+def _save(bundle: Bundle) -> str:
+    with needing("cpu,bento"):
+        from sufficio.server.bento import bentoml  # type: ignore[attr-defined]
+    metadata = {"version": bundle.version, "references": sorted(references_for(bundle))}
+    name = re.sub(r"[^a-z0-9]+", "-", bundle.name.lower())[:60].strip("-") or "bundle"
+    with bentoml.models.create(name, metadata=metadata) as stored:
+        # In a folder of its own name, which is the model's.
+        shutil.copytree(bundle.folder, Path(stored.path, bundle.name), ignore=shutil.ignore_patterns(".*"))
+    return str(stored.tag)

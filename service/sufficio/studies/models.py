@@ -1,0 +1,28 @@
+"""Loads the bundles that a study sets side by side."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from sufficio.auditing.model import LoadedModel
+from sufficio.auditing.options import ModelOptions
+from sufficio.bundle.reading import open_bundle
+from sufficio.errors import ModelError
+
+
+def load_models(folders: Sequence[Path], options: ModelOptions) -> list[LoadedModel]:
+    """Bundles with one name, as two releases of a model have, are numbered."""
+    models = [LoadedModel(open_bundle(folder), options, with_references=False) for folder in folders]
+    names = [model.name for model in models]
+    for position, model in enumerate(models, 1):
+        if names.count(model.name) > 1:
+            model.name = f"{model.name} ({position})"
+    return models
+
+
+@contextmanager
+def naming_errors(model: LoadedModel) -> Iterator[None]:
+    try:
+        yield
+    except ModelError as error:
+        raise ModelError(f"{model.name}: {error}") from error
