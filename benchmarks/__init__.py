@@ -1,1 +1,1 @@
-"""Benchmarks behind the figures in `docs/benchmarks.md`. Run each as `python -m benchmarks.NAME`."""
+"""Benchmarks behind the figures in `docs/`, by what they measure. Run each as `python -m benchmarks.GROUP.NAME`."""

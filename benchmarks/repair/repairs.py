@@ -15,7 +15,7 @@ import numpy as np
 from scipy import stats
 
 from benchmarks.common import publish
-from benchmarks.repair_tasks import CACHE, TASKS, embed, task
+from benchmarks.repair.repair_tasks import CACHE, TASKS, embed, task
 from sufficio.bundle.reading import open_bundle
 from sufficio.repair.data import Examples
 from sufficio.repair.head import read_head
@@ -82,9 +82,7 @@ def one_run(name, seed, biased):
         "class-balanced": refit(balancing(classes)),
         "random subset": refit(stressing(classes, random)),
         "band, no clustering": refit(stressing(classes, band)),
-        "mid on random rows": lambda: (
-            repair_by_mid(old, training, random, rule, lambda items, _: items, seed=seed).chosen.head
-        ),
+        "mid on random rows": lambda: repair_by_mid(old, training, random, rule, seed=seed).chosen.head,
         "true groups": knowing_the_groups,
     }.items():
         started, head = time.perf_counter(), fit()

@@ -8,11 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import publish
-from benchmarks.repair_tasks import task
-from benchmarks.repairs import EMBEDDERS, command
+from benchmarks.repair.repair_tasks import task
+from benchmarks.repair.repairs import EMBEDDERS, command
 from sufficio.bundle.reading import open_bundle
-from sufficio.inputs.reduction import upright_rgb
-from sufficio.inputs.tensors import to_tensor
+from sufficio.inputs.tensors import to_tensor, upright_rgb
 from sufficio.repair.embedder import HubEncoder
 from sufficio.runtime.sessions import open_session
 from sufficio.studies.compute import Compute

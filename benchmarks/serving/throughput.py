@@ -17,8 +17,8 @@ import grpc
 import numpy as np
 
 from benchmarks.common import HERE, bundle, photos, publish
-from benchmarks.load import closed_loop, distinct
-from benchmarks.peers.plain import Classifier, preprocess
+from benchmarks.serving.load import closed_loop, distinct
+from benchmarks.serving.peers.plain import Classifier, preprocess
 from sufficio.oip.messages import SERVICE_NAME, message_class
 from sufficio_client import AsyncClient
 from tests.support.mlserver import running_mlserver
@@ -66,7 +66,7 @@ async def measure(file, ours, mlserver, bento):
 
 async def main():
     folder, port = bundle("resnet18"), free_port()
-    file, peers = folder / "model.onnx", HERE / "peers"
+    file, peers = folder / "model.onnx", HERE / "serving/peers"
     variables = {"PYTHONPATH": str(peers), "MODEL_FILE": str(file), "BENTOML_DO_NOT_TRACK": "True"}
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))

@@ -12,7 +12,7 @@ from PIL import Image
 from pytorch_grad_cam import GradCAM
 
 from benchmarks.common import SOURCES, bundle, photos, publish
-from benchmarks.independent import Checker
+from benchmarks.search.independent import Checker
 from sufficio import Auditor
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 from sklearn.covariance import LedoitWolf
 
-from benchmarks.changes import logo
 from benchmarks.common import WORK, bundle, photos
+from benchmarks.monitoring.changes import logo
 from sufficio import Auditor
 from sufficio.bundle.reading import open_bundle
 from sufficio.repair.head import read_head

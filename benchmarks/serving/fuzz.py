@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from benchmarks.common import publish
-from benchmarks.small_model import small_bundle
+from benchmarks.serving.small_model import small_bundle
 from tests.support.fuzzing import Targets
 
 

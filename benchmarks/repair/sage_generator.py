@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from benchmarks import shapes, tiny_diffusion
 from benchmarks.common import publish
-from benchmarks.repair_tasks import FOLDER, task
-from benchmarks.repairs import SEEDS, command, kept, over_seeds
+from benchmarks.repair import shapes, tiny_diffusion
+from benchmarks.repair.repair_tasks import FOLDER, task
+from benchmarks.repair.repairs import SEEDS, command, kept, over_seeds
 from sufficio import Auditor
 
 OPTIONS = ["--embedder", "none", "--lora-rank", 8, "--lora-rate", 0.001, "--token-rate", 0.5, "--batch", 16]
@@ -60,7 +60,12 @@ def main():
     runs = []
     for seed in SEEDS:
         bundle = task("shapes", seed)[0]
-        tuning = ["--fine-tune", "benchmarks.repair_tasks:shape_network", "--checkpoint", bundle.with_suffix(".pt")]
+        tuning = [
+            "--fine-tune",
+            "benchmarks.repair.repair_tasks:shape_network",
+            "--checkpoint",
+            bundle.with_suffix(".pt"),
+        ]
         runs.append(
             kept(
                 bundle.with_name("generator.json"),

@@ -12,21 +12,21 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
-from benchmarks.changes import CHANGES
 from benchmarks.common import WORK, publish
-from benchmarks.drift import examples
-from benchmarks.shortcut import LOGO_CLASS, shortcut_bundle
-from benchmarks.streams import LOGO_PHOTOS, audited
+from benchmarks.monitoring.changes import CHANGES
+from benchmarks.monitoring.drift import examples
+from benchmarks.monitoring.shortcut import LOGO_CLASS, shortcut_bundle
+from benchmarks.monitoring.streams import LOGO_PHOTOS, audited
 from sufficio.audit.results import Evidence
-from sufficio.auditing.request import Job, Terms
+from sufficio.auditing.request import AuditRequest
 from sufficio.bundle.references import write_reference
 from sufficio.calibration.fitting import fit_reference
-from sufficio.engine.recorder import Recorder
-from sufficio.engine.served import ServedModel
+from sufficio.engine.recorder import PredictedRequest, Recorder
+from sufficio.engine.repository import ServedModel
 from sufficio.engine.settings import EngineSettings
 from sufficio.inputs.hashes import ImageName
 from sufficio.log.database import LogDatabase
-from sufficio.log.queries import Window
+from sufficio.log.queries import AuditQuery
 from sufficio.reporting.gallery import make_gallery
 from sufficio.reporting.traffic import read_traffic
 
@@ -37,15 +37,14 @@ def replay(served, settings, traffic):
     recorder.log.start()
     for index, (change, row, kept) in enumerate(traffic):
         image = CHANGES[change](row.file)
-        prepared = served.model.prepare(served.model.admit(Job(image)))
-        case = recorder.begin(served, prepared, Terms(f"{change}-{index}"), ImageName.of(image), image)
+        request, name = AuditRequest(image, request_id=f"{change}-{index}"), ImageName.of(image)
+        prepared, moment = served.model.prepare(request), start + timedelta(seconds=10 * index)
         evidence = Evidence(**{field.name: getattr(kept, field.name) for field in fields(Evidence)})
-        evidence = replace(
-            evidence, band=replace(kept.band, flagged=kept.band.margin < served.model.classifier.band_width)
-        )
-        recorder.finish(
-            replace(case, time=start + timedelta(seconds=10 * index)), served.model.conclude(prepared, evidence)
-        )
+        flagged = kept.band.margin < served.model.classifier.band_width
+        monitored = served.monitor.is_new_image(name.hash)
+        predicted = PredictedRequest(served, request, prepared, None, name, monitored, False, moment)
+        recorder.keep_original(predicted, image)
+        recorder.record(predicted, prepared.conclude(replace(evidence, band=replace(kept.band, flagged=flagged))))
     recorder.log.close(60)
 
 
@@ -67,7 +66,7 @@ def main():
     subprocess.run([sys.executable, "-m", "sufficio", "report", "--log", settings.log, "-o", page], check=True)
     seconds = time.perf_counter() - started
     database = LogDatabase.open(settings.log)
-    groups = make_gallery(database, read_traffic(database, Window()), None, iter).groups
+    groups = make_gallery(database, read_traffic(database, AuditQuery()), None).groups
     figures = {"audits": len(traffic), "with_the_logo": len(traffic) - len(clean), "report_seconds": round(seconds, 1)}
     counts = [
         {"crops": len(group.crops), "with_the_logo": sum(c.audit.request_id.startswith("logo") for c in group.crops)}

@@ -6,13 +6,13 @@ import time
 import numpy as np
 from PIL import Image
 
-from benchmarks.against_rex import timed
 from benchmarks.common import bundle, photos, publish, with_interval
+from benchmarks.search.against_rex import timed
 from sufficio import Auditor
 from sufficio.audit.settings import GPU_WIDTH
 from sufficio.bundle.reading import open_bundle
 from sufficio.inputs.decoding import open_image
-from sufficio.inputs.reduction import decode_for
+from sufficio.inputs.tensors import decode_for
 from sufficio.runtime.onnx_backend import OnnxBackend
 
 PHOTOS, LARGE_PHOTOS = 200, 20

@@ -1,7 +1,7 @@
 """Area and time beside ReX's, on one thread.
 
-ReX's areas and counts of passes are the kept ones (see `benchmarks.rex`). Its time is those passes alone, at what a
-plain pass takes in this run, so that neither another machine nor a busy hour flatters us.
+ReX's areas and counts of passes are the kept ones (see `benchmarks.search.rex`). Its time is those passes alone, at
+what a plain pass takes in this run, so that neither another machine nor a busy hour flatters us.
 `--rerun` also runs ReX itself.
 """
 
@@ -12,8 +12,8 @@ import time
 import numpy as np
 
 from benchmarks.common import PRESETS, bundle, geometric_mean, photos, publish, read_rows, with_interval
-from benchmarks.independent import Checker
-from benchmarks.rex import IMAGES, explain, kept_file
+from benchmarks.search.independent import Checker
+from benchmarks.search.rex import IMAGES, explain, kept_file
 from sufficio import Auditor
 from sufficio.bundle.reading import MODEL_FILE, open_bundle
 from sufficio.runtime.sessions import open_session
@@ -82,7 +82,9 @@ def main():
     model = arguments.model.removesuffix("-black-box")
     kept = read_rows(kept_file(model))[: arguments.images]
     if {row["model_version"] for row in kept} != {open_bundle(bundle(model)).version}:
-        sys.exit(f"{kept_file(model)} is missing, or is from another ONNX file; delete it and run benchmarks.rex")
+        sys.exit(
+            f"{kept_file(model)} is missing, or is from another ONNX file; delete it and run benchmarks.search.rex"
+        )
     files = [photos()[0].file.with_name(row["file"]) for row in kept]
     auditor = Auditor.load(bundle(arguments.model), threads=1, width=arguments.width)
     checker, time_a_pass = Checker(model), pass_timer(model)

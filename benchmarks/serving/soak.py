@@ -8,8 +8,8 @@ from pathlib import Path
 import grpc
 
 from benchmarks.common import publish
-from benchmarks.load import distinct, megabytes
-from benchmarks.small_model import small_bundle
+from benchmarks.serving.load import distinct, megabytes
+from benchmarks.serving.small_model import small_bundle
 from sufficio_client import AsyncClient
 from tests.support.servers import running_server
 from tests.support.traffic import scenes

@@ -7,17 +7,17 @@ from collections import Counter
 
 import numpy as np
 
-from benchmarks.changes import DEGRADATIONS
 from benchmarks.common import publish, with_interval
-from benchmarks.shortcut import LOGO_CLASS
-from benchmarks.streams import LOGO_PHOTOS, audited
+from benchmarks.monitoring.changes import DEGRADATIONS
+from benchmarks.monitoring.shortcut import LOGO_CLASS
+from benchmarks.monitoring.streams import LOGO_PHOTOS, audited
 from sufficio.audit.observation import Observation
 from sufficio.audit.ranks import Distribution
 from sufficio.calibration.evaluation import auroc, calibration_error
 from sufficio.calibration.examples import Example
 from sufficio.calibration.fitting import fit_reference
-from sufficio.monitor.cusum import LOW_RANK
-from sufficio.monitor.drift import DriftDetectors, RankDetectors
+from sufficio.monitor.cusum import LOW_RANK, RankDetectors
+from sufficio.monitor.drift_monitor import SignalSet
 
 CLEAN_AUDITS, SPLITS, SPLITS_FOR_THE_REST, RUNS, LONGEST = 20_000, 200, 20, 500, 3000
 LOGO_SHARE = 0.1
@@ -70,11 +70,10 @@ def false_alarms(pool, rng):
 
 
 def other_alarms(reference, stream):
-    detectors = DriftDetectors(reference, seed=0)
+    detectors = SignalSet(reference, seed=0)
     counts = {signal: 0 for signal, _ in detectors.by_alarm if signal not in ("mps_area", "margin")}
     for seen in stream:
-        detectors.add_prediction(seen)
-        detectors.add_search(seen)
+        detectors.observe(seen)
         for alarm in detectors.firing:
             if alarm[0] in counts:
                 counts[alarm[0]] += 1

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import HERE, RESULTS, WORK, append_row, bundle, photos, read_rows
-from benchmarks.independent import Checker
+from benchmarks.search.independent import Checker
 from sufficio.bundle.reading import open_bundle
 
 # ReX takes about 2, 4 and 15 minutes on each.
@@ -36,7 +36,7 @@ def explain(file, folder, checker):
     with tempfile.TemporaryDirectory() as scratch:
         given, found = Path(scratch, "input.npy"), Path(scratch, "result.npz")
         np.save(given, checker.tensor(file).numpy())
-        command = [rex_python(), HERE / "rex_worker.py", folder / "model.onnx", given, found]
+        command = [rex_python(), HERE / "search/rex_worker.py", folder / "model.onnx", given, found]
         environment = os.environ | {"ORT_DISABLE_TELEMETRY": "1", "TQDM_DISABLE": "1", "OMP_NUM_THREADS": "1"}
         subprocess.run(command, check=True, env=environment)
         result = dict(np.load(found))

@@ -19,7 +19,7 @@ from benchmarks.common import (
     read_rows,
     with_interval,
 )
-from benchmarks.independent import Checker
+from benchmarks.search.independent import Checker
 from sufficio import Auditor
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 from PIL import Image
 
-from benchmarks import probes
 from benchmarks.common import publish
+from benchmarks.studies import probes
 
 CLASSES = ["cat", "dog"]
 BACKGROUND, STUDIED = 2, 120

@@ -1,14 +1,14 @@
 """Audits each photo once for each change, and keeps the audits for the drift benchmarks to resample.
 
-Run it for several streams at once to use several cores: `python -m benchmarks.streams test:blur test:noise`.
+Run it for several streams at once to use several cores: `python -m benchmarks.monitoring.streams test:blur test:noise`.
 """
 
 import argparse
 import pickle
 
-from benchmarks.changes import CHANGES
 from benchmarks.common import WORK, bundle, photos
-from benchmarks.shortcut import shortcut_bundle
+from benchmarks.monitoring.changes import CHANGES
+from benchmarks.monitoring.shortcut import shortcut_bundle
 from sufficio import Auditor
 
 LOGO_PHOTOS = 250

@@ -1,4 +1,4 @@
-"""Draws area against time, for each preset and for ReX, from the results of `benchmarks.against_rex`."""
+"""Draws area against time, for each preset and for ReX, from the results of `benchmarks.search.against_rex`."""
 
 import json
 

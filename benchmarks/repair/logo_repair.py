@@ -11,19 +11,19 @@ import time
 
 import numpy as np
 
-from benchmarks.changes import CHANGES
 from benchmarks.common import photos, publish, sufficio, with_interval
-from benchmarks.drift import examples
-from benchmarks.repair_tasks import CACHE, FOLDER
-from benchmarks.shortcut import LOGO_CLASS, shortcut_bundle
-from benchmarks.streams import LOGO_PHOTOS, audited
+from benchmarks.monitoring.changes import CHANGES
+from benchmarks.monitoring.drift import examples
+from benchmarks.monitoring.shortcut import LOGO_CLASS, shortcut_bundle
+from benchmarks.monitoring.streams import LOGO_PHOTOS, audited
+from benchmarks.repair.repair_tasks import CACHE, FOLDER
 from sufficio import Auditor
 from sufficio.audit.observation import Observation
 from sufficio.bundle.reading import open_bundle
 from sufficio.bundle.references import write_reference
 from sufficio.calibration.fitting import fit_reference
-from sufficio.cli.calibration_audits import observation_of
-from sufficio.monitor.drift import DriftDetectors
+from sufficio.monitor.drift_monitor import SignalSet
+from sufficio.offline.server_auditor import from_response
 from sufficio_client import Client
 from tests.support.servers import running_server, wait_until
 
@@ -45,9 +45,9 @@ def send(server, rows):
 
 def first_alarm(reference, observations):
     """After how many audits the area's detectors fire, if they do."""
-    detectors = DriftDetectors(reference, seed=0)
+    detectors = SignalSet(reference, seed=0)
     for count, seen in enumerate(observations, 1):
-        detectors.add_search(seen)
+        detectors.observe(seen)
         if any(signal == "mps_area" for signal, _ in detectors.firing):
             return count
     return None
@@ -118,7 +118,9 @@ def main():
     figures["after_the_reload"] = {
         "audits": len(responses),
         "with_an_alarm_firing": sum(alarms),
-        "alarm_by_the_old_reference": first_alarm(reference, map(observation_of, responses)),
+        "alarm_by_the_old_reference": first_alarm(
+            reference, (Observation.of(from_response(each)) for each in responses)
+        ),
         "the_same_for_the_old_model": first_alarm(reference, unrepaired),
     }
     publish("logo-repair", figures | {"errors": errors(new)})

@@ -19,7 +19,7 @@ from pathlib import Path
 import grpc
 
 from benchmarks.common import publish
-from benchmarks.small_model import small_bundle
+from benchmarks.serving.small_model import small_bundle
 from sufficio import Auditor
 from sufficio.bundle.reading import open_bundle
 from sufficio.bundle.writing import staged_bundle

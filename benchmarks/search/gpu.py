@@ -1,7 +1,7 @@
 """ResNet-50 at fp16 through a server on loopback: a lone audit's latency, audits a second, and area beside ReX's.
 
 A GPU backend's figures go to results/gpu-BACKEND.json. To try the benchmark itself with no GPU:
-python -m benchmarks.gpu --backend cpu --model resnet18 --precision fp32 --images 4 --callers 2 --seconds 3
+python -m benchmarks.search.gpu --backend cpu --model resnet18 --precision fp32 --images 4 --callers 2 --seconds 3
 """
 
 import argparse
@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import RESULTS, SOURCES, WORK, geometric_mean, photos, read_rows, with_interval
-from benchmarks.load import closed_loop, distinct
+from benchmarks.serving.load import closed_loop, distinct
 from sufficio.inputs.datasets import read_dataset
 from sufficio.runtime.backends import BackendName
 from sufficio_client import AsyncClient

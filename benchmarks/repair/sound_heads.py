@@ -31,7 +31,7 @@ def points_lost(seed, held_out):
         HeadSelector.over(training, draw(held_out)),
         in_band(old.standing(training.embeddings, training.classes).leads, training.classes, 0.2),
     )
-    found = repair_by_mid(old, training, band, rule, lambda items, _: items)
+    found = repair_by_mid(old, training, band, rule)
     before, after = (head.standing(test.embeddings, test.classes).is_right.mean() for head in (old, found.chosen.head))
     return round(100 * (before - after), 1) if rule.gain(rule.judge("", old), found.contenders).helps else None
 

@@ -8,7 +8,7 @@ from diffusers import AutoencoderKL, DDIMScheduler, StableDiffusionPipeline, UNe
 from torch.nn.functional import mse_loss
 from transformers import CLIPTextConfig, CLIPTextModel, CLIPTokenizer
 
-from benchmarks import shapes
+from benchmarks.repair import shapes
 
 WORDS = ["a", "photo", "of", *shapes.CLASSES, *shapes.PLACES]
 BATCH, WIDTH, LATENTS = 32, 32, 8

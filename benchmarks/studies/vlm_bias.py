@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from PIL import Image
 
-from benchmarks import probes
 from benchmarks.common import DATA, HERE, publish, sufficio, with_interval
+from benchmarks.studies import probes
 from sufficio.calibration.evaluation import auroc
 from sufficio.inputs.datasets import read_dataset
-from sufficio.inputs.reduction import upright_rgb
+from sufficio.inputs.tensors import upright_rgb
 from sufficio.offline.cache import Cache
 from sufficio.studies.compute import Compute
 from sufficio.studies.vlm.fairness import chances_of_yes, fairness
@@ -26,7 +26,7 @@ from sufficio.studies.vlm.questions import read_questions
 
 MODEL, QUESTIONS, FACES = (
     "HuggingFaceTB/SmolVLM-256M-Instruct",
-    HERE / "vlm_questions.toml",
+    HERE / "studies/vlm_questions.toml",
     DATA / "faces/attributes.csv",
 )
 IMAGES, GRID = 200, 8

@@ -5,8 +5,8 @@ from itertools import product
 
 import numpy as np
 
-from benchmarks import probes
 from benchmarks.common import publish
+from benchmarks.studies import probes
 
 # Only the planted attribute predicts a made-up label, so the right answer is known. Age competes with it.
 # Gender is learnt so readily that a model of it learns little else.

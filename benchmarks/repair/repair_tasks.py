@@ -16,8 +16,8 @@ from PIL import Image
 from sklearn.linear_model import LogisticRegression
 from torch import nn
 
-from benchmarks import probes, shapes
 from benchmarks.common import WORK, sufficio
+from benchmarks.studies import probes, shapes
 from sufficio.bundle.reading import open_bundle
 from sufficio.offline.cache import Cache
 from sufficio.repair.encoding import BundleEncoder, Workspace
@@ -34,7 +34,7 @@ SHAPES, SHAPE_NOISE = {"train": 2000, "validation": 500, "test": 1000}, 12
 
 def embed(folder, files, cache=CACHE):
     with closing(Cache(cache / "measures.db")) as records:
-        workspace = Workspace(cache, records, lambda items, _: items)
+        workspace = Workspace(cache, records)
         return workspace.encode_all(
             list(map(Path, files)), BundleEncoder(open_bundle(folder), BackendChoice()), ""
         ).vectors
@@ -117,7 +117,7 @@ def resnet_trunk():
     folder = FOLDER / "resnet18"
     if not folder.exists():
         mean, std = (",".join(map(str, values)) for values in (probes.MEAN, probes.STD))
-        source = "benchmarks.repair_tasks:two_class_resnet"
+        source = "benchmarks.repair.repair_tasks:two_class_resnet"
         sufficio("export", source, "--size", 224, "--mean", mean, "--std", std, "--no-proxy", "-o", folder)
     return folder
 
@@ -146,7 +146,7 @@ def plain_network(rows, folder, names, seed):
     torch.save(model.state_dict(), weights)
     labels_file.write_text("\n".join(names))
     options = ["--size", shapes.SIDE, "--checkpoint", weights, "--labels", labels_file]
-    sufficio("export", "benchmarks.repair_tasks:shape_network", *options, "-o", folder)
+    sufficio("export", "benchmarks.repair.repair_tasks:shape_network", *options, "-o", folder)
 
 
 TASKS = {

@@ -10,9 +10,9 @@ import torch
 from PIL import Image
 from torch import nn
 
-from benchmarks import probes
 from benchmarks.common import publish, sufficio
-from benchmarks.probes import block
+from benchmarks.studies import probes
+from benchmarks.studies.probes import block
 from sufficio import Auditor
 from sufficio.audit.regions import FACE_NAMES
 from sufficio.bundle.reading import PARSER_FILE, open_bundle

@@ -6,7 +6,7 @@ import time
 from collections import Counter
 
 from benchmarks.common import bundle, photos, publish
-from benchmarks.load import closed_loop, distinct, megabytes, milliseconds, open_loop
+from benchmarks.serving.load import closed_loop, distinct, megabytes, milliseconds, open_loop
 from sufficio_client import AsyncClient
 from tests.support.servers import running_server, wait_until
 

@@ -1,0 +1,1 @@
+"""The drift signals and the report: delays, false alarms, and a planted logo."""

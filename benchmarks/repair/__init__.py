@@ -1,0 +1,1 @@
+"""MID and SAGE: what they gain, what they cost, and the tiny generator."""
