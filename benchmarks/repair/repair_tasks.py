@@ -19,9 +19,9 @@ from torch import nn
 from benchmarks.common import WORK, sufficio
 from benchmarks.studies import probes, shapes
 from sufficio.bundle.reading import open_bundle
-from sufficio.offline.cache import Cache
+from sufficio.offline.cache import MeasurementCache
 from sufficio.repair.encoding import BundleEncoder, Workspace
-from sufficio.repair.head import Linear
+from sufficio.repair.head import LinearHead
 from sufficio.repair.writing import copy_with_head
 from sufficio.runtime.backends import BackendChoice
 
@@ -33,7 +33,7 @@ SHAPES, SHAPE_NOISE = {"train": 2000, "validation": 500, "test": 1000}, 12
 
 
 def embed(folder, files, cache=CACHE):
-    with closing(Cache(cache / "measures.db")) as records:
+    with closing(MeasurementCache(cache / "measures.db")) as records:
         workspace = Workspace(cache, records)
         return workspace.encode_all(
             list(map(Path, files)), BundleEncoder(open_bundle(folder), BackendChoice()), ""
@@ -127,7 +127,7 @@ def plain_head(rows, folder, names, seed):
     rng, trunk = np.random.default_rng(seed), open_bundle(resnet_trunk())
     files, labels = zip(*((row[0], row[2]) for row in rows if row[1] == "train" and rng.random() < 0.9), strict=True)
     fitted = LogisticRegression(max_iter=2000).fit(embed(trunk.folder, files), labels)
-    head = Linear(*(np.concatenate([-half, half]) for half in (fitted.coef_ / 2, fitted.intercept_ / 2)))
+    head = LinearHead(*(np.concatenate([-half, half]) for half in (fitted.coef_ / 2, fitted.intercept_ / 2)))
     folder.mkdir()
     copy_with_head(replace(trunk, manifest=trunk.manifest.model_copy(update={"labels": tuple(names)})), head, folder)
 

@@ -14,7 +14,7 @@ from sufficio.bundle.reading import open_bundle
 from sufficio.inputs.tensors import to_tensor, upright_rgb
 from sufficio.repair.embedder import HubEncoder
 from sufficio.runtime.sessions import open_session
-from sufficio.studies.compute import Compute
+from sufficio.studies.compute import ComputeOptions
 
 SAMPLED = 128
 
@@ -49,7 +49,7 @@ def main():
     own, hub = (
         command("timed", "sage", bundle, table, *options, name)[0]["seconds"] for name in ("none", EMBEDDERS["faces"])
     )
-    dinov2, training = HubEncoder(EMBEDDERS["faces"], Compute()), sum(row["split"] == "train" for row in rows)
+    dinov2, training = HubEncoder(EMBEDDERS["faces"], ComputeOptions()), sum(row["split"] == "train" for row in rows)
     second = (
         seconds_for(lambda images: dinov2.encode([*map(dinov2.prepare, images)]), files[:SAMPLED], 32)
         * training

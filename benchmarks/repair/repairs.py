@@ -17,7 +17,7 @@ from scipy import stats
 from benchmarks.common import publish
 from benchmarks.repair.repair_tasks import CACHE, TASKS, embed, task
 from sufficio.bundle.reading import open_bundle
-from sufficio.repair.data import Examples
+from sufficio.repair.data import EmbeddedImages
 from sufficio.repair.head import read_head
 from sufficio.repair.head_selection import HeadSelector
 from sufficio.repair.mid import repair_by_mid, stressing
@@ -35,11 +35,11 @@ def part(bundle, table, split):
         rows = [row for row in csv.DictReader(stream) if row["split"] == split]
     files, classes = [row["file"] for row in rows], np.array([int(row["label"]) for row in rows])
     groups = np.unique([row["group"] for row in rows], return_inverse=True)[1]
-    return Examples(files, files, classes, embed(bundle, files)), 2 * classes + groups
+    return EmbeddedImages(files, files, classes, embed(bundle, files)), 2 * classes + groups
 
 
 def accuracies(head, examples, cells):
-    is_right = head.standing(examples.embeddings, examples.classes).is_right
+    is_right = head.evaluate(examples.embeddings, examples.classes).is_right
     by_group = np.bincount(cells, is_right) / np.bincount(cells)
     return {"worst_group": by_group.min(), "mean_over_groups": by_group.mean(), "all_images": is_right.mean()}
 
@@ -63,18 +63,18 @@ def one_run(name, seed, biased):
     (training, cells), (held_out, held_out_cells), test = (
         part(bundle, table, s) for s in ("train", "validation", "test")
     )
-    rule, classes = HeadSelector.over(training, held_out), training.classes
-    band = in_band(old.standing(training.embeddings, classes).leads, classes, 0.2)
+    selector, classes = HeadSelector.over(training, held_out), training.classes
+    band = in_band(old.evaluate(training.embeddings, classes).leads, classes, 0.2)
     random = np.random.default_rng(seed).permutation(band)
 
     def refit(weights):
-        return lambda: rule.best_refit("", old, training.embeddings, classes, weights).head
+        return lambda: selector.best_refit("", old, training.embeddings, classes, weights).head
 
     def knowing_the_groups():
         # The rule's handicap for a fresh head would weaken this yardstick, so the score alone chooses.
-        by_group = replace(rule, cells=[held_out_cells])
+        by_group = replace(selector, cells=[held_out_cells])
         heads = [fit.head for fit in refits(old, training.embeddings, classes, 1 / np.bincount(cells)[cells])]
-        return max(heads, key=lambda head: by_group.judge("", head).verdict.score)
+        return max(heads, key=lambda head: by_group.judge("", head).metrics.score)
 
     results = {}
     for method, fit in {
@@ -82,7 +82,7 @@ def one_run(name, seed, biased):
         "class-balanced": refit(balancing(classes)),
         "random subset": refit(stressing(classes, random)),
         "band, no clustering": refit(stressing(classes, band)),
-        "mid on random rows": lambda: repair_by_mid(old, training, random, rule, seed=seed).chosen.head,
+        "mid on random rows": lambda: repair_by_mid(old, training, random, selector, seed=seed).chosen.head,
         "true groups": knowing_the_groups,
     }.items():
         started, head = time.perf_counter(), fit()

@@ -3,8 +3,8 @@
 import numpy as np
 
 from benchmarks.common import publish
-from sufficio.repair.data import Examples
-from sufficio.repair.head import Linear
+from sufficio.repair.data import EmbeddedImages
+from sufficio.repair.head import LinearHead
 from sufficio.repair.head_selection import HeadSelector
 from sufficio.repair.mid import repair_by_mid
 from sufficio.repair.suspects import in_band
@@ -19,21 +19,21 @@ def points_lost(seed, held_out):
 
     def draw(count):
         classes = rng.integers(2, size=count)
-        return Examples(
+        return EmbeddedImages(
             [],
             [],
             classes,
             (rng.normal(size=(count, FEATURES)) + np.outer(2 * classes - 1, direction)).astype(np.float32),
         )
 
-    old, training, test = Linear(np.float32([2 * direction]), np.zeros(1, np.float32)), draw(600), draw(20_000)
-    rule, band = (
+    old, training, test = LinearHead(np.float32([2 * direction]), np.zeros(1, np.float32)), draw(600), draw(20_000)
+    selector, band = (
         HeadSelector.over(training, draw(held_out)),
-        in_band(old.standing(training.embeddings, training.classes).leads, training.classes, 0.2),
+        in_band(old.evaluate(training.embeddings, training.classes).leads, training.classes, 0.2),
     )
-    found = repair_by_mid(old, training, band, rule)
-    before, after = (head.standing(test.embeddings, test.classes).is_right.mean() for head in (old, found.chosen.head))
-    return round(100 * (before - after), 1) if rule.gain(rule.judge("", old), found.contenders).helps else None
+    found = repair_by_mid(old, training, band, selector)
+    before, after = (head.evaluate(test.embeddings, test.classes).is_right.mean() for head in (old, found.chosen.head))
+    return round(100 * (before - after), 1) if selector.gain(selector.judge("", old), found.contenders).helps else None
 
 
 def main():

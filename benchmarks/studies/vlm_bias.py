@@ -15,8 +15,8 @@ from benchmarks.studies import probes
 from sufficio.calibration.evaluation import auroc
 from sufficio.inputs.datasets import read_dataset
 from sufficio.inputs.tensors import upright_rgb
-from sufficio.offline.cache import Cache
-from sufficio.studies.compute import Compute
+from sufficio.offline.cache import MeasurementCache
+from sufficio.studies.compute import ComputeOptions
 from sufficio.studies.vlm.fairness import chances_of_yes, fairness
 from sufficio.studies.vlm.measure import measure, trials
 from sufficio.studies.vlm.method import Method
@@ -36,7 +36,7 @@ FACE, BACKGROUND = [*range(1, 8), 10, 11, 12], [0]
 
 @cache
 def model():
-    return VisionLanguageModel(MODEL, Compute())
+    return VisionLanguageModel(MODEL, ComputeOptions())
 
 
 def masked_plan(limit=None):
@@ -128,7 +128,7 @@ def speed():
     (plan, _), method, ours, theirs, rounds = masked_plan(2), Method().on(model().layers), 0, 0, 0
     for portrait in plan.images:
         picture, started = upright_rgb(portrait.file.read_bytes()), time.perf_counter()
-        measured = measure(model(), portrait, plan.groups, method, Cache(Path(":memory:")))[1]
+        measured = measure(model(), portrait, plan.groups, method, MeasurementCache(Path(":memory:")))[1]
         ours, started = ours + time.perf_counter() - started, time.perf_counter()
         group = portrait.group
         for concept in plan.concepts:

@@ -8,18 +8,21 @@ from pathlib import Path
 from sufficio.auditing.auditor import Auditor
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.datasets import Row, class_indices
-from sufficio.offline.runs import Skipped
+from sufficio.offline.runs import SkippedImages
 from sufficio.progress import track
 
 
 @dataclass(frozen=True)
 class Accuracy:
-    """`largest_class` counts the images of the commonest true class, which a model gets right by always naming it."""
+    """How many labelled images a bundle gets right.
+
+    `largest_class` counts the images of the commonest true class, which a model gets right by always naming it.
+    """
 
     right: int
     images: int
     largest_class: int
-    skipped: Skipped
+    skipped: SkippedImages
 
     @property
     def share(self) -> float:
@@ -35,7 +38,7 @@ def labelled(rows: Iterable[Row]) -> list[Row]:
 
 
 def measure_accuracy(folder: Path, rows: Sequence[Row]) -> Accuracy:
-    auditor, skipped, right, truths = Auditor.load(folder), Skipped(), 0, Counter[int]()
+    auditor, skipped, right, truths = Auditor.load(folder), SkippedImages(), 0, Counter[int]()
     for row, truth in zip(track(rows, "Checking"), class_indices(rows, auditor.labels), strict=True):
         try:
             if truth is not None:

@@ -1,4 +1,4 @@
-"""A source's ONNX graph to a bundle's: one input form, logits, an embedding and Grad-CAM."""
+"""Converts a source's ONNX graph into a bundle's: one input form, logits, an embedding and Grad-CAM."""
 
 from dataclasses import dataclass
 
@@ -16,20 +16,20 @@ from sufficio_export.graph.grad_cam import add_grad_cam
 from sufficio_export.graph.head import add_embedding
 from sufficio_export.graph.trace import trace_tail
 from sufficio_export.options import ExportOptions
-from sufficio_export.self_check import Reference, compare_batches
-from sufficio_export.sources.source import Source
+from sufficio_export.self_check import SourceOutputs, compare_batches
+from sufficio_export.sources.source import SourceModel
 
 
 @dataclass(frozen=True)
-class Converted:
+class ConvertedModel:
     model: onnx.ModelProto
     names: Graph
     width: int
-    reference: Reference
+    source_outputs: SourceOutputs
     why_no_grad_cam: str | None
 
 
-def convert(source: Source, samples: Array, options: ExportOptions) -> Converted:
+def convert(source: SourceModel, samples: Array, options: ExportOptions) -> ConvertedModel:
     frozen = source.image.batch or 1
     first_outputs = source.run_graph(_fill(samples, frozen))
     graph = GraphEditor(source.model)
@@ -39,11 +39,11 @@ def convert(source: Source, samples: Array, options: ExportOptions) -> Converted
     if not np.isfinite(expected).all():
         raise ExportError("the model gives NaN or infinite scores; check its weights, --scale, --mean and --std")
     is_half = any(tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in graph.constants.values())
-    reference = Reference(expected, output.activate, half=is_half, rounded=output.rounded)
+    source_outputs = SourceOutputs(expected, output.activate, half=is_half, rounded=output.rounded)
 
     def any_batch_works() -> bool:
         try:
-            compare_batches(lambda batch: graph.evaluate({image: batch}, [output.logits])[0], samples, reference)
+            compare_batches(lambda batch: graph.evaluate({image: batch}, [output.logits])[0], samples, source_outputs)
         except SufficioError:
             return False
         return True
@@ -73,7 +73,7 @@ def convert(source: Source, samples: Array, options: ExportOptions) -> Converted
     names = Graph(
         input=image, logits=output.logits, fixed_batch=fixed_batch, embedding=embedding, head=head, grad_cam=grad_cam
     )
-    return Converted(graph.extract(inputs, outputs), names, output.width, reference, why_no_grad_cam)
+    return ConvertedModel(graph.extract(inputs, outputs), names, output.width, source_outputs, why_no_grad_cam)
 
 
 def _fill(samples: Array, count: int) -> Array:

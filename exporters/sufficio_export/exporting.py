@@ -21,7 +21,7 @@ from sufficio.errors import ExportError
 from sufficio.inputs.datasets import Row
 from sufficio.runtime.onnx_backend import OnnxBackend
 from sufficio_export.accuracy import Accuracy, measure_accuracy
-from sufficio_export.conversion import Converted, convert
+from sufficio_export.conversion import ConvertedModel, convert
 from sufficio_export.graph.editor import Array
 from sufficio_export.options import ExportOptions, PreprocessingOptions
 from sufficio_export.parser import export_parser
@@ -93,7 +93,7 @@ def _lower(
 
 
 def _add_proxy(model: onnx.ModelProto, folder: Path, manifest: Manifest, options: ExportOptions) -> tuple[bool, str]:
-    """Whether there is one, and what kind or why not."""
+    """Writes the search's proxy if it can. Returns whether it did, and then its kind or the reason for none."""
     if not options.proxy:
         return False, "--no-proxy was given"
     try:
@@ -149,7 +149,7 @@ def _labels(names: tuple[str, ...] | None, width: int) -> tuple[str, ...]:
     return names
 
 
-def _verify(folder: Path, manifest: Manifest, converted: Converted, samples: Array) -> float:
+def _verify(folder: Path, manifest: Manifest, converted: ConvertedModel, samples: Array) -> float:
     """Runs the written file as the server will, and returns its largest difference from the source."""
     backend = OnnxBackend(folder / MODEL_FILE, manifest, threads=1, max_batch=max(BATCH_SIZES))
 
@@ -157,4 +157,4 @@ def _verify(folder: Path, manifest: Manifest, converted: Converted, samples: Arr
         outcomes = backend.run([(make_maskable(image, Baseline.ZERO), Probe(map=MapRequest())) for image in images])
         return np.stack([outcome.logits for outcome in outcomes])
 
-    return compare_batches(run, samples, converted.reference)
+    return compare_batches(run, samples, converted.source_outputs)

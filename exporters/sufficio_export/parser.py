@@ -52,7 +52,7 @@ def export_parser(spec: str, file: Path, options: ExportOptions, classifier: Pre
 def _add_labels(
     graph: GraphEditor, tensor: str, scores: Array, size: tuple[int, int], name_count: int
 ) -> tuple[str, Array]:
-    """Returns the new output, and the labels that it should give for these scores."""
+    """Adds a label map as an output. Returns its name, and the labels that it should give for these scores."""
     as_labels = tensor_type(np.int32)
     plane = scores.squeeze()
     if plane.ndim == 2 and scores.ndim > 2:
@@ -87,6 +87,6 @@ def _add_labels(
 
 
 def _has_classes_last(shape: tuple[int, ...], size: tuple[int, int]) -> bool:
-    """The two spatial axes are the pair with the input's proportions."""
+    """Whether a score map's class axis is its last. The spatial axes are the pair with the input's proportions."""
     wanted = size[0] / size[1]
     return abs(shape[0] / shape[1] - wanted) < abs(shape[1] / shape[2] - wanted)

@@ -37,7 +37,7 @@ class PrecisionCheck:
 
 
 def precision_of(model: onnx.ModelProto) -> Precision:
-    """What a source already has."""
+    """The precision that a source's graph already has."""
     if any("Quantize" in node.op_type or "QLinear" in node.op_type for node in model.graph.node):
         return "int8"
     is_half = any(tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in model.graph.initializer)
@@ -47,7 +47,7 @@ def precision_of(model: onnx.ModelProto) -> Precision:
 def lower_precision(
     model: onnx.ModelProto, manifest: Manifest, files: Sequence[Path], max_changed: float | None
 ) -> tuple[onnx.ModelProto, PrecisionCheck]:
-    """To `manifest.precision`. The head stays in fp32 where there is a feature layer to cut at."""
+    """Converts a model to `manifest.precision`. The head stays in fp32 where there is a feature layer to cut at."""
     precision, rng = manifest.precision, np.random.default_rng(0)
     # Shuffled, since data sets are often sorted by class.
     files = [files[index] for index in rng.permutation(len(files))]
@@ -103,7 +103,7 @@ def _to_half(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def _refuse_overflow(model: onnx.ModelProto, batches: Iterator[Array]) -> None:
-    """A CPU runs fp16 layers in fp32, and would hide what becomes infinite on a GPU."""
+    """Refuses a model whose activations pass fp16's range. A CPU runs fp16 layers in fp32, and would hide that."""
     graph, image = GraphEditor(model), model.graph.input[0].name
     layers = [node for node in model.graph.node if node.op_type in ("Conv", "MatMul", "Gemm", "Add", "Mul", "Pow")]
     flowing = {name for out in model.graph.output for name in graph.dependents(image, out.name)}

@@ -25,11 +25,11 @@ _CALIBRATION_SCENES, _CHECK_SCENES = 16, 8
 
 
 class NoProxyError(Exception):
-    """Says why this model is searched without a proxy."""
+    """Says why a model can have no proxy, and so is searched without one."""
 
 
 def write_proxy(model: onnx.ModelProto, manifest: Manifest, file: Path) -> str:
-    """Writes the cheapest kind that follows the model closely enough, and returns its description."""
+    """Writes the cheapest kind of proxy that follows the model closely enough, and returns its description."""
     grad_cam, preprocessing = manifest.graph.grad_cam, manifest.preprocessing
     if grad_cam is None or (manifest.graph.fixed_batch or 1) > 1:
         raise NoProxyError("it needs Grad-CAM, and batches of one")
@@ -80,7 +80,7 @@ def _logits(model: bytes, manifest: Manifest, scenes: list[Array]) -> Array:
 
 
 def _errors(exact: Array, given: Array) -> Array:
-    """The first row of each is for a blank image."""
+    """Each scene's error in the logits, as a share of their move from a blank image's, which are in row 0."""
     with np.errstate(all="ignore"):
         wrong_by, moved_by = (np.linalg.norm(exact[1:] - other, axis=1) for other in (given[1:], exact[0]))
         return np.where(wrong_by == 0, 0, wrong_by / moved_by)

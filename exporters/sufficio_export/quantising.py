@@ -35,7 +35,7 @@ def is_convolutional(model: onnx.ModelProto) -> bool:
 def quantise_static(
     model: onnx.ModelProto, batches: Iterable[Array], operators: Sequence[str], *, symmetric: bool
 ) -> onnx.ModelProto:
-    """Ranges are fixed from the batches. TensorRT takes only the symmetric form; a CPU does better without it."""
+    """Quantises with ranges fixed from the batches. TensorRT needs `symmetric`; a CPU does better without it."""
     from onnxruntime import quantization
 
     feeds = ({model.graph.input[0].name: batch} for batch in batches)
@@ -60,7 +60,7 @@ def quantise_static(
 
 
 def quantise_dynamic(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Ranges are measured at each pass, which a transformer's outliers need."""
+    """Quantises with ranges measured at each pass, which a transformer's outliers need."""
     from onnxruntime import quantization
 
     with _files(model) as (source, result):

@@ -31,7 +31,7 @@ _TENSOR_OPTIONS = ("input", "datatype", "layout", "scores")
 
 
 @dataclass(frozen=True)
-class Described:
+class RemoteModelInfo:
     source: str
     remote: Remote
     graph: Graph
@@ -40,8 +40,8 @@ class Described:
     largest_difference: float
 
 
-def describe_remote(spec: str, options: ExportOptions, earlier: Remote | None) -> Described:
-    """`earlier` is that of the bundle being replaced."""
+def describe_remote(spec: str, options: ExportOptions, earlier: Remote | None) -> RemoteModelInfo:
+    """Queries and tests the model that an oip:// URL names. `earlier` comes from the bundle being replaced."""
     if options.checkpoint:
         raise ExportError("a remote model holds its own weights; leave out --checkpoint")
     connection, name, version, hints = _parse(spec)
@@ -81,7 +81,9 @@ def describe_remote(spec: str, options: ExportOptions, earlier: Remote | None) -
     if earlier and earlier.fingerprint and matches(earlier.fingerprint, logits):
         fingerprint = earlier.fingerprint
     source = spec.partition("?")[0]
-    return Described(source, _changed(remote, fingerprint=fingerprint), graph, preprocessing, len(logits), difference)
+    return RemoteModelInfo(
+        source, _changed(remote, fingerprint=fingerprint), graph, preprocessing, len(logits), difference
+    )
 
 
 def _changed(remote: Remote, **fields: Any) -> Remote:
@@ -107,7 +109,10 @@ def _parse(spec: str) -> tuple[Connection, str, str, dict[str, str]]:
 
 
 def _image_input(inputs: Any, hints: dict[str, str]) -> tuple[ImageInput, str, bool]:
-    """MLServer gives tensors' metadata only if its user wrote some, so the URL may say it instead."""
+    """The model's image input, its datatype, and whether it has a batch axis.
+
+    MLServer gives tensors' metadata only if its user wrote some, so the URL's `hints` may give it instead.
+    """
     if len(inputs) > 1:
         raise ExportError(f"the model has {len(inputs)} inputs, and an image classifier has one")
     if not inputs and "input" not in hints:
@@ -153,7 +158,7 @@ def _output_name(outputs: Any, chosen: str | None) -> str:
 
 
 def _are_probabilities(scores: Array, name: str, stated: str | None) -> bool:
-    """Only the values can tell, since the graph is not ours to read."""
+    """Whether a remote model's scores are probabilities. Only the values can tell, since we cannot read its graph."""
     if stated not in (None, "logits", "probabilities"):
         raise ExportError(f"scores is {stated!r}; write scores=logits or scores=probabilities")
     if stated:

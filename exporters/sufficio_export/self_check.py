@@ -14,7 +14,7 @@ from sufficio_export.graph.editor import Array
 BATCH_SIZES = (1, 2, 5)
 # Landscape, portrait and square, with odd and even margins to crop.
 _SAMPLE_SIZES = ((333, 251), (240, 427), (299, 299), (640, 481), (97, 130))
-# A mean, in levels of 255. It allows for Pillow and torchvision rounding differently.
+# The mean difference allowed, in levels of 255. It allows for Pillow and torchvision rounding differently.
 _PIXEL_TOLERANCE = 0.5
 
 
@@ -38,8 +38,8 @@ def sample_batch(preprocessing: Preprocessing) -> Array:
 
 
 @dataclass(frozen=True)
-class Reference:
-    """The source's own output for each sample, how it follows from logits, and what blurs the comparison."""
+class SourceOutputs:
+    """The source model's output for each sample, how it follows from logits, and what blurs the comparison."""
 
     outputs: Array
     activate: Callable[[Array], Array]
@@ -47,18 +47,18 @@ class Reference:
     rounded: bool
 
 
-def compare_batches(run: Callable[[Array], Array], samples: Array, reference: Reference) -> float:
+def compare_batches(run: Callable[[Array], Array], samples: Array, source_outputs: SourceOutputs) -> float:
     """Returns the largest difference from the source, if `run` gives the right logits at every batch size."""
     largest, previous = 0.0, None
     for size in BATCH_SIZES:
         # From the end, so that a sample's place and its batch-mates change.
         logits = run(samples[-size:])
-        gap = _difference(reference.activate(logits), reference.outputs[-size:])
+        gap = _difference(source_outputs.activate(logits), source_outputs.outputs[-size:])
         # On logits, since a confident softmax would hide what batch-mates do to a margin.
         drift = 0.0 if previous is None else _difference(logits[-len(previous) :], previous)
         if not (
-            gap <= (2e-2 if reference.half or reference.rounded else 1e-3)
-            and drift <= (2e-3 if reference.half else 2e-5)
+            gap <= (2e-2 if source_outputs.half or source_outputs.rounded else 1e-3)
+            and drift <= (2e-3 if source_outputs.half else 2e-5)
         ):
             raise ExportError(
                 f"at batch size {size} the export differs from its source by {max(gap, drift):.3g}, so nothing "

@@ -38,7 +38,7 @@ def blob(shape: tuple[int, int], area: float, rng: np.random.Generator) -> Mask:
 
 
 def _fallen_leaves(rng: np.random.Generator) -> Image.Image:
-    """Overlapping ellipses of every size have the edges and the spectrum of a photo."""
+    """A random picture of overlapping ellipses of every size, which has the edges and the spectrum of a photo."""
     picture = Image.new("RGB", (_SIDE, _SIDE), "grey")
     pen, palette = ImageDraw.Draw(picture), rng.normal(115, 55, (_COLOURS, 1)) + rng.normal(0, 25, (_COLOURS, 3))
     radii = np.sort(2 / np.sqrt(rng.uniform(1e-5, 1, 30_000)))[::-1]

@@ -16,16 +16,16 @@ from torch import nn
 
 from benchmarks.repair import tiny_diffusion
 from sufficio import Auditor
-from sufficio.offline.cache import Cache
-from sufficio.repair.data import Examples
+from sufficio.offline.cache import MeasurementCache
+from sufficio.repair.data import EmbeddedImages
 from sufficio.repair.embedder import HubEncoder
 from sufficio.repair.encoding import Workspace
 from sufficio.repair.generation import training
-from sufficio.repair.generation.diffusion import Generator
+from sufficio.repair.generation.diffusion import DiffusionGenerator
 from sufficio.repair.label_filter import LabelFilter
 from sufficio.repair.sage import balanced_order, inverse_density_order
 from sufficio.repair.sub_labels import find_sub_labels
-from sufficio.studies.compute import Compute
+from sufficio.studies.compute import ComputeOptions
 from tests.support.biased import CLASSES, LEANING, SIDE, tinted_model
 from tests.support.images import encode
 
@@ -50,9 +50,9 @@ def pipeline(tmp_path_factory):
 
 def test_blip_disputes_a_wrong_label_and_not_a_right_one(tmp_path):
     Image.fromarray(skimage.data.chelsea()).save(tmp_path / "cat.png")
-    examples = Examples([tmp_path / "cat.png"] * 2, [b"cat"] * 2, np.array([0, 1]), np.zeros((2, 1)))
-    workspace = Workspace(tmp_path, Cache(tmp_path / "cache"))
-    blip = LabelFilter("Salesforce/blip-vqa-base", "Is this a {}?", ["cat", "cup_of_coffee"], Compute())
+    examples = EmbeddedImages([tmp_path / "cat.png"] * 2, [b"cat"] * 2, np.array([0, 1]), np.zeros((2, 1)))
+    workspace = Workspace(tmp_path, MeasurementCache(tmp_path / "cache"))
+    blip = LabelFilter("Salesforce/blip-vqa-base", "Is this a {}?", ["cat", "cup_of_coffee"], ComputeOptions())
     assert blip.disputed(examples, np.array([1, 0]), workspace).tolist() == [False, True]
 
 
@@ -72,7 +72,7 @@ def test_disputed_rows_do_not_reach_the_refit(repair, rows, monkeypatch):
 
 
 def test_dinov2_puts_two_views_of_a_cat_nearer_than_a_cup():
-    cat, dinov2 = skimage.data.chelsea(), HubEncoder("facebook/dinov2-small", Compute())
+    cat, dinov2 = skimage.data.chelsea(), HubEncoder("facebook/dinov2-small", ComputeOptions())
     first, second, cup = dinov2.encode(
         [dinov2.prepare(encode(each)) for each in (cat, cat[:, ::-1], skimage.data.coffee())]
     )
@@ -100,7 +100,7 @@ def test_a_classifiers_backbone_gives_the_same_embeddings_at_every_load(tmp_path
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
     transformers.DeiTForImageClassification(transformers.DeiTConfig(**sizes)).save_pretrained(tmp_path)
     transformers.DeiTImageProcessor().save_pretrained(tmp_path)
-    first, second = (HubEncoder(str(tmp_path), Compute()) for _ in range(2))
+    first, second = (HubEncoder(str(tmp_path), ComputeOptions()) for _ in range(2))
     prepared = [first.prepare(encode(skimage.data.coffee()))]
     assert (first.identity, first.encode(prepared).tolist()) == (second.identity, second.encode(prepared).tolist())
 
@@ -152,7 +152,7 @@ def test_teaching_resumes_from_its_checkpoint_with_the_same_result(repair, pipel
     assert len(learnt["tokens"]) == done.figures["sage"]["sub_labels"]
     assert all(tensor.any() for name, tensor in learnt.items() if "lora_B" in name or name.endswith("exp_avg"))
 
-    save, loss, steps = training.Training._save, Generator.loss, []
+    save, loss, steps = training.TrainingLoop._save, DiffusionGenerator.loss, []
 
     def stopping(self):
         save(self)
@@ -160,9 +160,9 @@ def test_teaching_resumes_from_its_checkpoint_with_the_same_result(repair, pipel
             raise KeyboardInterrupt
 
     monkeypatch.setattr(training, "CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(training.Training, "_save", stopping)
+    monkeypatch.setattr(training.TrainingLoop, "_save", stopping)
     assert "Stopped" in repair("sage", "--generator", pipeline, *BRIEFLY, "--cache", "broken").err
-    monkeypatch.setattr(Generator, "loss", lambda *arguments: steps.append(arguments[2]) or loss(*arguments))
+    monkeypatch.setattr(DiffusionGenerator, "loss", lambda *arguments: steps.append(arguments[2]) or loss(*arguments))
     repair("sage", "--generator", pipeline, *BRIEFLY, "--cache", "broken")
     assert len([prompts for prompts in steps if prompts[0] != "a photo"]) == 2
     assert made("broken") == made("unbroken")
@@ -181,8 +181,8 @@ def test_a_smaller_batch_more_steps_or_a_damaged_image_lose_no_work(repair, pipe
             work[name] += len(prompts) * (prompts[0] != "a photo")
             return original(*arguments)
 
-        original = getattr(Generator, name)
-        monkeypatch.setattr(Generator, name, counted)
+        original = getattr(DiffusionGenerator, name)
+        monkeypatch.setattr(DiffusionGenerator, name, counted)
 
     work = Counter()
     counting("loss")
@@ -196,11 +196,11 @@ def test_a_smaller_batch_more_steps_or_a_damaged_image_lose_no_work(repair, pipe
 
 def test_images_that_come_out_black_are_left_out(repair, pipeline, monkeypatch):
     """As Stable Diffusion's safety checker leaves those that it withholds."""
-    draw = Generator.draw
+    draw = DiffusionGenerator.draw
     for black, outcome in ((2, {"training": 6, "validation": 18}), (5, None)):
         blanks = [Image.new("RGB", (32, 32))] * black
         monkeypatch.setattr(
-            Generator, "draw", lambda *arguments, blanks=blanks: blanks + draw(*arguments)[len(blanks) :]
+            DiffusionGenerator, "draw", lambda *arguments, blanks=blanks: blanks + draw(*arguments)[len(blanks) :]
         )
         done = repair("sage", "--generator", pipeline, *BRIEFLY, "--lora-steps", 1, "--cache", f"cache-{black}")
         assert (done.figures and done.figures["sage"]["generated"]) == outcome

@@ -13,11 +13,11 @@ from sufficio.audit.probes import MapRequest, Probe
 from sufficio.audit.settings import Baseline
 from sufficio.bundle.reading import open_bundle
 from sufficio.repair import refit
-from sufficio.repair.data import Examples
-from sufficio.repair.head import Linear, read_head
-from sufficio.repair.head_selection import Candidate, HeadSelector, Verdict, best
+from sufficio.repair.data import EmbeddedImages
+from sufficio.repair.head import LinearHead, read_head
+from sufficio.repair.head_selection import CandidateHead, HeadMetrics, HeadSelector, best
 from sufficio.repair.options import LEAST_GAIN
-from sufficio.repair.refit import Start, balancing, refits
+from sufficio.repair.refit import RefitStart, balancing, refits
 from sufficio.repair.suspects import in_band
 from sufficio.repair.writing import copy_with_head
 from sufficio.runtime.onnx_backend import OnnxBackend
@@ -33,7 +33,7 @@ def noisy_classes(rows=400, features=8):
 
 
 def zero_head(outputs, features=8, threshold=None):
-    return Linear(np.zeros((outputs, features), np.float32), np.zeros(outputs, np.float32), DecisionRule(threshold))
+    return LinearHead(np.zeros((outputs, features), np.float32), np.zeros(outputs, np.float32), DecisionRule(threshold))
 
 
 @pytest.mark.parametrize(("outputs", "threshold"), [(2, None), (1, None), (1, 0.2), (2, 0.9)])
@@ -43,7 +43,7 @@ def test_a_fresh_head_is_scikit_learns_l1_fit_at_any_threshold(outputs, threshol
     fits = [
         fit
         for fit in refits(zero_head(outputs, 8, threshold), embeddings, classes, weights)
-        if fit.start is Start.FRESH
+        if fit.start is RefitStart.FRESH
     ]
     assert len(fits) == 3
     for fit in fits:
@@ -67,14 +67,14 @@ def test_a_head_of_many_classes_keeps_what_the_rows_do_not_speak_against():
     weight = means / 2
     weight[0, 0] = 20
     old, known, every = (
-        Linear(weight.astype(np.float32), -np.square(means).sum(axis=1, dtype=np.float32) / 4),
+        LinearHead(weight.astype(np.float32), -np.square(means).sum(axis=1, dtype=np.float32) / 4),
         rng.integers(90, size=200),
         np.arange(200),
     )
     fits = list(refits(old, images(known), known, balancing(known)))
-    assert {fit.start for fit in fits} == {Start.OLD_HEAD}
-    assert old.standing(images(every), every).is_right.mean() < 0.82
-    assert fits[-1].head.standing(images(every), every).is_right.mean() > 0.97
+    assert {fit.start for fit in fits} == {RefitStart.OLD_HEAD}
+    assert old.evaluate(images(every), every).is_right.mean() < 0.82
+    assert fits[-1].head.evaluate(images(every), every).is_right.mean() > 0.97
     assert (fits[-1].head.weight[90:] == old.weight[90:]).all()
 
 
@@ -113,34 +113,36 @@ def test_the_rule_ignores_confidence_and_prefers_right_answers(classes):
     embeddings = np.eye(7, dtype=np.float32)[classes] + np.random.default_rng(0).normal(
         0, 0.1, (len(classes), 7)
     ).astype(np.float32)
-    examples = Examples([], [], classes, embeddings)
-    rule, eye, zeros = HeadSelector.over(examples, examples), np.eye(7, dtype=np.float32), np.zeros(7, np.float32)
+    examples = EmbeddedImages([], [], classes, embeddings)
+    selector, eye, zeros = HeadSelector.over(examples, examples), np.eye(7, dtype=np.float32), np.zeros(7, np.float32)
     right, surer, wrong = (
-        rule.judge("", Linear(weight, zeros)).verdict.score for weight in (eye, 50 * eye, np.roll(eye, 1, axis=0))
+        selector.judge("", LinearHead(weight, zeros)).metrics.score
+        for weight in (eye, 50 * eye, np.roll(eye, 1, axis=0))
     )
     assert right == pytest.approx(surer, abs=1e-4)
     assert wrong < 0.2 < 0.8 < right
-    assert min(np.bincount(cells).min() for cells in rule.cells) >= 3
+    assert min(np.bincount(cells).min() for cells in selector.cells) >= 3
 
 
 def test_the_best_of_many_sound_heads_wins_by_luck_and_does_not_help():
     embeddings, classes = noisy_classes(200)
-    examples, rng = Examples([], [], classes, embeddings), np.random.default_rng(0)
-    rule, truth = HeadSelector.over(examples, examples), np.array([[1, -0.5, 0, 0, 0, 0, 0, 0]], np.float32)
-    old, poor = (rule.judge("", Linear(truth, np.float32([bias]))) for bias in (-0.4, -1.4))
+    examples, rng = EmbeddedImages([], [], classes, embeddings), np.random.default_rng(0)
+    selector, truth = HeadSelector.over(examples, examples), np.array([[1, -0.5, 0, 0, 0, 0, 0, 0]], np.float32)
+    old, poor = (selector.judge("", LinearHead(truth, np.float32([bias]))) for bias in (-0.4, -1.4))
     tried = [
-        rule.judge("", Linear(truth + rng.normal(0, 0.1, 8).astype(np.float32), old.head.bias)) for _ in range(100)
+        selector.judge("", LinearHead(truth + rng.normal(0, 0.1, 8).astype(np.float32), old.head.bias))
+        for _ in range(100)
     ]
-    assert best(tried).verdict.score > old.verdict.score + LEAST_GAIN / 2
-    assert rule.gain(old, tried).mean < (best(tried).verdict.score - old.verdict.score) / 2
-    assert (rule.gain(old, tried).helps, rule.gain(poor, tried).helps) == (False, True)
+    assert best(tried).metrics.score > old.metrics.score + LEAST_GAIN / 2
+    assert selector.gain(old, tried).mean < (best(tried).metrics.score - old.metrics.score) / 2
+    assert (selector.gain(old, tried).helps, selector.gain(poor, tried).helps) == (False, True)
 
 
-@pytest.mark.parametrize(("lead", "start"), [(0.01, Start.OLD_HEAD), (0.03, Start.FRESH)])
+@pytest.mark.parametrize(("lead", "start"), [(0.01, RefitStart.OLD_HEAD), (0.03, RefitStart.FRESH)])
 def test_a_fresh_head_must_win_clearly(lead, start):
     fresh, changed = (
-        Candidate("", zero_head(1), Verdict(score, 0, 0, 0), np.zeros((1, 1)), each)
-        for score, each in ((0.7 + lead, Start.FRESH), (0.7, Start.OLD_HEAD))
+        CandidateHead("", zero_head(1), HeadMetrics(score, 0, 0, 0), np.zeros((1, 1)), each)
+        for score, each in ((0.7 + lead, RefitStart.FRESH), (0.7, RefitStart.OLD_HEAD))
     )
     assert best([fresh, changed]).start is start
 
@@ -149,11 +151,11 @@ def test_a_shortcut_shows_in_a_rare_groups_small_leads_before_it_shows_in_errors
     rng, classes = np.random.default_rng(0), np.arange(200) % 2
     grounds = classes ^ (np.arange(200) < 12)
     embeddings = (np.stack([2 * classes - 1, 2 * grounds - 1], 1) + rng.normal(0, 0.05, (200, 2))).astype(np.float32)
-    examples = Examples([], [], classes, embeddings)
-    rule = HeadSelector.over(examples, examples)
-    leaning, sound = (rule.judge("", Linear(np.float32([[1, ground]]), np.float32([0]))) for ground in (0.4, 0))
-    assert leaning.verdict.accuracy == sound.verdict.accuracy == 1
-    assert (rule.gain(leaning, [sound]).helps, rule.gain(sound, [leaning]).helps) == (True, False)
+    examples = EmbeddedImages([], [], classes, embeddings)
+    selector = HeadSelector.over(examples, examples)
+    leaning, sound = (selector.judge("", LinearHead(np.float32([[1, ground]]), np.float32([0]))) for ground in (0.4, 0))
+    assert leaning.metrics.accuracy == sound.metrics.accuracy == 1
+    assert (selector.gain(leaning, [sound]).helps, selector.gain(sound, [leaning]).helps) == (True, False)
 
 
 @pytest.mark.parametrize(
@@ -189,7 +191,7 @@ def test_a_written_head_gives_the_audit_of_a_model_exported_with_it(form, make_b
 def test_the_proxy_gets_the_head_too(resnet18, tmp_path):
     old = open_bundle(resnet18)
     head = read_head(old)[0]
-    new = copy_with_head(old, Linear(head.weight[::-1], head.bias[::-1].copy()), tmp_path)
+    new = copy_with_head(old, LinearHead(head.weight[::-1], head.bias[::-1].copy()), tmp_path)
     maskable = make_maskable(np.random.default_rng(0).normal(size=(3, 224, 224)).astype(np.float32), Baseline.ZERO)
     for file in ("model.onnx", "proxy.onnx"):
         before, after = (

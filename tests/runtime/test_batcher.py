@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from sufficio.audit.probes import MaskableImage, Outcome, Probe
-from sufficio.runtime.batcher import Batcher, Runner, Urgency
+from sufficio.runtime.batcher import Batcher, MeteredBackend, Urgency
 
 MASKED = Probe(np.ones((1, 1), bool))
 
@@ -17,7 +17,7 @@ class EchoBackend:
 
     def __init__(self):
         self.batches, self.gate, self.entered = [], threading.Event(), threading.Event()
-        self.runner = Runner(self, lambda size, seconds: None)
+        self.metered = MeteredBackend(self, lambda size, seconds: None)
 
     def run(self, passes):
         self.entered.set()
@@ -36,7 +36,7 @@ async def held():
 
     def submit(number, probes=(MASKED,), to=backend, urgency=Urgency.INLINE_SEARCH):
         maskable = MaskableImage(np.float32([number]), np.float32([0]))
-        return asyncio.create_task(batcher.evaluate(to.runner, maskable, probes, urgency))
+        return asyncio.create_task(batcher.evaluate(to.metered, maskable, probes, urgency))
 
     first = submit(0)
     await asyncio.to_thread(backend.entered.wait)

@@ -9,7 +9,7 @@ from sufficio.audit.probes import MapRequest, Probe, search_grid
 from sufficio.bundle.reading import open_bundle
 from sufficio.errors import SetupError
 from sufficio.runtime.backends import BackendChoice, BackendName, open_backend
-from sufficio.runtime.device.slots import Slots
+from sufficio.runtime.device.slots import ImageSlots
 from tests.runtime.graphs import random_image
 
 GPUS = [BackendName.CUDA, BackendName.TENSORRT]
@@ -43,7 +43,7 @@ def test_an_unloaded_model_frees_its_memory_as_does_one_that_did_not_fit(tensorr
 
 def test_a_finished_audit_gives_up_its_slot_before_a_running_one_does():
     uploads = []
-    slots = Slots(3, lambda slot, maskable: uploads.append(slot))
+    slots = ImageSlots(3, lambda slot, maskable: uploads.append(slot))
     first, second, third, fourth, fifth = (random_image((1, 2, 2)) for _ in range(5))
     assert [slots.of(maskable) for maskable in (first, second, third, second)] == [0, 1, 2, 1]
     del third

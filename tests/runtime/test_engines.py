@@ -8,7 +8,7 @@ import pytest
 from sufficio.bundle.reading import open_bundle
 from sufficio.errors import SetupError
 from sufficio.runtime.backends import BackendChoice, BackendName, open_backend
-from sufficio.runtime.device.engine_cache import CacheEntry, Platform, cache_folder
+from sufficio.runtime.device.engine_cache import CacheEntry, GpuPlatform, cache_folder
 from tests.runtime import simulated_tensorrt
 from tests.runtime.graphs import assert_same, mixed_passes, random_model
 
@@ -77,7 +77,7 @@ def test_an_unusable_engine_is_rebuilt(tensorrt, cache, twins, caplog, fault):
 
 
 def test_timings_that_tensorrt_refuses_are_replaced(tensorrt, twins):
-    entry = CacheEntry(Platform("Simulated GPU, sm_90", simulated_tensorrt.__version__))
+    entry = CacheEntry(GpuPlatform("Simulated GPU, sm_90", simulated_tensorrt.__version__))
     entry.write(b"foreign")
     serve(twins[0])
     assert entry.read() == b"timed"

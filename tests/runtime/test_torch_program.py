@@ -14,7 +14,7 @@ from sufficio.runtime.backends import BackendChoice, BackendName, open_backend
 from sufficio.runtime.device.masking import masked_graph
 from sufficio.runtime.device.torch_layers import LAYERS
 from sufficio.runtime.device.torch_operators import OPERATORS
-from sufficio.runtime.device.torch_program import Program
+from sufficio.runtime.device.torch_program import TorchProgram
 from sufficio.runtime.sessions import open_session
 from sufficio_export.exporting import export
 from sufficio_export.options import ExportOptions, PreprocessingOptions
@@ -82,7 +82,7 @@ ON_SHAPES = {"Constant", "ConstantOfShape", "Range"}
 
 
 def run_in_torch(model, x):
-    program = Program(model, torch.device("cpu"))
+    program = TorchProgram(model, torch.device("cpu"))
     # The second run follows the plan that the first made.
     return [program.run({"pixels": torch.from_numpy(x.copy())}) for _ in range(2)][1]
 
@@ -167,7 +167,7 @@ def test_a_real_architecture_agrees_and_can_be_captured(tmp_path, name):
 
     # A CUDA graph can neither read a value nor copy from the host. The meta device has no values to read.
     model, signature = masked_graph(bundle, 2)
-    program = Program(model, torch.device("meta"))
+    program = TorchProgram(model, torch.device("meta"))
     feeds = {name: torch.from_numpy(np.empty(t.shape, t.dtype)).to("meta") for name, t in signature.inputs.items()}
     program.run(feeds)
     with Recorder() as recorder:

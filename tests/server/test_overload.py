@@ -110,7 +110,7 @@ async def test_only_a_full_prediction_queue_refuses_and_it_recovers(colours, mon
 @pytest.mark.parametrize("stage", ["searches", "predictions"])
 async def test_a_slow_remote_model_fills_only_its_own_queues(colours, tmp_path, monkeypatch, stage):
     gate = Gate(
-        monkeypatch, searches=stage == "searches", only=lambda runner: isinstance(runner.backend, RemoteBackend)
+        monkeypatch, searches=stage == "searches", only=lambda metered: isinstance(metered.backend, RemoteBackend)
     )
     async with served([copy_bundle("calibrated", tmp_path)], "off") as (_, host):
         bundles = [colours, copy_remote_bundle(tmp_path, host.addresses["grpc"])]

@@ -13,8 +13,8 @@ from scipy.spatial.distance import directed_hausdorff
 from sufficio.inputs.framing import Geometry
 from sufficio.studies.bootstrap import share_of
 from sufficio.studies.compare import areas, audits
-from sufficio.studies.compare.measure import CELLS, Explained
-from sufficio.studies.compare.position import Placed, closeness
+from sufficio.studies.compare.measure import CELLS, MpsRecord
+from sufficio.studies.compare.position import PlacedMask, closeness
 from sufficio_export.options import PreprocessingOptions
 from tests.support.browser import HOSTILE
 from tests.support.images import BLUE, RED, encode, patch_image
@@ -191,7 +191,7 @@ def test_positions_are_in_the_original_image_whatever_the_crop(compare, make_bun
 def placed(mask, width=CELLS):
     geometry = Geometry(width, CELLS, 1, 0, 0, width, CELLS, CELLS, CELLS)
     packed = np.packbits(mask).tobytes()
-    return Placed(Explained(predicted=0, status="found", area=mask.mean(), packed_mask=packed, geometry=geometry))
+    return PlacedMask(MpsRecord(predicted=0, status="found", area=mask.mean(), packed_mask=packed, geometry=geometry))
 
 
 def square(rng):

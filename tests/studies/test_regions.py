@@ -11,8 +11,8 @@ import pytest
 from PIL import Image
 
 from sufficio.audit.regions import FACE_NAMES
-from sufficio.offline.cache import Cache, key_of
-from sufficio.studies.bootstrap import Means, estimate, weights_of
+from sufficio.offline.cache import MeasurementCache, key_of
+from sufficio.studies.bootstrap import BootstrapMeans, estimate, weights_of
 from sufficio.studies.regions import study as studying
 from tests.support.browser import HOSTILE
 from tests.support.images import BLUE, RED, encode, patch_image
@@ -267,14 +267,14 @@ def test_refusals(cli, colours, faces, monkeypatch, arguments, message):
 
 def test_memory_holds_no_image_s_measures(study, colours, faces, monkeypatch):
     """Records are counted, since the bytes in use depend on when garbage is collected."""
-    records, held, read = [], [], Cache.read
+    records, held, read = [], [], MeasurementCache.read
 
     def watched(*arguments):
         records.append(weakref.ref(record := read(*arguments)))
         held.append(sum(each() is not None for each in records))
         return record
 
-    monkeypatch.setattr(Cache, "read", watched)
+    monkeypatch.setattr(MeasurementCache, "read", watched)
     assert study(colours, faces, "--budget", "0")["images"] == 16 <= len(held)
     assert max(held) <= 2
 
@@ -282,7 +282,7 @@ def test_memory_holds_no_image_s_measures(study, colours, faces, monkeypatch):
 def test_the_intervals_cover_the_true_mean_about_as_often_as_they_say():
     rng, covered = np.random.default_rng(0), 0
     for trial in range(100):
-        means = Means()
+        means = BootstrapMeans()
         for row, value in enumerate(rng.normal(size=40)):
             means.add("x", value, weights_of(key_of(trial, row)))
         interval = estimate(means.of("x"))

@@ -7,7 +7,7 @@ import torch
 import transformers
 from PIL import Image
 
-from sufficio.studies.compute import Compute, DeviceName, Dtype
+from sufficio.studies.compute import ComputeOptions, DeviceName, Dtype
 from sufficio.studies.vlm import packing
 from sufficio.studies.vlm.attribution import token_scores
 from sufficio.studies.vlm.layout import token_boxes
@@ -15,7 +15,7 @@ from sufficio.studies.vlm.model import VisionLanguageModel
 from tests.support import tiny_llava
 
 SMOL = "HuggingFaceTB/SmolVLM-256M-Instruct"
-EXACT = Compute(DeviceName.CPU, Dtype.FLOAT32)
+EXACT = ComputeOptions(DeviceName.CPU, Dtype.FLOAT32)
 QUESTIONS = ["Is the person a hat?", "Is it warm or cold?", "Any luck?"]
 
 

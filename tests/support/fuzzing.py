@@ -11,7 +11,7 @@ from sufficio.bundle.reading import open_bundle
 from sufficio.errors import SufficioError
 from sufficio.inputs.datasets import class_indices, read_dataset
 from sufficio.oip.tensors import from_raw
-from sufficio.server.cloud_events import Event
+from sufficio.server.cloud_events import CloudEvent
 from sufficio.server.tensor_images import images_in
 from tests.support.events import BODIES, HEADERS, as_bytes
 from tests.support.images import encode, patch_image
@@ -135,7 +135,7 @@ class Targets:
         )
         if rng.random() < 0.3 and not isinstance(body, bytes):
             headers, body = {"content-type": "application/cloudevents+json"}, {"id": "1", "type": "t", "data": body}
-        self._audit_each(Event.read(headers, mutate_json(body, rng)).images(self._preprocessing))
+        self._audit_each(CloudEvent.read(headers, mutate_json(body, rng)).images(self._preprocessing))
 
     def _audit_each(self, images):
         for image in images:

@@ -8,14 +8,14 @@ from sufficio.engine.queues import ModelQueues
 class Gate:
     """Searches, or else predictions, wait here until `open` is set. With `only`, just those that pass that test do."""
 
-    def __init__(self, monkeypatch, *, searches, only=lambda runner: True):
+    def __init__(self, monkeypatch, *, searches, only=lambda metered: True):
         self.open, self._arrivals, run = asyncio.Event(), asyncio.Queue(), ModelQueues.run
 
-        async def gated(queues, runner, image, steps, urgency, search=None):
-            if (search is not None) == searches and only(runner):
+        async def gated(queues, metered, image, steps, urgency, search=None):
+            if (search is not None) == searches and only(metered):
                 self._arrivals.put_nowait(None)
                 await self.open.wait()
-            return await run(queues, runner, image, steps, urgency, search)
+            return await run(queues, metered, image, steps, urgency, search)
 
         monkeypatch.setattr(ModelQueues, "run", gated)
 

@@ -8,15 +8,15 @@ import onnx
 
 from sufficio_export.graph.editor import GraphEditor, attribute
 from sufficio_export.graph.feature_layer import NoGradCamError
-from sufficio_export.graph.trace import Trace
+from sufficio_export.graph.trace import ShapeTrace
 
 
 @dataclass(frozen=True)
-class Step:
-    """What a rule needs to carry the gradient `g` from one of a node's outputs to one of its inputs."""
+class GradientStep:
+    """What a gradient rule needs to carry the gradient `g` from a node's output `y` to its input `x`."""
 
     graph: GraphEditor
-    trace: Trace
+    trace: ShapeTrace
     node: onnx.NodeProto
     input_index: int
     output_index: int
@@ -66,11 +66,11 @@ class Step:
         return self.graph.constant(operand, self.trace.dtypes[self.x])
 
 
-HeadSelector = Callable[[Step], str]
+GradientRule = Callable[[GradientStep], str]
 
 
 def add_gradient(
-    graph: GraphEditor, trace: Trace, rules: dict[str, HeadSelector], output: str, seed: str, source: str
+    graph: GraphEditor, trace: ShapeTrace, rules: dict[str, GradientRule], output: str, seed: str, source: str
 ) -> str:
     """The gradient of Σ(seed × output) with respect to `source`."""
     flowing = graph.dependents(source, output)
@@ -84,7 +84,7 @@ def add_gradient(
                     raise NoGradCamError(f"the operator {node.op_type} in its head has no gradient rule")
                 if not all(name in trace.shapes for name in (*node.input, y) if name):
                     raise NoGradCamError("its head is too deep to trace")
-                step = Step(graph, trace, node, input_index, output_index, gradients[y])
+                step = GradientStep(graph, trace, node, input_index, output_index, gradients[y])
                 part = rules[node.op_type](step)
                 gradients[x] = graph.add("Add", gradients[x], part) if x in gradients else part
     if source not in gradients:

@@ -6,7 +6,7 @@ from sufficio_export.graph.editor import GraphEditor, attribute
 
 
 def free_batch(graph: GraphEditor, image: str, logits: str, frozen: int, works: Callable[[], bool]) -> bool:
-    """Returns whether the graph now takes any batch size. If not, it is left as it was."""
+    """Edits the graph to take any batch size, and returns whether it does. If not, the graph is left unchanged."""
     if works():
         return True
     flowing = graph.dependents(image, logits)

@@ -27,7 +27,7 @@ _LINEAR = frozenset({"Gemm", "MatMul", "Conv", "QGemm", "QLinearMatMul", "QLinea
 
 @dataclass(frozen=True)
 class ClassOutput:
-    """`name` is the source's own output, and `logits` the new one: float32, batch × `width`.
+    """The source graph's output of class scores (`name`), and the `logits` added for it: float32, batch × `width`.
 
     `rounded` says that the source quantises or clips its probabilities, so they match only roughly.
     """
@@ -48,7 +48,7 @@ class ClassOutput:
 
 
 def find_class_output(graph: GraphEditor, outputs: Mapping[str, Array], batch: int, chosen: str | None) -> ClassOutput:
-    """`outputs` holds what the source gave for one batch."""
+    """Finds the class scores among the source's `outputs` for one batch, and adds their logits to the graph."""
     name = choose_output(graph, outputs, batch, chosen)
     scores = outputs[name].reshape(batch, -1)
     width = scores.shape[1]
@@ -96,7 +96,10 @@ def _without_activation(graph: GraphEditor, activation: onnx.NodeProto, after: l
 
 
 def _are_probabilities(graph: GraphEditor, name: str, scores: Array) -> bool:
-    """As from an ensemble's mean, or a softmax that is written out. Logits may lie in 0..1 by chance."""
+    """Whether scores are probabilities, as from an ensemble's mean or a softmax that is written out.
+
+    The graph is checked too, since logits may lie in 0..1 by chance.
+    """
     since_linear = graph.ancestors(
         [name], stop_at=[n for n, node in graph.producers.items() if node.op_type in _LINEAR]
     )

@@ -15,7 +15,7 @@ from sufficio.runtime.sessions import open_session
 
 Array = NDArray[Any]
 
-# From here on, every operator that we add has one signature.
+# From this opset on, every operator that we add has one signature.
 MODERN_OPSET = 13
 RESHAPES = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze"})
 COPIES = frozenset({"Identity", "Cast", "Dropout"})
@@ -38,7 +38,7 @@ def reads(node: onnx.NodeProto) -> list[str]:
 
 
 class GraphEditor:
-    """Nodes are only ever added. `extract` leaves out those that the wanted outputs do not need."""
+    """Edits an ONNX graph, only ever by adding nodes. `extract` leaves out those that its outputs do not need."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
         if model.functions:

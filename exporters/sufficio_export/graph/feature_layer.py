@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 
 from sufficio_export.graph.editor import RESHAPES, GraphEditor, attribute
-from sufficio_export.graph.trace import Trace
+from sufficio_export.graph.trace import ShapeTrace
 
-# A class token, a distillation token, registers.
+# The tokens that may come before the patches: a class token, a distillation token, registers.
 _MAX_PREFIX_TOKENS = 8
 
 
 class NoGradCamError(Exception):
-    """Says why this model must be explained by occlusion."""
+    """Says why a model can have no Grad-CAM, and so must be explained by occlusion."""
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class FeatureLayer:
     prefix_tokens: int
 
 
-def find_feature_layer(graph: GraphEditor, trace: Trace, image: str, logits: str) -> FeatureLayer:
+def find_feature_layer(graph: GraphEditor, trace: ShapeTrace, image: str, logits: str) -> FeatureLayer:
     axes = _channel_axes(graph, trace, logits)
     layers = (_as_layer(trace, image, name, axes.get(name)) for name in graph.bottlenecks(image, logits))
     last = next(filter(None, layers), None)
@@ -38,7 +38,7 @@ def find_feature_layer(graph: GraphEditor, trace: Trace, image: str, logits: str
     raise NoGradCamError("its last attention layer is fused, or in a form that is not recognised")
 
 
-def _as_layer(trace: Trace, image: str, name: str, channel_axis: int | None) -> FeatureLayer | None:
+def _as_layer(trace: ShapeTrace, image: str, name: str, channel_axis: int | None) -> FeatureLayer | None:
     shape = trace.shapes.get(name, ())
     batch, _, height, width = trace.shapes[image]
     if len(shape) not in (3, 4) or shape[0] != batch or trace.dtypes[name].kind != "f" or not channel_axis:
@@ -53,7 +53,7 @@ def _as_layer(trace: Trace, image: str, name: str, channel_axis: int | None) -> 
     return None
 
 
-def _channel_axes(graph: GraphEditor, trace: Trace, logits: str) -> dict[str, int]:
+def _channel_axes(graph: GraphEditor, trace: ShapeTrace, logits: str) -> dict[str, int]:
     """Follows the channels on from the layers that make them. Sizes alone cannot tell NCHW from NHWC."""
     axes: dict[str, int] = {}
     for node in graph.ancestors([logits]):

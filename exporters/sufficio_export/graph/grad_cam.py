@@ -10,7 +10,7 @@ from sufficio_export.graph.backward import add_gradient
 from sufficio_export.graph.editor import MODERN_OPSET, Array, GraphEditor, tensor_type
 from sufficio_export.graph.feature_layer import FeatureLayer, NoGradCamError, find_feature_layer
 from sufficio_export.graph.gradient_rules import RULES
-from sufficio_export.graph.trace import Trace
+from sufficio_export.graph.trace import ShapeTrace
 
 _FLOAT = tensor_type(np.float32)
 # Rivals are weighted by a softmax of their logits times this, so the nearest few count.
@@ -20,9 +20,9 @@ _TEST_CHANGES = (0.02, 0.3, 0.002)
 
 
 def add_grad_cam(
-    graph: GraphEditor, trace: Trace, image: str, logits: str, sample: Array
+    graph: GraphEditor, trace: ShapeTrace, image: str, logits: str, sample: Array
 ) -> tuple[GradCam, tuple[int, int]]:
-    """Returns the new names and the map's size. Raises NoGradCamError where there can be no true map."""
+    """Adds the map, and returns its tensors' names and its size. Raises NoGradCamError if no true map is possible."""
     if graph.opset < MODERN_OPSET:
         raise NoGradCamError(f"its opset, {graph.opset}, cannot be converted to {MODERN_OPSET}")
     layer = find_feature_layer(graph, trace, image, logits)
@@ -42,7 +42,7 @@ def add_grad_cam(
 
 
 def _class_weights(graph: GraphEditor, logits: str, width: int, offsets: str, contrast: str) -> str:
-    """1 for the class that leads once the offsets are added, less `contrast` shared among its rivals."""
+    """The gradient's seed: 1 for the class that leads with the offsets, less `contrast` shared among its rivals."""
 
     def floats(value: object) -> str:
         return graph.constant(value, np.float32)

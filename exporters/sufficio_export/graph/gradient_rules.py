@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 
-from sufficio_export.graph.backward import HeadSelector, Step
+from sufficio_export.graph.backward import GradientRule, GradientStep
 from sufficio_export.graph.editor import RESHAPES, tensor_type
 
 
-def _unbroadcast(s: Step, gradient: str) -> str:
+def _unbroadcast(s: GradientStep, gradient: str) -> str:
     """Sums over the axes along which the input was broadcast."""
     full = s.trace.shapes[s.y]
     padded = (1,) * (len(full) - len(s.shape)) + s.shape
@@ -17,64 +17,64 @@ def _unbroadcast(s: Step, gradient: str) -> str:
     return _like_input(s, s.op("ReduceSum", gradient, axes) if axes else gradient)
 
 
-def _like_input(s: Step, gradient: str) -> str:
+def _like_input(s: GradientStep, gradient: str) -> str:
     return s.op("Reshape", gradient, s.op("Shape", s.x))
 
 
-def _times(slope: HeadSelector) -> HeadSelector:
+def _times(slope: GradientRule) -> GradientRule:
     return lambda s: _unbroadcast(s, s.op("Mul", s.g, slope(s)))
 
 
-def _where(s: Step, comparison: str, left: str, right: str | float) -> str:
+def _where(s: GradientStep, comparison: str, left: str, right: str | float) -> str:
     """1 where the comparison holds and 0 elsewhere."""
     return s.op("Cast", s.op(comparison, left, right), to=tensor_type(s.trace.dtypes[s.x]))
 
 
-def _between(s: Step, tensor: str, low: float, high: float) -> str:
+def _between(s: GradientStep, tensor: str, low: float, high: float) -> str:
     return s.op("Mul", _where(s, "Greater", tensor, low), _where(s, "Less", tensor, high))
 
 
-def _bell(s: Step, width: float, height: float) -> str:
+def _bell(s: GradientStep, width: float, height: float) -> str:
     return s.op("Mul", s.op("Exp", s.op("Mul", s.op("Mul", s.x, s.x), -width)), height)
 
 
-def _gelu_slope(s: Step) -> str:
+def _gelu_slope(s: GradientStep) -> str:
     # The tanh approximation's slope is within 0.001 of this one.
     below = s.op("Mul", s.op("Add", s.op("Erf", s.op("Mul", s.x, math.sqrt(0.5))), 1.0), 0.5)
     return s.op("Add", below, s.op("Mul", s.x, _bell(s, 0.5, 1 / math.sqrt(2 * math.pi))))
 
 
-def _hard_swish_slope(s: Step) -> str:
+def _hard_swish_slope(s: GradientStep) -> str:
     ramp = s.op("Mul", _between(s, s.x, -3.0, 3.0), s.op("Add", s.op("Div", s.x, 3.0), 0.5))
     return s.op("Add", ramp, _where(s, "Greater", s.x, 3.0))
 
 
-def _leaky_slope(s: Step) -> str:
+def _leaky_slope(s: GradientStep) -> str:
     s.require(s.input_index == 0)
     return s.op("Where", s.op("Greater", s.x, 0.0), 1.0, s.operand(1) or s.attribute("alpha", 0.01))
 
 
-def _elu_slope(s: Step) -> str:
+def _elu_slope(s: GradientStep) -> str:
     return s.op("Where", s.op("Greater", s.x, 0.0), 1.0, s.op("Add", s.y, s.attribute("alpha", 1.0)))
 
 
-def _power_slope(s: Step) -> str:
+def _power_slope(s: GradientStep) -> str:
     s.require(s.input_index == 0)
     exponent = s.op("Cast", s.node.input[1], to=tensor_type(s.trace.dtypes[s.x]))
     return s.op("Mul", exponent, s.op("Pow", s.x, s.op("Sub", exponent, 1.0)))
 
 
-def _divide(s: Step) -> str:
+def _divide(s: GradientStep) -> str:
     top = s.g if s.input_index == 0 else s.op("Neg", s.op("Mul", s.g, s.y))
     return _unbroadcast(s, s.op("Div", top, s.node.input[1]))
 
 
-def _select(s: Step) -> str:
+def _select(s: GradientStep) -> str:
     branches: tuple[str | float, ...] = (s.g, 0.0) if s.input_index == 1 else (0.0, s.g)
     return _unbroadcast(s, s.op("Where", s.node.input[0], *branches))
 
 
-def _matmul(s: Step) -> str:
+def _matmul(s: GradientStep) -> str:
     other = s.node.input[1 - s.input_index]
     rank = len(s.trace.shapes[other])
     s.require(rank >= 2 and s.shape[:-2] == s.trace.shapes[s.y][:-2] and len(s.shape) >= 2)
@@ -82,25 +82,25 @@ def _matmul(s: Step) -> str:
     return s.op("MatMul", s.g, flipped) if s.input_index == 0 else s.op("MatMul", flipped, s.g)
 
 
-def _gemm(s: Step) -> str:
+def _gemm(s: GradientStep) -> str:
     s.require(s.input_index == 0 and not s.attribute("transA"))
     flip = 1 - s.attribute("transB", 0)
     return s.op("Gemm", s.g, s.node.input[1], transB=flip, alpha=s.attribute("alpha", 1.0))
 
 
-def _convolve(s: Step) -> str:
+def _convolve(s: GradientStep) -> str:
     s.require(s.input_index == 0 and set(s.attribute("strides", [1])) == {1})
     names = ("auto_pad", "dilations", "group", "pads")
     return s.op("ConvTranspose", s.g, s.node.input[1], **{name: s.attribute(name) for name in names})
 
 
-def _batch_norm_slope(s: Step) -> str:
+def _batch_norm_slope(s: GradientStep) -> str:
     s.require(s.input_index == 0 and not s.attribute("training_mode"))
     spread = s.op("Sqrt", s.op("Add", s.node.input[4], s.attribute("epsilon", 1e-5)))
     return s.op("Reshape", s.op("Div", s.node.input[1], spread), [-1] + [1] * (len(s.shape) - 2))
 
 
-def _layer_norm(s: Step) -> str:
+def _layer_norm(s: GradientStep) -> str:
     s.require(s.input_index == 0 and s.output_index == 0)
     axes = range(s.attribute("axis", -1) % len(s.shape), len(s.shape))
 
@@ -115,24 +115,24 @@ def _layer_norm(s: Step) -> str:
     return s.op("Div", s.op("Sub", s.op("Sub", scaled, mean(scaled)), along_unit), spread)
 
 
-def _softmax(s: Step) -> str:
+def _softmax(s: GradientStep) -> str:
     expected = s.op("ReduceSum", s.op("Mul", s.g, s.y), [s.attribute("axis", -1)])
     return s.op("Mul", s.y, s.op("Sub", s.g, expected))
 
 
-def _transpose(s: Step) -> str:
+def _transpose(s: GradientStep) -> str:
     order = list(s.attribute("perm", range(len(s.shape))[::-1]))
     return s.op("Transpose", s.g, perm=[order.index(axis) for axis in range(len(order))])
 
 
-def _pad(s: Step, gradient: str, spans: Mapping[int, range]) -> str:
+def _pad(s: GradientStep, gradient: str, spans: Mapping[int, range]) -> str:
     """Puts the gradient of a part back in its place, with zeros around it."""
     whole = [spans.get(axis, range(size)) for axis, size in enumerate(s.shape)]
     after = [size - span.stop for size, span in zip(s.shape, whole, strict=True)]
     return s.op("Pad", gradient, [span.start for span in whole] + after)
 
 
-def _slice(s: Step) -> str:
+def _slice(s: GradientStep) -> str:
     starts, ends = s.integers(1) or [], s.integers(2) or []
     s.require(set(s.integers(4) or [1]) == {1})
     axes = [axis % len(s.shape) for axis in s.integers(3) or range(len(starts))]
@@ -140,7 +140,7 @@ def _slice(s: Step) -> str:
     return _pad(s, s.g, spans)
 
 
-def _gather(s: Step) -> str:
+def _gather(s: GradientStep) -> str:
     s.require(s.input_index == 0)
     axis = s.attribute("axis", 0) % len(s.shape)
     if s.trace.shapes[s.node.input[1]] not in ((), (1,)):
@@ -152,27 +152,27 @@ def _gather(s: Step) -> str:
     return _pad(s, gradient, {axis: range(index, index + 1)})
 
 
-def _span(s: Step, parts: Sequence[str], index: int) -> tuple[int, range]:
+def _span(s: GradientStep, parts: Sequence[str], index: int) -> tuple[int, range]:
     """Where one part of a Split or Concat lies along its axis."""
     axis = s.attribute("axis", 0) % len(s.shape)
     sizes = [s.trace.shapes[name][axis] for name in parts[: index + 1]]
     return axis, range(sum(sizes[:-1]), sum(sizes))
 
 
-def _split(s: Step) -> str:
+def _split(s: GradientStep) -> str:
     axis, span = _span(s, s.node.output, s.output_index)
     return _pad(s, s.g, {axis: span})
 
 
-def _concat(s: Step) -> str:
+def _concat(s: GradientStep) -> str:
     axis, span = _span(s, s.node.input, s.input_index)
     return s.op("Slice", s.g, [span.start], [span.stop], [axis])
 
 
-def _reduction(spread: Callable[[Step, str, str, list[int]], str]) -> HeadSelector:
-    """`spread` gets the gradient and the output, both with the reduced axes kept, and those axes."""
+def _reduction(spread: Callable[[GradientStep, str, str, list[int]], str]) -> GradientRule:
+    """Makes a reduction's rule. `spread` gets the gradient and the output, with reduced axes kept, and the axes."""
 
-    def rule(s: Step) -> str:
+    def rule(s: GradientStep) -> str:
         if s.node.op_type.startswith("Reduce"):
             axes = [axis % len(s.shape) for axis in s.attribute("axes") or s.integers(1) or ()]
         else:
@@ -186,14 +186,14 @@ def _reduction(spread: Callable[[Step, str, str, list[int]], str]) -> HeadSelect
     return rule
 
 
-def _spread_over_peaks(s: Step, g: str, y: str, axes: list[int]) -> str:
+def _spread_over_peaks(s: GradientStep, g: str, y: str, axes: list[int]) -> str:
     peaks = _where(s, "Equal", s.x, y)
     return s.op("Mul", peaks, s.op("Div", g, s.op("ReduceSum", peaks, axes)))
 
 
 _MEAN = _reduction(lambda s, g, _, axes: s.op("Div", g, float(math.prod(s.shape[a] for a in axes))))
 
-RULES: dict[str, HeadSelector] = {
+RULES: dict[str, GradientRule] = {
     **dict.fromkeys(RESHAPES, lambda s: _like_input(s, s.g)),
     **dict.fromkeys(("Identity", "Dropout", "Add", "Sum", "Expand"), lambda s: _unbroadcast(s, s.g)),
     **dict.fromkeys(("Clip", "Max", "Min"), _times(lambda s: _where(s, "Equal", s.x, s.y))),

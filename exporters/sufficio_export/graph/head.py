@@ -7,11 +7,11 @@ import onnx
 
 from sufficio.bundle.manifest import Head
 from sufficio_export.graph.editor import COPIES, RESHAPES, GraphEditor, attribute, tensor_type
-from sufficio_export.graph.trace import Trace
+from sufficio_export.graph.trace import ShapeTrace
 
 
-def add_embedding(graph: GraphEditor, trace: Trace, logits: str) -> tuple[Head, str, int] | None:
-    """Returns the head, a new output with its input, and that output's width."""
+def add_embedding(graph: GraphEditor, trace: ShapeTrace, logits: str) -> tuple[Head, str, int] | None:
+    """Adds the last linear layer's input as an output. Returns the layer's names, that output and its width."""
     batch, classes = trace.shapes[logits]
     node = graph.producers.get(graph.upstream(logits, COPIES | RESHAPES))
     bias = None

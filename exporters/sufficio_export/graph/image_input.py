@@ -16,7 +16,7 @@ Layout = Literal["nchw", "nhwc", "nhw"]
 
 @dataclass(frozen=True)
 class ImageInput:
-    """A size or batch of None is one that the graph leaves open."""
+    """The image input that a source graph declares. A size or batch of None is one that the graph leaves open."""
 
     name: str
     dtype: np.dtype[Any]

@@ -12,14 +12,14 @@ _NODES_TRACED = 400
 
 
 @dataclass(frozen=True)
-class Trace:
+class ShapeTrace:
     shapes: dict[str, tuple[int, ...]]
     dtypes: dict[str, np.dtype[Any]]
     # Small integer tensors: axes, bounds and indices.
     integers: dict[str, list[int]]
 
 
-def trace_tail(graph: GraphEditor, feeds: dict[str, Array], output: str) -> Trace:
+def trace_tail(graph: GraphEditor, feeds: dict[str, Array], output: str) -> ShapeTrace:
     flowing = graph.dependents(next(iter(feeds)), output)
     nodes = [node for node in graph.ancestors([output]) if flowing.intersection(node.output)]
     names = dict.fromkeys(name for node in nodes[-_NODES_TRACED:] for name in (*node.input, *node.output))
@@ -27,7 +27,7 @@ def trace_tail(graph: GraphEditor, feeds: dict[str, Array], output: str) -> Trac
     values = dict(zip(computed, graph.evaluate(feeds, computed), strict=True)) | feeds
     values |= {name: value for name in names if (value := graph.value(name)) is not None}
     arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
-    return Trace(
+    return ShapeTrace(
         shapes={name: array.shape for name, array in arrays.items()},
         dtypes={name: array.dtype for name, array in arrays.items()},
         integers={n: a.ravel().tolist() for n, a in arrays.items() if a.dtype.kind == "i" and a.size <= 16},

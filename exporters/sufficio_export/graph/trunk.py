@@ -11,7 +11,7 @@ Rewrite = Callable[[onnx.ModelProto], onnx.ModelProto]
 
 
 def rewrite_trunk(model: onnx.ModelProto, layer: str, sample: Array, rewrite: Rewrite) -> onnx.ModelProto:
-    """`rewrite` must keep the trunk's inputs and outputs."""
+    """Applies `rewrite` to the graph up to `layer`. It must keep that part's inputs and outputs."""
     graph, (image, *steering) = GraphEditor(model), model.graph.input
     made = {name for node in graph.ancestors([layer]) for name in node.output}
     tail = [node for node in graph.ancestors(out.name for out in model.graph.output) if node.output[0] not in made]

@@ -21,19 +21,21 @@ _SPATIAL_AXES = (2, 3)
 
 @dataclass(frozen=True)
 class _Window:
-    """Tensors that hold its first row and column, and those just past its last, in pixels."""
+    """A box of pixels, as the names of tensors that hold its first row and column, and those just past its last."""
 
     start: str
     stop: str
 
 
 def in_windows(trunk: onnx.ModelProto, layer: str, blank: Array) -> onnx.ModelProto:
-    """For batches of one."""
+    """Rewrites a trunk to compute only in windows around the pixels that are not zero. It takes batches of one."""
     graph, image = GraphEditor(trunk), trunk.graph.input[0].name
     waists = list(graph.bottlenecks(image, layer))[::-1]
     convolutions = [node for node in graph.ancestors([layer]) if node.op_type == "Conv" and _has_padding(node)]
     wanted = list({*waists, *(name for node in convolutions for name in (node.input[0], node.output[0]))} - {image})
-    rewriter = _Rewriter(graph, image, dict(zip(wanted, graph.evaluate({image: blank}, wanted), strict=True)), blank)
+    rewriter = _WindowRewriter(
+        graph, image, dict(zip(wanted, graph.evaluate({image: blank}, wanted), strict=True)), blank
+    )
     # A stage ends with the last tensor of its resolution through which everything flows.
     ends = {stride: name for name in waists if (stride := rewriter.stride(name)) and name != image}
     if not ends:
@@ -48,7 +50,7 @@ def _has_padding(node: onnx.NodeProto) -> bool:
     return any(attribute(node, "pads", ())) or attribute(node, "auto_pad", b"").startswith(b"SAME")
 
 
-class _Rewriter:
+class _WindowRewriter:
     def __init__(self, graph: GraphEditor, image: str, blanks: dict[str, Array], blank: Array) -> None:
         self._graph, self._image, self._blanks = graph, image, blanks | {image: blank}
         self._size = blank.shape[2:]

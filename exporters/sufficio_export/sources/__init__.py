@@ -5,10 +5,10 @@ from pathlib import Path
 from sufficio.errors import ExportError, needing
 from sufficio_export.options import ExportOptions
 from sufficio_export.sources.onnx_file import load_onnx
-from sufficio_export.sources.source import Source
+from sufficio_export.sources.source import SourceModel
 
 
-def load_classifier(spec: str, options: ExportOptions) -> Source:
+def load_classifier(spec: str, options: ExportOptions) -> SourceModel:
     suffix = Path(spec).suffix.lower()
     is_file = suffix in (".onnx", ".pt2") and not spec.startswith(("timm:", "hf:"))
     if is_file and options.checkpoint:
@@ -36,7 +36,7 @@ def load_classifier(spec: str, options: ExportOptions) -> Source:
         return load_program(Path(spec), options) if is_file else load_factory(spec, options)
 
 
-def load_segmenter(spec: str, options: ExportOptions) -> Source:
+def load_segmenter(spec: str, options: ExportOptions) -> SourceModel:
     if spec.lower().endswith(".onnx") and not spec.startswith("hf:"):
         return load_onnx(Path(spec))
     with needing("cpu,export"):

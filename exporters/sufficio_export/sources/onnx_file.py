@@ -1,4 +1,4 @@
-"""An existing ONNX file."""
+"""Loads an existing ONNX file as the source of an export."""
 
 from pathlib import Path
 
@@ -6,10 +6,10 @@ import onnx
 from onnx import external_data_helper
 
 from sufficio.errors import ExportError, first_line
-from sufficio_export.sources.source import Source, check_weight_bytes
+from sufficio_export.sources.source import SourceModel, check_weight_bytes
 
 
-def load_onnx(path: Path) -> Source:
+def load_onnx(path: Path) -> SourceModel:
     try:
         model = onnx.load_model_from_string(path.read_bytes())
     except OSError as error:
@@ -21,7 +21,7 @@ def load_onnx(path: Path) -> Source:
     if not model.graph.node:
         raise ExportError(f"{path} holds no ONNX graph; export the model again")
     _load_external_weights(model, path)
-    return Source(path.name, model)
+    return SourceModel(path.name, model)
 
 
 def _load_external_weights(model: onnx.ModelProto, path: Path) -> None:

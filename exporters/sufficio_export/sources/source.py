@@ -24,10 +24,11 @@ def check_weight_bytes(count: int) -> None:
 
 
 @dataclass
-class Source:
-    """`original` and `transform` are the source library's own model and preprocessing, where there is one.
+class SourceModel:
+    """A model to export: its plain ONNX graph, and what its library says about it.
 
-    `module` is the torch model, where it can be trained.
+    `original` and `transform` are that library's own model and preprocessing, where there is one. `module` is the torch
+    model, where it can be trained.
     """
 
     description: str

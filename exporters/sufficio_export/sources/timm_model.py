@@ -10,11 +10,11 @@ from sufficio.bundle.manifest import Preprocessing, Resize
 from sufficio.errors import ExportError, first_line
 from sufficio_export.options import ExportOptions
 from sufficio_export.sources.checkpoints import load_weights, read_checkpoint, without_wrappers
-from sufficio_export.sources.source import Source
+from sufficio_export.sources.source import SourceModel
 from sufficio_export.sources.torch_onnx import module_to_onnx
 
 
-def load_timm(name: str, options: ExportOptions) -> Source:
+def load_timm(name: str, options: ExportOptions) -> SourceModel:
     weights = read_checkpoint(options.checkpoint) if options.checkpoint else None
     model = _create(name, pretrained=weights is None)
     published = model.pretrained_cfg
@@ -34,7 +34,7 @@ def load_timm(name: str, options: ExportOptions) -> Source:
     channels, height, width = config["input_size"]
     channels = changes.get("in_chans", channels)
     graph, original = module_to_onnx(model, (channels, *(options.preprocessing.size or (height, width))))
-    source = Source(f"timm:{name}", graph, _preprocessing(config, channels), original=original, module=model)
+    source = SourceModel(f"timm:{name}", graph, _preprocessing(config, channels), original=original, module=model)
     if model.num_classes == published.get("num_classes"):
         source.labels = _labels(model)
     if channels == 3:
@@ -54,7 +54,7 @@ def _create(name: str, **arguments: Any) -> Any:
 
 
 def _trained_shape(weights: dict[str, Any], published: dict[str, Any]) -> dict[str, int]:
-    """A fine-tuned model usually has its own number of classes, and sometimes of channels."""
+    """A checkpoint's number of classes and, for a grey model, of channels: fine-tuning often changes them."""
     shape = {}
     for argument, key, axis in (("num_classes", "classifier", 0), ("in_chans", "first_conv", 1)):
         layer = published.get(key)

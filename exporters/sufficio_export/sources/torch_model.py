@@ -11,11 +11,11 @@ import torch
 from sufficio.errors import ExportError, first_line
 from sufficio_export.options import ExportOptions
 from sufficio_export.sources.checkpoints import load_weights, read_checkpoint
-from sufficio_export.sources.source import Source
+from sufficio_export.sources.source import SourceModel
 from sufficio_export.sources.torch_onnx import as_function, module_to_onnx, quiet_torch, to_onnx
 
 
-def load_program(path: Path, options: ExportOptions) -> Source:
+def load_program(path: Path, options: ExportOptions) -> SourceModel:
     try:
         with quiet_torch(), path.open("rb") as stream:
             program = torch.export.load(stream)
@@ -25,13 +25,13 @@ def load_program(path: Path, options: ExportOptions) -> Source:
             "torch.export.save(torch.export.export(model.eval(), (images,)), FILE)"
         ) from error
     graph = to_onnx(program)
-    source = Source(path.name, graph)
+    source = SourceModel(path.name, graph)
     if run := as_function(program.module(), graph):
         source.original = lambda images: run(source.image.native(images))
     return source
 
 
-def load_factory(spec: str, options: ExportOptions) -> Source:
+def load_factory(spec: str, options: ExportOptions) -> SourceModel:
     size = options.preprocessing.size
     if size is None:
         raise ExportError("a factory does not say its input size; give it with --size N or --size HxW")
@@ -50,7 +50,7 @@ def load_factory(spec: str, options: ExportOptions) -> Source:
     convolutions = (layer.in_channels for layer in model.modules() if isinstance(layer, torch.nn.Conv2d))
     channels = next(convolutions, len(options.preprocessing.mean or "rgb"))
     graph, original = module_to_onnx(model, (1 if channels == 1 else 3, *size))
-    return Source(f"{Path(module).name}:{function}", graph, original=original, module=model)
+    return SourceModel(f"{Path(module).name}:{function}", graph, original=original, module=model)
 
 
 def _import(module: str) -> Any:

@@ -14,7 +14,7 @@ from sufficio_export.graph.editor import Array
 from sufficio_export.graph.output_choice import ONE_CLASS_AN_IMAGE
 from sufficio_export.sources.source import check_weight_bytes
 
-# The last in which attention is written out in plain operators, which Grad-CAM must see inside.
+# The last opset in which attention is written out in plain operators, which Grad-CAM must see inside.
 _OPSET = 20
 
 
@@ -34,7 +34,7 @@ class ScoresOnly(torch.nn.Module):
 
 @contextmanager
 def quiet_torch() -> Iterator[None]:
-    """The exporter warns about its own internals, which a user can do nothing about."""
+    """Silences warnings and logs: torch's exporter warns about its internals, which a user can do nothing about."""
     previous = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:
@@ -89,7 +89,7 @@ def to_onnx(model: torch.nn.Module | torch.export.ExportedProgram, **arguments: 
 
 
 def as_function(model: torch.nn.Module, graph: onnx.ModelProto) -> Callable[[Array], Array] | None:
-    """None for a model with several outputs, which is checked against its unedited graph."""
+    """A torch model as a function of arrays. None if it has several outputs: its unedited graph then stands in."""
 
     def run(images: Array) -> Array:
         with torch.no_grad():

@@ -11,14 +11,14 @@ from sufficio.errors import ExportError, first_line
 from sufficio_export.graph.output_choice import ONE_CLASS_AN_IMAGE
 from sufficio_export.options import ExportOptions, PreprocessingOptions
 from sufficio_export.sources.checkpoints import load_weights, read_checkpoint
-from sufficio_export.sources.source import Source
+from sufficio_export.sources.source import SourceModel
 from sufficio_export.sources.torch_onnx import module_to_onnx, quiet_torch
 
 # From this size on, ConvNeXt's processor (which ResNet shares) stretches in place of cropping.
 _CONVNEXT_STRETCHES_FROM = 384
 
 
-def load_transformers_classifier(name: str, options: ExportOptions) -> Source:
+def load_transformers_classifier(name: str, options: ExportOptions) -> SourceModel:
     model, untrained = _load(transformers.AutoModelForImageClassification, name, "an image classifier")
     if options.checkpoint:
         load_weights(model, read_checkpoint(options.checkpoint))
@@ -31,7 +31,7 @@ def load_transformers_classifier(name: str, options: ExportOptions) -> Source:
     return _to_source(model, name, options.preprocessing)
 
 
-def load_transformers_segmenter(name: str, options: ExportOptions) -> Source:
+def load_transformers_segmenter(name: str, options: ExportOptions) -> SourceModel:
     model, untrained = _load(transformers.AutoModelForSemanticSegmentation, name, "a segmentation model")
     _refuse_untrained(name, untrained)
     return _to_source(model, name, options.parser_preprocessing)
@@ -58,7 +58,7 @@ def _refuse_untrained(name: str, untrained: list[str]) -> None:
         raise ExportError(f"hf:{name} has no trained weights for {untrained[0]}; it is a backbone, so fine-tune it")
 
 
-def _to_source(model: Any, name: str, options: PreprocessingOptions) -> Source:
+def _to_source(model: Any, name: str, options: PreprocessingOptions) -> SourceModel:
     channels = getattr(model.config, "num_channels", 3)
     try:
         with quiet_torch():
@@ -74,7 +74,9 @@ def _to_source(model: Any, name: str, options: PreprocessingOptions) -> Source:
         )
     graph, original = module_to_onnx(model, (channels, *size))
     labels = tuple(str(model.config.id2label[index]) for index in range(model.config.num_labels))
-    source = Source(f"hf:{Path(name).name if Path(name).is_dir() else name}", graph, preprocessing, labels, original)
+    source = SourceModel(
+        f"hf:{Path(name).name if Path(name).is_dir() else name}", graph, preprocessing, labels, original
+    )
     source.module = model
     if processor is not None and channels == 3:
         source.transform = lambda picture: processor(picture, return_tensors="pt")["pixel_values"][0].numpy()

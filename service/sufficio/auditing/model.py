@@ -26,7 +26,7 @@ from sufficio.errors import BundleError, ModelError
 from sufficio.inputs.decoding import OpenedImage, open_image
 from sufficio.inputs.framing import Frame, Geometry
 from sufficio.inputs.region_masks import RegionMask, name_regions, open_region_mask
-from sufficio.inputs.tensors import Decoded, InputTensor, decode_for, to_picture
+from sufficio.inputs.tensors import DecodedImage, InputTensor, decode_for, to_picture
 from sufficio.runtime.backend import blank_pass
 from sufficio.runtime.backends import open_backend
 from sufficio.runtime.onnx_backend import ProxiedBackend
@@ -151,7 +151,7 @@ class LoadedModel:
             tensor, frame = decoded.tensor(preprocessing), decoded.frame(preprocessing)
         else:
             tensor, size = opened.image, preprocessing.size[::-1]
-            decoded, frame = Decoded(to_picture(tensor, preprocessing), 1, size), Frame(size, size, (0, 0), size)
+            decoded, frame = DecodedImage(to_picture(tensor, preprocessing), 1, size), Frame(size, size, (0, 0), size)
         if opened.mask:
             regions = opened.mask.to_regions(frame, decoded.orientation)
         elif self._segmenter and scheme.parser:

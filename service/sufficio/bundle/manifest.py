@@ -33,7 +33,10 @@ class Resize(_Section):
 
 
 class Preprocessing(_Section):
-    """Pixels become (pixel × scale − mean) / std. `mean` and `std` are in RGB order, even with `bgr`."""
+    """How an image becomes the model's input: resized, then (pixel × scale − mean) / std.
+
+    `mean` and `std` are in RGB order, even with `bgr`.
+    """
 
     size: tuple[Side, Side]
     resize: Resize | None = None
@@ -63,7 +66,7 @@ class Head(_Section):
 
 
 class GradCam(_Section):
-    """The map's output, the two optional inputs that steer it, and the tensor that it explains."""
+    """The names of Grad-CAM's output, of the two optional inputs that steer it, and of the tensor it explains."""
 
     output: Name
     offsets_input: Name
@@ -72,7 +75,7 @@ class GradCam(_Section):
 
 
 class Graph(_Section):
-    """Names in `model.onnx`. Its input is float32, batch × channels × height × width."""
+    """The names of the tensors in `model.onnx`. Its input is float32, batch × channels × height × width."""
 
     input: Name
     logits: Name

@@ -21,7 +21,7 @@ def parse_index(text: str) -> int | None:
 
 
 def class_index(label: str, labels: Sequence[str]) -> int:
-    """A label is a class name, or failing that an index."""
+    """The index of the class that a label names. A label is a class name, or failing that an index."""
     matches = (
         [i for i, name in enumerate(labels) if name == label]
         or [i for i, name in enumerate(labels) if fold(name) == fold(label)]
@@ -42,12 +42,12 @@ def class_index(label: str, labels: Sequence[str]) -> int:
 
 
 def names_in_words(labels: Sequence[str], reader: str) -> list[str]:
-    """For a prompt or a question."""
+    """Class names as plain words, for a prompt or a question. `reader` names what needs them, in the error."""
     if all(parse_index(label) is not None for label in labels):
         raise InvalidInputError(f"{reader} goes by class name, and the classes are numbers; export with --labels")
     return [short_name(label).replace("_", " ") for label in labels]
 
 
 def short_name(label: str) -> str:
-    """A long list of synonyms, as ImageNet has, is cut to its first."""
+    """A class's name for display: a long list of synonyms, as ImageNet has, is cut to its first."""
     return label.partition(", ")[0] if len(label) > 20 else label

@@ -22,7 +22,7 @@ from sufficio.inputs.datasets import Row, class_indices, read_dataset
 from sufficio.log.database import LogDatabase
 from sufficio.log.queries import AuditQuery, series_in
 from sufficio.log.times import parse_time
-from sufficio.offline.cache import Cache
+from sufficio.offline.cache import MeasurementCache
 from sufficio.offline.server_auditor import ServerAuditor
 from sufficio.progress import say
 
@@ -87,7 +87,7 @@ def calibrate(
     ) as auditor:
         search_id = auditor.identity.search_id
         progress = opened.folder / REFERENCES_FOLDER / f".{search_id}.progress"
-        with closing(Cache(progress, "Delete it, or calibrate a writable copy of the bundle")) as cache:
+        with closing(MeasurementCache(progress, "Delete it, or calibrate a writable copy of the bundle")) as cache:
             examples, skipped = audited_examples(auditor, opened, rows, labels, cache)
     result = store_reference(
         opened, examples, search_id, Path(dataset).resolve().name, band_share, skipped=skipped.count

@@ -13,15 +13,15 @@ from sufficio.bundle.reading import Bundle
 from sufficio.calibration.examples import Example
 from sufficio.errors import InvalidInputError, ModelError, SetupError, SufficioError, UnavailableError
 from sufficio.inputs.datasets import Row
-from sufficio.offline.cache import Cache, Record, key_of
-from sufficio.offline.runs import Skipped, in_order, request_for, requests_at_once
+from sufficio.offline.cache import CacheRecord, MeasurementCache, key_of
+from sufficio.offline.runs import SkippedImages, in_order, request_for, requests_at_once
 from sufficio.offline.server_auditor import ServerAuditor
 from sufficio.progress import say, track
 
 _PAUSES_AFTER_SHEDDING = (1, 2, 4, 8, 15, 30, 60, 60)
 
 
-class _Observed(Record):
+class _Observed(CacheRecord):
     seen: Observation
 
 
@@ -30,8 +30,8 @@ def audited_examples(
     bundle: Bundle,
     rows: Sequence[Row],
     labels: Sequence[int | None],
-    cache: Cache,
-) -> tuple[list[Example], Skipped]:
+    cache: MeasurementCache,
+) -> tuple[list[Example], SkippedImages]:
     """Gives an example for each distinct image that can be audited. What the cache holds is not audited again."""
     names, reused = bundle.manifest.regions.names, cache.reused
     options = AuditRequest(
@@ -52,7 +52,7 @@ def audited_examples(
             raise UnavailableError(f"{error}. The audits so far are kept; run this again to resume") from error
 
     found: dict[bytes, Example] = {}
-    skipped, outcomes = Skipped(), in_order(observe, rows, requests_at_once(auditor))
+    skipped, outcomes = SkippedImages(), in_order(observe, rows, requests_at_once(auditor))
     for outcome, row, label in zip(track(outcomes, "Calibrating", len(rows)), rows, labels, strict=True):
         if isinstance(outcome, SufficioError):
             skipped.add(row.file, outcome)

@@ -29,7 +29,7 @@ def with_flags(**groups: Callable[..., object]) -> Callable[[Callable[..., Resul
 
 
 def taking(parameters: list[inspect.Parameter], function: Callable[..., Result]) -> Callable[..., Result]:
-    """Declares a function's parameters, from which typer makes its flags."""
+    """Gives a function these parameters as its signature, from which typer makes its flags."""
     function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     function.__annotations__ = {each.name: each.annotation for each in parameters}
     return function

@@ -13,12 +13,12 @@ from sufficio.cli.flag_groups import with_flags
 from sufficio.cli.long_runs import print_outcome
 from sufficio.progress import say
 from sufficio.repair.options import LEAST_GAIN, RepairOptions
-from sufficio.studies.compute import Compute, DeviceName, Dtype
+from sufficio.studies.compute import ComputeOptions, DeviceName, Dtype
 
 if TYPE_CHECKING:
-    from sufficio.repair.findings import Findings
+    from sufficio.repair.findings import RepairFindings
 
-BundleArgument = Annotated[Path, typer.Argument(help="The model to repair. It is left as it is.")]
+BundleArgument = Annotated[Path, typer.Argument(help="The bundle to repair. It is left as it is.")]
 DatasetArgument = Annotated[Path, typer.Argument(help="Labelled images: a folder, a CSV or an exported log.")]
 
 _DOES_NOT_HELP, _GROUPS_SHOWN = 3, 12
@@ -27,52 +27,59 @@ _DOES_NOT_HELP, _GROUPS_SHOWN = 3, 12
 @with_flags(model=options.model_flags)
 def repair_flags(
     *,
-    output: Annotated[Path, typer.Option("-o", "--output", metavar="NEW_BUNDLE", help="The repaired bundle.")],
-    report: Annotated[Path, typer.Option(metavar="FILE", help="The page. Its figures go beside it, as .json.")] = Path(
-        "sufficio-repair.html"
-    ),
+    output: Annotated[
+        Path, typer.Option("-o", "--output", metavar="NEW_BUNDLE", help="The folder for the repaired bundle.")
+    ],
+    report: Annotated[
+        Path, typer.Option(metavar="FILE", help="The HTML report to write. Its figures go beside it, as .json.")
+    ] = Path("sufficio-repair.html"),
     label_column: options.LabelOption = None,
     group_column: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Report by this column. No choice sees it.")
+        str | None,
+        typer.Option(metavar="NAME", help="Report accuracy by this column's groups. The repair never sees it."),
     ] = None,
-    split: Annotated[str | None, typer.Option(metavar="NAME", help="The rows to train on. Default: train.")] = None,
+    split: Annotated[str | None, typer.Option(metavar="NAME", help="The split to train on. Default: train.")] = None,
     held_out_split: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="The rows to choose by. Default: validation, or a fifth of train."),
+        typer.Option(metavar="NAME", help="The split that chooses the head. Default: validation, or a fifth of train."),
     ] = None,
     test_split: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The rows to report on. Default: test.")
+        str | None, typer.Option(metavar="NAME", help="The split to report on. Default: test.")
     ] = None,
     no_calibrate: Annotated[bool, typer.Option("--no-calibrate", help="Store no reference in the new bundle.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Write the bundle even if the repair does not help.")] = False,
-    seed: Annotated[int, typer.Option(min=0, max=2**31, metavar="N", help="For clustering and generation.")] = 0,
+    seed: Annotated[
+        int, typer.Option(min=0, max=2**31, metavar="N", help="The random seed for clustering and generation.")
+    ] = 0,
     cache: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="Embeddings and checkpoints. Default: .sufficio-repair beside -o."),
+        typer.Option(
+            metavar="DIR", help="The folder for embeddings and checkpoints. Default: .sufficio-repair beside -o."
+        ),
     ] = None,
     device: options.DeviceOption = DeviceName.AUTO,
     dtype: options.DtypeOption = Dtype.AUTO,
     model: ModelOptions,
 ) -> RepairOptions:
-    compute, splits = Compute(device, dtype, model.backend_choice.threads), (split, held_out_split, test_split)
+    compute, splits = ComputeOptions(device, dtype, model.backend_choice.threads), (split, held_out_split, test_split)
     search = model.capped_as_by_a_server()
     return RepairOptions(
         output, report, cache, label_column, group_column, splits, no_calibrate, force, seed, search, compute
     )
 
 
-def print_findings(found: "Findings", page: Path, *, as_json: bool) -> None:
+def print_findings(found: "RepairFindings", page: Path, *, as_json: bool) -> None:
     print_outcome(page, _summary(found), as_json=as_json)
     if not found.new:
         say("No bundle was written. Add --force to write it all the same.")
         raise typer.Exit(_DOES_NOT_HELP)
 
 
-def _summary(found: "Findings") -> Iterator[str]:
+def _summary(found: "RepairFindings") -> Iterator[str]:
     chosen, gain = found.attempt.chosen, found.gain
     yield (
         f"The repair {'helps' if gain.helps else 'does not help'} by the rule (a score for the worst and the average "
-        f"held-out class × cluster): {found.before.score:.3f} -> {chosen.verdict.score:.3f}, from {chosen.rows}."
+        f"held-out class × cluster): {found.before.score:.3f} -> {chosen.metrics.score:.3f}, from {chosen.rows}."
     )
     yield (
         f"On rows that did not choose it, it gains {gain.mean:.3f} and costs {max(gain.cost, 0):.3f} in accuracy. "
@@ -85,7 +92,7 @@ def _summary(found: "Findings") -> Iterator[str]:
         yield f"Wrote {found.new.folder} (version {found.new.version}, {state})"
 
 
-def _accuracies(found: "Findings") -> Iterator[str]:
+def _accuracies(found: "RepairFindings") -> Iterator[str]:
     accuracies, cells = found.accuracies, found.accuracies.groups
     by = f"class and {found.group_column}" if accuracies.by_group else "class"
     yield f"Accuracy on the {'test' if len(found.data.test) else 'held-out'} images by {by}, with 95% intervals:"

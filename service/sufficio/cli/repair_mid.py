@@ -14,7 +14,7 @@ from sufficio.repair.options import (
     MAX_CLUSTERS,
     MidOptions,
     RepairOptions,
-    Selection,
+    RowSelection,
 )
 
 
@@ -22,7 +22,12 @@ from sufficio.repair.options import (
 def mid(
     bundle: repair.BundleArgument,
     dataset: repair.DatasetArgument,
-    select: Annotated[Selection, typer.Option(help="The logit band, or the smallest MPSs.")] = Selection.BAND,
+    select: Annotated[
+        RowSelection,
+        typer.Option(
+            help="The rows to cluster: those in the near-zero logit band, those with the smallest MPS, or both."
+        ),
+    ] = RowSelection.BAND,
     share: Annotated[float, typer.Option(help="The share of the training rows to select.")] = 0.2,
     clusters: Annotated[
         int | None,
@@ -31,7 +36,10 @@ def mid(
         ),
     ] = None,
     cluster: Annotated[
-        str | None, typer.Option(metavar="N|all", help="Which of --clusters, as the report numbers them.")
+        str | None,
+        typer.Option(
+            metavar="N|all", help="The cluster to weight up, as the report numbers them. A number needs --clusters."
+        ),
     ] = None,
     filter_labels: Annotated[
         bool, typer.Option("--filter-labels", help="Drop selected rows whose label a model disputes.")

@@ -13,7 +13,7 @@ from sufficio.cli.flag_groups import with_flags
 from sufficio.cli.long_runs import resumable
 from sufficio.errors import InvalidInputError
 from sufficio.progress import say
-from sufficio.repair.generation.settings import DEFAULT_GENERATOR, Sampling, Teaching, Tuning
+from sufficio.repair.generation.settings import DEFAULT_GENERATOR, FineTuneOptions, SamplingOptions, Teaching
 from sufficio.repair.options import DEFAULT_EMBEDDER, RepairOptions
 
 _NONE = "none"
@@ -25,45 +25,58 @@ def sage(
     bundle: repair.BundleArgument,
     dataset: repair.DatasetArgument,
     embedder: Annotated[
-        str, typer.Option(metavar="NAME|none", help="The hub model that finds sub-labels.")
+        str,
+        typer.Option(
+            metavar="NAME|none", help="The Hugging Face model whose embeddings are clustered into sub-labels."
+        ),
     ] = DEFAULT_EMBEDDER,
     generator: Annotated[
-        str, typer.Option(metavar="NAME|none", help="A diffusers pipeline. `none` needs no GPU.")
+        str,
+        typer.Option(
+            metavar="NAME|none", help="The Stable Diffusion pipeline that generates images. `none` needs no GPU."
+        ),
     ] = DEFAULT_GENERATOR,
-    estimate: Annotated[bool, typer.Option("--estimate", help="Print the expected cost, and stop.")] = False,
+    estimate: Annotated[bool, typer.Option("--estimate", help="Print the expected running time, and stop.")] = False,
     lora_steps: Annotated[
-        int, typer.Option(min=1, metavar="N", help="Steps of teaching the generator.")
+        int, typer.Option(min=1, metavar="N", help="Training steps of the generator's LoRA.")
     ] = Teaching.steps,
     lora_rank: Annotated[
         int, typer.Option(min=1, max=1024, metavar="N", help="The rank of the generator's LoRA.")
     ] = Teaching.rank,
-    lora_rate: Annotated[float, typer.Option(metavar="X", help="The LoRA's learning rate.")] = Teaching.learning_rate,
+    lora_rate: Annotated[
+        float, typer.Option(metavar="X", help="The learning rate of the generator's LoRA.")
+    ] = Teaching.learning_rate,
     token_rate: Annotated[
         float, typer.Option(metavar="X", help="The learning rate of the sub-labels' new tokens.")
     ] = Teaching.token_learning_rate,
     batch: Annotated[
-        int, typer.Option(min=1, max=1024, metavar="N", help="The generator's images at once.")
+        int, typer.Option(min=1, max=1024, metavar="N", help="The generator's batch size.")
     ] = Teaching.batch,
     training_images: Annotated[
         int, typer.Option(min=1, max=_MOST_IMAGES, metavar="N", help="Training images to generate.")
-    ] = Sampling.training_images,
+    ] = SamplingOptions.training_images,
     validation_images: Annotated[
         int, typer.Option(min=1, max=_MOST_IMAGES, metavar="N", help="Validation images to generate.")
-    ] = Sampling.validation_images,
+    ] = SamplingOptions.validation_images,
     sampling_steps: Annotated[
         int, typer.Option(min=2, max=500, metavar="N", help="Denoising steps for each generated image.")
-    ] = Sampling.steps,
-    guidance: Annotated[float, typer.Option(metavar="X", help="The guidance scale.")] = Sampling.guidance,
+    ] = SamplingOptions.steps,
+    guidance: Annotated[
+        float, typer.Option(metavar="X", help="The generator's guidance scale.")
+    ] = SamplingOptions.guidance,
     fine_tune: Annotated[
-        str | None, typer.Option(metavar="SOURCE", help="Also tune the bundle's torch source.")
+        str | None,
+        typer.Option(metavar="SOURCE", help="Also fine-tune the bundle's torch source, as given to `sufficio export`."),
     ] = None,
     checkpoint: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The weights of --fine-tune's source.")
     ] = None,
-    fine_tune_epochs: Annotated[int, typer.Option(min=1, metavar="N", help="Epochs of --fine-tune.")] = Tuning.epochs,
+    fine_tune_epochs: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Epochs of --fine-tune.")
+    ] = FineTuneOptions.epochs,
     fine_tune_rate: Annotated[
         float, typer.Option(metavar="X", help="The learning rate of --fine-tune.")
-    ] = Tuning.learning_rate,
+    ] = FineTuneOptions.learning_rate,
     as_json: options.JsonOption = False,
     *,
     shared: RepairOptions,
@@ -92,8 +105,8 @@ def sage(
             embedder=None if embedder.lower() == _NONE else embedder,
             generator=None if generator.lower() == _NONE else generator,
             teaching=Teaching(lora_steps, lora_rank, lora_rate, token_rate, batch, shared.seed),
-            sampling=Sampling(training_images, validation_images, sampling_steps, guidance),
-            tuning=Tuning(fine_tune, checkpoint, fine_tune_epochs, fine_tune_rate) if fine_tune else None,
+            sampling=SamplingOptions(training_images, validation_images, sampling_steps, guidance),
+            tuning=FineTuneOptions(fine_tune, checkpoint, fine_tune_epochs, fine_tune_rate) if fine_tune else None,
         )
         costs = list(plan.costs())
         for line in plan.cost_lines(costs):

@@ -44,7 +44,7 @@ async def _serve_until_signalled(bundles: list[Path], settings: ServerSettings) 
 
 
 def _give_up() -> None:
-    """Python would wait for ever on a thread that a hung database or remote model holds."""
+    """Ends the process at once: Python would wait for ever on a thread that a hung database or remote model holds."""
     logging.getLogger(__name__).warning("stopping without waiting for a database or remote model that does not answer")
     os._exit(0)
 

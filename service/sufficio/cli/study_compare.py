@@ -14,7 +14,7 @@ from sufficio.inputs.datasets import read_dataset
 from sufficio.offline.runs import sample_of
 from sufficio.progress import say
 from sufficio.server.settings import flag_of
-from sufficio.studies.compare.gate import Thresholds
+from sufficio.studies.compare.gate import GateThresholds
 
 if TYPE_CHECKING:
     from sufficio.studies.compare.study import Comparison
@@ -25,7 +25,10 @@ _GATE_FAILED = 3
 
 @with_flags(model_options=options.model_flags)
 def compare(
-    bundles: Annotated[list[Path], typer.Argument(metavar="BUNDLE...", help="The model in production comes first.")],
+    bundles: Annotated[
+        list[Path],
+        typer.Argument(metavar="BUNDLE...", help="The 2 to 8 bundles to compare, with the one in production first."),
+    ],
     data: Annotated[Path, typer.Option(metavar="DATASET", help="The images, with labels if there are any.")],
     output: options.PageOption = Path("sufficio-compare.html"),
     as_json: options.JsonOption = False,
@@ -33,20 +36,30 @@ def compare(
     split: options.SplitOption = None,
     limit: options.LimitOption = None,
     sensitivity: Annotated[
-        int, typer.Option(min=0, metavar="N", help="Images to audit again under other settings; 0 for none.")
+        int,
+        typer.Option(
+            min=0, metavar="N", help="How many images to audit again under other search settings; 0 for none."
+        ),
     ] = 20,
     min_accuracy: Annotated[
         float | None, typer.Option(metavar="SHARE", help="Gate: a candidate's least accuracy.")
     ] = None,
     max_accuracy_drop: Annotated[
-        float | None, typer.Option(metavar="SHARE", help="Gate: 0.01 allows a fall of one point.")
+        float | None, typer.Option(metavar="SHARE", help="Gate: the most that accuracy may fall; 0.01 is one point.")
     ] = None,
-    max_changed: Annotated[float | None, typer.Option(metavar="SHARE", help="Gate: answers that may change.")] = None,
+    max_changed: Annotated[
+        float | None,
+        typer.Option(metavar="SHARE", help="Gate: the share of answers that may differ from the first bundle's."),
+    ] = None,
     max_area_shift: Annotated[
-        float | None, typer.Option(metavar="SHARE", help="Gate: 0.25 allows areas 1.25 times larger or smaller.")
+        float | None,
+        typer.Option(metavar="SHARE", help="Gate: the most that MPS areas may shift; 0.25 is 1.25 times either way."),
     ] = None,
     max_skipped: Annotated[
-        float | None, typer.Option(metavar="SHARE", help="Gate: images that may go unaudited. With any gate, 0.")
+        float | None,
+        typer.Option(
+            metavar="SHARE", help="Gate: the share of images that may go unaudited. Default with any gate: 0."
+        ),
     ] = None,
     cache: options.CacheOption = None,
     *,
@@ -56,7 +69,7 @@ def compare(
     # Imported late: they need matplotlib and the `studies` extra.
     from sufficio.studies.compare.page import run_comparison
 
-    thresholds = Thresholds(min_accuracy, max_accuracy_drop, max_changed, max_area_shift, max_skipped)
+    thresholds = GateThresholds(min_accuracy, max_accuracy_drop, max_changed, max_area_shift, max_skipped)
     rows = sample_of(read_dataset(data, label_column=label_column, split=split), limit)
     with resumable():
         found = run_comparison(bundles, rows, model_options, thresholds, sensitivity, output, cache)

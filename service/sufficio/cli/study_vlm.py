@@ -13,7 +13,7 @@ from sufficio.errors import InvalidInputError
 from sufficio.inputs.datasets import read_dataset
 from sufficio.progress import say
 from sufficio.runtime.cpus import available_cpus
-from sufficio.studies.compute import Compute, DeviceName, Dtype
+from sufficio.studies.compute import ComputeOptions, DeviceName, Dtype
 from sufficio.studies.vlm.method import DEFAULT_SWEEP, DEFAULT_THRESHOLD, Method, Target
 from sufficio.studies.vlm.plan import make_plan
 from sufficio.studies.vlm.questions import read_questions
@@ -32,25 +32,40 @@ def vlm(
         list[str] | None, typer.Option(metavar='GROUP="question"', help="A question that is true of that group.")
     ] = None,
     template: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="Asks about each label, as in 'Is this person a {}?'")
+        str | None,
+        typer.Option(metavar="TEXT", help="A question to ask about each label, as in 'Is this person a {}?'"),
     ] = None,
-    questions: Annotated[Path | None, typer.Option(metavar="FILE", help="The same, in TOML.")] = None,
+    questions: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A TOML file of concepts, sensitive questions and a template.")
+    ] = None,
     output: options.PageOption = Path("sufficio-vlm.html"),
     as_json: options.JsonOption = False,
-    label_column: Annotated[str | None, typer.Option(metavar="NAME", help="The column for --template.")] = None,
+    label_column: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The column with the labels that --template asks about.")
+    ] = None,
     split: options.SplitOption = None,
-    limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Take a balanced sample of so many.")] = None,
-    target: Annotated[Target, typer.Option(help="The answer that is attributed.")] = Target.PREDICTED,
+    limit: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Use only a sample of N images, balanced over the groups.")
+    ] = None,
+    target: Annotated[
+        Target, typer.Option(help="The answer that image tokens are scored for: the model's, or the true one.")
+    ] = Target.PREDICTED,
     layers: Annotated[
-        str | None, typer.Option(metavar="18-21,25", help="From 0. Default: 60% to 75% of the depth.")
+        str | None,
+        typer.Option(
+            metavar="18-21,25", help="The layers that score tokens, from 0. Default: 60% to 75% of the depth."
+        ),
     ] = None,
     threshold: Annotated[
-        float | None, typer.Option(help=f"Key tokens score above this. Default: {DEFAULT_THRESHOLD}")
+        float | None,
+        typer.Option(help=f"The score, from 0 to 1, above which a token is key. Default: {DEFAULT_THRESHOLD}"),
     ] = None,
-    key_tokens: Annotated[int | None, typer.Option(min=1, metavar="N", help="Take the top N instead.")] = None,
-    sweep: Annotated[str, typer.Option(metavar="X,Y|none", help="Thresholds to try too.")] = ",".join(
-        map(str, DEFAULT_SWEEP)
-    ),
+    key_tokens: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Take the top N tokens as key, in place of --threshold.")
+    ] = None,
+    sweep: Annotated[
+        str, typer.Option(metavar="X,Y|none", help="Other values of --threshold to report on.")
+    ] = ",".join(map(str, DEFAULT_SWEEP)),
     device: options.DeviceOption = DeviceName.AUTO,
     dtype: options.DtypeOption = Dtype.AUTO,
     threads: options.ThreadsOption = None,
@@ -70,7 +85,9 @@ def vlm(
     from sufficio.studies.vlm.page import run_vlm_study
 
     with resumable():
-        figures = run_vlm_study(model, plan, method, Compute(device, dtype, threads or available_cpus()), output, cache)
+        figures = run_vlm_study(
+            model, plan, method, ComputeOptions(device, dtype, threads or available_cpus()), output, cache
+        )
     print_outcome(output, _summary(figures), as_json=as_json)
 
 

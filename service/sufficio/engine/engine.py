@@ -164,7 +164,7 @@ class Engine:
         request.image, request.region_mask = b"", None
         with self._tracer.start_as_current_span("predict", record_exception=False):
             urgency = Urgency.SHADOW_PREDICTION if call.is_shadow else Urgency.PREDICTION
-            begun = await self._queues_of(served).run(served.runner, prepared.maskable, prepared.start(), urgency)
+            begun = await self._queues_of(served).run(served.metered, prepared.maskable, prepared.start(), urgency)
         is_default = prepared.search == model.default_search
         monitored = is_default and not request.unmonitored and served.monitor.is_new_image(name.hash)
         extra_search = is_extra and prepared.search.budget > 0
@@ -201,7 +201,7 @@ class Engine:
         served, prepared, steps = predicted.served, predicted.prepared, predicted.partial.search()
         urgency = Urgency.INLINE_SEARCH if search.inline else Urgency.BACKGROUND_SEARCH
         with self._tracer.start_as_current_span("search", record_exception=False):
-            evidence = await self._queues_of(served).run(served.runner, prepared.maskable, steps, urgency, search)
+            evidence = await self._queues_of(served).run(served.metered, prepared.maskable, steps, urgency, search)
         return prepared.conclude(evidence)
 
     def _record_search(self, predicted: PredictedRequest, task: asyncio.Task[Audit]) -> None:

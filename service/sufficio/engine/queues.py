@@ -11,7 +11,7 @@ from sufficio.audit.probes import MaskableImage, Steps
 from sufficio.auditing.request import Audit
 from sufficio.engine.settings import EngineSettings
 from sufficio.errors import OverloadedError
-from sufficio.runtime.batcher import Batcher, Runner, Urgency
+from sufficio.runtime.batcher import Batcher, MeteredBackend, Urgency
 
 Result = TypeVar("Result")
 
@@ -164,7 +164,7 @@ class ModelQueues:
 
     async def run(
         self,
-        runner: Runner,
+        metered: MeteredBackend,
         image: MaskableImage,
         steps: Steps[Result],
         urgency: Urgency,
@@ -174,7 +174,7 @@ class ModelQueues:
         try:
             probes = next(steps)
             while True:
-                probes = steps.send(await self.batcher.evaluate(runner, image, probes, urgency))
+                probes = steps.send(await self.batcher.evaluate(metered, image, probes, urgency))
                 urgency = max(urgency, Urgency.OCCLUSION_MAP)
                 if search:
                     search.advance()

@@ -19,7 +19,7 @@ from sufficio.monitor.drift_monitor import DriftMonitor
 from sufficio.monitor.metrics.sets import MetricSet
 from sufficio.monitor.metrics.traffic import BundleMetrics, ModelMetrics
 from sufficio.runtime.allocator import release_free_memory
-from sufficio.runtime.batcher import Runner
+from sufficio.runtime.batcher import MeteredBackend
 
 _log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ class ServedModel:
         self.sample_rate = stored.sample_rate if settings.sample_rate is None else settings.sample_rate
         self.input_bytes = 4 * model.manifest.preprocessing.channels * math.prod(model.manifest.preprocessing.size)
         self.pass_seconds = 0.0
-        self.runner = Runner(model.backend, self._observe_batch)
+        self.metered = MeteredBackend(model.backend, self._observe_batch)
         # Counters go on, and alarms stay raised, unless what they measure has changed.
         same_version = earlier if earlier and earlier.version == self.version else None
         self.metrics: ModelMetrics = same_version.metrics if same_version else ModelMetrics(self.name, self.version)

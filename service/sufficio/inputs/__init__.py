@@ -1,1 +1,1 @@
-"""Bytes to model input, and data sets on disk to rows."""
+"""Reads inputs: turns image bytes into a model's input, and data sets on disk into rows."""

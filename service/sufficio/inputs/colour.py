@@ -11,7 +11,7 @@ _ROWS_AT_ONCE = 256
 
 
 def to_eight_bit(picture: Image.Image) -> Image.Image:
-    """Returns mode `RGB` or `L`. What is transparent shows white."""
+    """Converts a picture to mode `RGB` or `L`. What is transparent shows white."""
     if picture.mode in ("I", "F") or picture.mode.startswith("I;16"):
         return _reduce_depth(picture)
     if picture.has_transparency_data:
@@ -33,7 +33,7 @@ def _on_white(picture: Image.Image) -> Image.Image:
 
 
 def _through_profile(picture: Image.Image) -> Image.Image | None:
-    """Inks are not the complements of RGB, so the plain formula leaves a colour cast."""
+    """Converts CMYK by its ICC profile. Inks are not the complements of RGB, so the plain formula leaves a cast."""
     if not (profile := picture.info.get("icc_profile")):
         return None
     try:
@@ -44,7 +44,7 @@ def _through_profile(picture: Image.Image) -> Image.Image | None:
 
 
 def _reduce_depth(picture: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips at 255, which turns a 16-bit image white."""
+    """Scales deeper samples to 8-bit grey. Pillow's own conversion clips at 255, which turns a 16-bit image white."""
     samples = np.asarray(picture)
     tags = getattr(picture, "tag_v2", {})
     if picture.mode.startswith("I;16"):
@@ -64,7 +64,7 @@ def _reduce_depth(picture: Image.Image) -> Image.Image:
 
 
 def _assumed_range(low: float, high: float, mode: str) -> tuple[float, float]:
-    """Float, signed and 32-bit samples have no fixed white: take the first usual range that holds them."""
+    """Black and white for float, signed or 32-bit samples, which have none: the first usual range that holds them."""
     if not np.isfinite([low, high]).all():
         raise InvalidInputError("the image has NaN or infinite samples; replace them, or save it as 8-bit")
     for white in (1.0, 255.0, 65535.0) if mode == "F" else (255.0, 65535.0):

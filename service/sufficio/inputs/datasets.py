@@ -19,7 +19,7 @@ _NO_CELLS: Mapping[str, str] = {}
 
 @dataclass(frozen=True)
 class Row:
-    """`cells` has all of a table's row, by folded column name, where the reader asked to keep it."""
+    """One image of a data set. With `keep_cells`, `cells` has all of its table's row, by folded column name."""
 
     file: Path
     label: str | None = None
@@ -79,7 +79,7 @@ def class_indices(rows: Sequence[Row], labels: Sequence[str]) -> list[int | None
 
 
 def _yes_or_no_indices(rows: Sequence[Row], labels: Sequence[str]) -> list[int | None]:
-    """Yes is the second class, unless the classes' own names say otherwise."""
+    """Each row's class, from a yes/no label. Yes is the second class, unless the classes' own names say otherwise."""
     yes = 0 if truth_of(labels[0]) or truth_of(labels[1]) is False else 1
     return [{True: yes, False: 1 - yes, None: None}[truth_of(row.label or "")] for row in rows]
 

@@ -32,7 +32,7 @@ class Geometry:
 
 @dataclass(frozen=True)
 class Frame:
-    """Sizes and the crop's offset, each as (x, y)."""
+    """The resize and centre crop of one image: its size at each step and the crop's offset, each as (x, y)."""
 
     image: tuple[int, int]
     resized: tuple[int, int]
@@ -71,7 +71,7 @@ class Frame:
         return Geometry(*self.image, orientation, *self.box, *self.crop)
 
     def apply(self, picture: Image.Image, interpolation: str, extent: Box | None = None) -> Image.Image:
-        """`extent` is where the image lies in a shrunken picture, which is still larger than `resized`."""
+        """Resizes and crops. `extent` is where the image lies in a shrunken picture, still larger than `resized`."""
         resampling = Image.Resampling[interpolation.upper()]
         if extent is None and self.resized[0] * self.resized[1] > _MAX_RESIZED_PIXELS:
             left, top, width, height = self.box

@@ -21,7 +21,7 @@ class ImageKind(StrEnum):
 
 @dataclass(frozen=True)
 class ImageName:
-    """The SHA-256 of a file's bytes, or of an array's."""
+    """Identifies an image by its content: the SHA-256 of a file's bytes, or of an array's."""
 
     kind: ImageKind
     hash: str

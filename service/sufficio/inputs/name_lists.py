@@ -19,7 +19,7 @@ _NUMBERED_LINE = re.compile(r"(\d{1,9})(?:\s*[:,;]\s*|\s+)(\S.*)")
 
 
 def read_names(path: Path) -> tuple[str, ...]:
-    """The names, in order of index."""
+    """Reads a file's class or region names, in order of index."""
     if path.suffix.lower() == ".json":
         names = _from_json(path)
     elif path.suffix.lower() in TABLE_SUFFIXES:

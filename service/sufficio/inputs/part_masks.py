@@ -20,13 +20,16 @@ _IMAGES_IN_A_SUBFOLDER = 2000
 
 
 def with_face_names(names: Sequence[str]) -> tuple[str, ...]:
-    """Face parsers name their classes as CelebAMask-HQ names its files. Any other names are left alone."""
+    """Replaces CelebAMask-HQ's part names, which face parsers use, by our face regions. Others are left alone."""
     ours = dict(zip(("background", *_PARTS), FACE_NAMES, strict=True))
     return tuple(ours[name] for name in names) if set(names) == set(ours) else tuple(names)
 
 
 def part_files(folder: Path, image: Path) -> dict[int, Path]:
-    """By region index. Image 12's hair is `12_hair.png` or `00012_hair.png`, in the folder or in its subfolder 0."""
+    """An image's part masks, by region index.
+
+    Image 12's hair is `12_hair.png` or `00012_hair.png`, in the folder or in its subfolder 0.
+    """
     prefixes = [folder / image.stem]
     if image.stem.isascii() and image.stem.isdigit():
         number = int(image.stem)

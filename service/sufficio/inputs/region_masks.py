@@ -46,7 +46,7 @@ def open_region_mask(source: ImageSource, names: Sequence[str], *, upright: bool
 
 
 def name_regions(labels: NDArray[np.intp], names: Sequence[str], source: RegionSource) -> RegionMap:
-    """`labels` is at the input's size, with -1 where a pixel is in no region."""
+    """Pairs a label map with its regions' names. `labels` is at the input's size, with -1 for no region."""
     values = np.unique(labels[labels >= 0])
     if not names:
         if len(values) > MAX_REGIONS:

@@ -47,7 +47,7 @@ class InputTensor:
 def to_tensor(
     picture: Image.Image, preprocessing: Preprocessing, frame: Frame | None = None, extent: Box | None = None
 ) -> Floats:
-    """Channels × height × width, from an upright picture in mode `RGB` or `L`.
+    """The model's input, channels × height × width, from an upright picture in mode `RGB` or `L`.
 
     A shrunken picture needs the frame of the full-size image, and its extent.
     """
@@ -80,8 +80,8 @@ def _mean_and_std(preprocessing: Preprocessing) -> tuple[Floats, Floats]:
 
 
 @dataclass(frozen=True)
-class Decoded:
-    """An upright picture of an image of `size`. If it is a shrunken one, the image fills `extent` of it."""
+class DecodedImage:
+    """A decoded, upright image whose full size is `size`. If `picture` is shrunken, the image fills its `extent`."""
 
     picture: Image.Image
     orientation: int
@@ -95,28 +95,30 @@ class Decoded:
         return to_tensor(self.picture, preprocessing, self.frame(preprocessing), self.extent)
 
 
-def decode_for(image: OpenedImage, preprocessing: Preprocessing, parser: Preprocessing | None = None) -> Decoded:
+def decode_for(image: OpenedImage, preprocessing: Preprocessing, parser: Preprocessing | None = None) -> DecodedImage:
     width, height = image.picture.size
     factor = _shrink(image, [steps for steps in (preprocessing, parser) if steps])
     picture, orientation = image.decode()
     picture = to_eight_bit(picture)
     if factor == 1:
-        return Decoded(picture, orientation, picture.size)
+        return DecodedImage(picture, orientation, picture.size)
     # The decoder rounds its size up, so its last column and row lie partly outside the image.
     left = -width % factor / factor if orientation in _REVERSES_COLUMNS else 0
     top = -height % factor / factor if orientation in _REVERSES_ROWS else 0
     if orientation in _SWAPS_SIDES:
         width, height, left, top = height, width, top, left
-    return Decoded(picture, orientation, (width, height), (left, top, left + width / factor, top + height / factor))
+    return DecodedImage(
+        picture, orientation, (width, height), (left, top, left + width / factor, top + height / factor)
+    )
 
 
 def upright(image: ImageSource) -> Image.Image:
-    """The whole picture, at eight bits."""
+    """Decodes a whole image, turned upright and at eight bits."""
     return to_eight_bit(open_image(image).decode()[0])
 
 
 def upright_rgb(image: bytes) -> Image.Image:
-    """For a model that has its own processor."""
+    """Decodes a whole image as upright RGB, for a model that has its own processor."""
     return upright(image).convert("RGB")
 
 

@@ -20,7 +20,7 @@ _FORMULA = re.compile(r"'*\s*[=+\-@]")
 
 @dataclass(frozen=True)
 class Table:
-    """Column names are folded. Each row comes with its line number."""
+    """A CSV's contents: its folded column names, and each row with its line number."""
 
     columns: list[str]
     rows: list[tuple[int, dict[str, str]]]
@@ -75,7 +75,7 @@ def _read_rows(
 
 
 def guard(text: str) -> str:
-    """A cell that a spreadsheet shows as text and does not run. `read_table` takes the guard off again."""
+    """Escapes a cell, so that a spreadsheet shows it as text and does not run it. `read_table` undoes that."""
     return f"'{text}" if _FORMULA.match(text) else text
 
 

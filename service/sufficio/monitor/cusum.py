@@ -15,7 +15,10 @@ _CAP, _CLEAR = 1.5, 0.5
 
 
 class Cusum:
-    """Sums what values have over an allowance. The sum is capped, so that an alarm clears in bounded time."""
+    """A one-sided CUSUM detector: it sums what values have over an allowance, and fires at a threshold.
+
+    The sum is capped, so that an alarm clears in bounded time.
+    """
 
     def __init__(self, allowance: float, threshold: float) -> None:
         self._allowance, self._threshold = allowance, threshold
@@ -56,7 +59,10 @@ def more_low_ranks(reference_rows: int) -> Cusum:
 
 
 def lowness(rank: float) -> float:
-    """Most of a shortcut's masks are in the lowest twentieth, and a weakly learnt one's just above it."""
+    """How much a rank counts as low, from 0 to 1.
+
+    Most of a shortcut's masks are in the lowest twentieth, and a weakly learnt one's just above it.
+    """
     return 1.0 if rank < LOW_RANK / 2 else 0.3 if rank < LOW_RANK else 0.0
 
 

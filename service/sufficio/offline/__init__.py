@@ -1,1 +1,1 @@
-"""A data set through a bundle or a server: resumable, in shards, and with its pictures saved."""
+"""Runs a data set through a bundle or a server: resumably, in shards, and with its pictures saved."""

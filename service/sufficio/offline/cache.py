@@ -13,27 +13,30 @@ from pydantic import BaseModel, ConfigDict
 
 from sufficio.errors import InvalidInputError, SufficioError
 
-# In every key. A release that measures differently raises it, and so measures again.
+# Part of every key. A release that measures differently raises it, and so measures again.
 _MEASURES_VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"SfSt")
 
 
-class Record(BaseModel):
+class CacheRecord(BaseModel):
     model_config = ConfigDict(frozen=True, ser_json_bytes="base64", val_json_bytes="base64")
 
 
-Kind = TypeVar("Kind", bound=Record)
+Kind = TypeVar("Kind", bound=CacheRecord)
 
 
 def key_of(*parts: object) -> bytes:
-    """A record's key, from parts that must cover all that the record depends on."""
+    """A record's key, from parts that must cover all that the record depends on.
+
+    A part is hashed by its repr, so renaming its class or a field discards what users have cached.
+    """
     digest = hashlib.sha256()
     for part in (_MEASURES_VERSION, *parts):
         digest.update(hashlib.sha256(part if isinstance(part, bytes) else ascii(part).encode()).digest())
     return digest.digest()
 
 
-class Cache:
+class MeasurementCache:
     """Records by key, in a SQLite file that threads may share. `reused` counts hits on an earlier run's records."""
 
     def __init__(self, file: Path, advice: str = "Name another with --cache") -> None:
@@ -56,6 +59,7 @@ class Cache:
             (self._last_earlier_row,) = self._database.execute("SELECT ifnull(max(rowid), 0) FROM records").fetchone()
 
     def fill(self, key: bytes, kind: type[Kind], measure: Callable[[], Kind]) -> Kind:
+        """The record under a key, which is measured and stored first if the cache lacks it."""
         if not self.holds(key):
             self.add({key: measure()})
         return self.read(key, kind)
@@ -66,7 +70,7 @@ class Cache:
             self.reused += row is not None and row[0] <= self._last_earlier_row
         return row is not None
 
-    def add(self, records: Mapping[bytes, Record]) -> None:
+    def add(self, records: Mapping[bytes, CacheRecord]) -> None:
         packed = [(key, zlib.compress(record.model_dump_json().encode())) for key, record in records.items()]
         with self._checked(), self._database:
             self._database.execute("BEGIN IMMEDIATE")

@@ -33,7 +33,7 @@ class PictureWriter:
         self._names = _distinct([row.file.stem for row in rows], taken)
 
     def save(self, index: int, file: Path, audit: Audit) -> dict[str, str]:
-        """Returns the paths written, as `mask_file` and `overlay_file`."""
+        """Saves one audit's mask and overlay, and returns the paths written, as `mask_file` and `overlay_file`."""
         written = {}
         if self.masks and audit.mps.mask is not None:
             written["mask_file"] = str(self.masks / self._names[index])
@@ -59,7 +59,7 @@ def _is_ours(file: Path) -> bool:
 
 
 def _distinct(stems: Sequence[str], taken: set[str]) -> list[str]:
-    """The first of a name keeps it, and the rest get -2, -3 and so on. Some file systems ignore case."""
+    """A distinct file name for each stem: repeats get -2, -3 and so on. Case is ignored, as some file systems do."""
     own = {stem.casefold() for stem in stems}
     numbers: dict[str, Iterable[int]] = {}
     names = []

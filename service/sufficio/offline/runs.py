@@ -33,7 +33,7 @@ class FileResult:
 
 
 @dataclass
-class Skipped:
+class SkippedImages:
     """The rows that could not be used: how many, and what was wrong with the first few."""
 
     count: int = 0

@@ -38,7 +38,10 @@ Result = TypeVar("Result")
 
 
 class ServerAuditor:
-    """One model of the server at `HOST:PORT` or `tls://HOST:PORT`. Given a `bundle`, it must have its version."""
+    """Audits images on one model of the server at `HOST:PORT` or `tls://HOST:PORT`.
+
+    Given a `bundle`, the served model must have that bundle's version.
+    """
 
     def __init__(self, address: str, name: str | None, options: ModelOptions, bundle: Bundle | None = None) -> None:
         if options.backend or options.width:
@@ -53,11 +56,11 @@ class ServerAuditor:
 
     @cached_property
     def identity(self) -> ModelIdentity:
-        """Asked of the server, since its defaults and its cap decide the search id."""
+        """The model's name, version and search id, from the server, whose defaults and cap decide the last."""
         return self.audit(AuditRequest(np.zeros((1, 1), np.uint8), unmonitored=True, sample_rate=0)).model
 
     def audit(self, request: AuditRequest) -> Audit:
-        """Waits and tries again while the server's queue is full."""
+        """Audits one image. It waits and tries again while the server's queue is full."""
         options: Any = vars(request) | {
             key: value for key, value in self._fixed.items() if getattr(request, key) in (None, "")
         }

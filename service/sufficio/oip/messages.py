@@ -1,4 +1,4 @@
-"""The protocol's message classes, in a descriptor pool of our own.
+"""The Open Inference Protocol's message classes, in a descriptor pool of our own.
 
 Our users also import `tritonclient`, and a second copy of these names in the default pool would be an error.
 """

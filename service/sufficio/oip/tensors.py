@@ -1,4 +1,4 @@
-"""Between the protocol's tensors and arrays. A BYTES tensor is an array of objects."""
+"""Converts between the Open Inference Protocol's tensors and arrays. A BYTES tensor is an array of objects."""
 
 import math
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ def dtype_of(datatype: str) -> np.dtype[Any]:
 
 
 def read_tensor(tensor: Any, raw: bytes | None) -> NDArray[Any]:
-    """`tensor` is an input or an output message, and `raw` its raw contents if it has them."""
+    """The array of an input or output message. `raw` is its raw contents, if it has them."""
     if raw is not None:
         return from_raw(raw, tensor.datatype, tensor.shape)
     dtype_of(tensor.datatype)
@@ -50,7 +50,7 @@ def from_raw(raw: bytes, datatype: str, shape: Sequence[int]) -> NDArray[Any]:
 
 
 def from_values(values: Sequence[Any], datatype: str, shape: Sequence[int]) -> NDArray[Any]:
-    """The values may be flat or nested."""
+    """The array of a tensor's values, which may be flat or nested."""
     dtype, count = dtype_of(datatype), _count(shape)
     try:
         with np.errstate(over="ignore"):

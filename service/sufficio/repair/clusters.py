@@ -23,7 +23,7 @@ def directions(embeddings: Floats, centre: Floats) -> Floats:
 
 
 def k_means(vectors: Floats, count: int, seed: int) -> Floats:
-    """The centres."""
+    """The centres of up to `count` clusters, fitted on a seeded sample of the vectors."""
     sample = np.sort(np.random.default_rng(seed).permutation(len(vectors))[:_MOST_ROWS])
     with warnings.catch_warnings():
         # Fewer distinct vectors than clusters leave some empty, which does no harm.

@@ -8,7 +8,7 @@ import numpy as np
 
 from sufficio.audit.probes import Floats
 from sufficio.errors import InvalidInputError
-from sufficio.offline.runs import Skipped
+from sufficio.offline.runs import SkippedImages
 from sufficio.repair.encoding import BundleEncoder, Workspace
 from sufficio.repair.head import Indices
 from sufficio.repair.splits import LEAST_TRAINING, Splits
@@ -18,7 +18,7 @@ _ONE_HELD_OUT_IN, _ROWS_OF_A_CLASS_THAT_COUNTS = 5, 10
 
 
 @dataclass(frozen=True, eq=False)
-class Examples:
+class EmbeddedImages:
     files: list[Path]
     hashes: list[bytes]
     classes: Indices
@@ -27,37 +27,38 @@ class Examples:
     def __len__(self) -> int:
         return len(self.files)
 
-    def __add__(self, other: "Examples") -> "Examples":
+    def __add__(self, other: "EmbeddedImages") -> "EmbeddedImages":
         arrays = (np.concatenate([self.classes, other.classes]), np.concatenate([self.embeddings, other.embeddings]))
-        return Examples(self.files + other.files, self.hashes + other.hashes, arrays[0], arrays[1])
+        return EmbeddedImages(self.files + other.files, self.hashes + other.hashes, arrays[0], arrays[1])
 
-    def take(self, rows: Indices) -> "Examples":
+    def take(self, rows: Indices) -> "EmbeddedImages":
         files, hashes = [self.files[row] for row in rows], [self.hashes[row] for row in rows]
-        return Examples(files, hashes, self.classes[rows], self.embeddings[rows])
+        return EmbeddedImages(files, hashes, self.classes[rows], self.embeddings[rows])
 
 
 @dataclass(frozen=True, eq=False)
-class Data:
-    """No image is in two parts. `is_carved` says that held-out rows came from the training split.
+class RepairData:
+    """A repair's training, held-out and test images. No image is in two of them.
 
-    Of the `repeats`, `overlaps` were in another split than the row that was kept. `conflicts` have two labels.
+    `is_carved` says that held-out rows came from the training split. Of the `repeats`, `overlaps` were in another split
+    than the row that was kept. `conflicts` have two labels.
     """
 
-    training: Examples
-    held_out: Examples
-    test: Examples
+    training: EmbeddedImages
+    held_out: EmbeddedImages
+    test: EmbeddedImages
     is_carved: bool
     repeats: int
     overlaps: int
     conflicts: list[Path]
 
 
-def load(splits: Splits, encoder: BundleEncoder, workspace: Workspace) -> Data:
+def load(splits: Splits, encoder: BundleEncoder, workspace: Workspace) -> RepairData:
     rows, classes = splits.rows, splits.classes
     if len(set(classes[: len(splits.training)])) < 2:
         raise InvalidInputError("every training row has the same label; a repair needs rows of two or more classes")
     encoded = workspace.encode([row.file for row in rows], encoder, "Embedding")
-    every = Examples(
+    every = EmbeddedImages(
         [rows[place].file for place in encoded.places], encoded.hashes, classes[encoded.places], encoded.vectors
     )
     parts = np.repeat(range(3), [len(splits.training), len(splits.held_out), len(splits.test)])[encoded.places]
@@ -70,11 +71,11 @@ def load(splits: Splits, encoder: BundleEncoder, workspace: Workspace) -> Data:
         parts[_carve(every, np.flatnonzero(parts == 0).tolist())] = 1
     training, held_out, test = (every.take(np.flatnonzero(parts == part)) for part in range(3))
     _check(training, held_out, classes[: len(splits.training)], workspace.skipped)
-    return Data(training, held_out, test, is_carved, int(is_repeat.sum()), overlaps, conflicts)
+    return RepairData(training, held_out, test, is_carved, int(is_repeat.sum()), overlaps, conflicts)
 
 
-def _check(training: Examples, held_out: Examples, listed: Indices, skipped: Skipped) -> None:
-    """`listed` has the classes of the training rows, whether they could be read or not."""
+def _check(training: EmbeddedImages, held_out: EmbeddedImages, listed: Indices, skipped: SkippedImages) -> None:
+    """Refuses too few images or classes. `listed` has the training rows' classes, unreadable rows included."""
     unread = f" ({skipped.count:,} cannot be read, such as {skipped.first[0]})" if skipped.count else ""
     if len(training) < LEAST_TRAINING or len(held_out) < LEAST_HELD_OUT:
         raise InvalidInputError(
@@ -90,6 +91,6 @@ def _check(training: Examples, held_out: Examples, listed: Indices, skipped: Ski
             raise InvalidInputError(f"the {name} images are all of one class{unread}; add some of another")
 
 
-def _carve(examples: Examples, rows: Sequence[int]) -> list[int]:
-    """The same share of each class, by the images' content and not their order."""
+def _carve(examples: EmbeddedImages, rows: Sequence[int]) -> list[int]:
+    """The rows to hold out: the same share of each class, chosen by the images' content and not their order."""
     return sorted(rows, key=lambda row: (examples.classes[row], examples.hashes[row]))[::_ONE_HELD_OUT_IN]

@@ -1,4 +1,4 @@
-"""Each method's own part of the report."""
+"""Builds the figures and galleries that MID and SAGE each add to a repair's report."""
 
 from dataclasses import asdict
 from typing import Any
@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from sufficio.audit.probes import Mask
-from sufficio.repair.data import Examples
+from sufficio.repair.data import EmbeddedImages
 from sufficio.repair.encoding import BundleEncoder
-from sufficio.repair.evidence import Groups
-from sufficio.repair.findings import Attempt, Gallery, pictures
-from sufficio.repair.generation.synthetic import Synthetic
+from sufficio.repair.evidence import GroupLabels
+from sufficio.repair.findings import Gallery, RepairAttempt, pictures
+from sufficio.repair.generation.synthetic import SyntheticRefits
 from sufficio.repair.head_selection import best
-from sufficio.repair.mid import ALL_CLUSTERS, Mid
-from sufficio.repair.options import Selection
-from sufficio.repair.sage import Balanced
+from sufficio.repair.mid import ALL_CLUSTERS, MidResult
+from sufficio.repair.options import RowSelection
+from sufficio.repair.sage import RealImageRefits
 from sufficio.repair.sub_labels import SubLabels
 from sufficio.studies.bootstrap import share_of
 
@@ -23,16 +23,16 @@ _MOST_CLASSES_APART = 12
 
 
 def describe_mid(
-    found: Mid,
+    found: MidResult,
     encoder: BundleEncoder,
-    training: Examples,
-    selection: Selection,
+    training: EmbeddedImages,
+    selection: RowSelection,
     selected: Mask,
     disputed: Mask | None,
-    groups: Groups,
-) -> Attempt:
-    """`found` is over the training rows that are not disputed."""
-    is_right = encoder.head.standing(training.embeddings, training.classes).is_right
+    groups: GroupLabels,
+) -> RepairAttempt:
+    """MID's part of the report. `found` covers only the training rows that are not disputed."""
+    is_right = encoder.head.evaluate(training.embeddings, training.classes).is_right
     clusters = np.full(len(training), -1)
     clusters[slice(None) if disputed is None else ~disputed] = found.clusters
     galleries, summaries = [], []
@@ -59,20 +59,20 @@ def describe_mid(
         "cluster": "all" if found.cluster == ALL_CLUSTERS else found.cluster,
         "clusters": summaries,
     }
-    return Attempt("mid", found.candidates, found.contenders, found.chosen, encoder, figures, galleries)
+    return RepairAttempt("mid", found.candidates, found.contenders, found.chosen, encoder, figures, galleries)
 
 
 def describe_sage(
     found: SubLabels,
-    real: Balanced,
-    synthetic: Synthetic | None,
+    real: RealImageRefits,
+    synthetic: SyntheticRefits | None,
     encoder: BundleEncoder,
-    training: Examples,
-    groups: Groups,
-) -> Attempt:
+    training: EmbeddedImages,
+    groups: GroupLabels,
+) -> RepairAttempt:
     candidates = real.candidates + (synthetic.candidates if synthetic else [])
     chosen, merged = best(candidates), real.merged[found.of_rows]
-    is_right = encoder.head.standing(training.embeddings, training.classes).is_right
+    is_right = encoder.head.evaluate(training.embeddings, training.classes).is_right
     galleries = []
     for label in np.unique(merged).tolist():
         rows, title = np.flatnonzero(merged == label), f"Merged sub-label {label + 1}"
@@ -90,6 +90,6 @@ def describe_sage(
     }
     figures["generated_in"] = synthetic and str(synthetic.validation.files[0].parents[1])
     owner = synthetic.encoder if synthetic and chosen in synthetic.candidates else encoder
-    return Attempt(
+    return RepairAttempt(
         "sage", candidates, candidates, chosen, owner, figures | {"fine_tuned": owner is not encoder}, galleries
     )

@@ -9,14 +9,14 @@ from sufficio.audit.probes import Floats
 from sufficio.errors import InvalidInputError, first_line
 from sufficio.inputs.tensors import upright_rgb
 from sufficio.offline.cache import key_of
-from sufficio.studies.compute import Compute
+from sufficio.studies.compute import ComputeOptions
 from sufficio.studies.hub import fingerprint, load_model, loading, place
 
 _ROLE = "an image embedder (--embedder; facebook/dinov2-small and `none` work too)"
 
 
 class HubEncoder:
-    def __init__(self, name: str, compute: Compute) -> None:
+    def __init__(self, name: str, compute: ComputeOptions) -> None:
         self._name, self._placement = name, place(compute)
         self._model = load_model(transformers.AutoModel, name, _ROLE, self._placement)
         with loading(name, _ROLE):

@@ -14,14 +14,14 @@ from sufficio.bundle.reading import Bundle
 from sufficio.errors import BundleError, InvalidInputError, ModelError
 from sufficio.inputs.decoding import open_image, read_image_file
 from sufficio.inputs.tensors import decode_for, to_picture
-from sufficio.offline.cache import Cache, Record, key_of
-from sufficio.offline.runs import Skipped
+from sufficio.offline.cache import CacheRecord, MeasurementCache, key_of
+from sufficio.offline.runs import SkippedImages
 from sufficio.progress import track
 from sufficio.repair.head import read_head
 from sufficio.runtime.backends import BackendChoice, open_backend
 
 _BATCH = 32
-# A share of the logits' size. fp16 needs the room.
+# How far logits may differ, as a share of their size. fp16 needs the room.
 _TOLERANCE = 0.02
 
 
@@ -30,9 +30,11 @@ def logits_differ(given: Floats, expected: Floats) -> bool:
 
 
 class Encoder(Protocol):
+    """A model that turns images into vectors: `prepare` takes one image, and `encode` a batch of its results."""
+
     @property
     def identity(self) -> bytes:
-        """Covers all that a vector depends on, but for the image."""
+        """A cache key that covers all that a vector depends on, but for the image."""
 
     def prepare(self, image: bytes) -> Any: ...
 
@@ -40,7 +42,7 @@ class Encoder(Protocol):
 
 
 class BundleEncoder:
-    """The input of a bundle's head."""
+    """Embeds images with a bundle's own model. The embedding is the input of its last linear layer, `head`."""
 
     def __init__(self, bundle: Bundle, choice: BackendChoice) -> None:
         self.bundle, (self.head, trunk) = bundle, read_head(bundle)
@@ -65,13 +67,13 @@ class BundleEncoder:
         return to_picture(self.prepare(read_image_file(file)), self.bundle.manifest.preprocessing).convert("RGB")
 
 
-class _Vector(Record):
+class _Vector(CacheRecord):
     values: bytes
 
 
 @dataclass(frozen=True, eq=False)
-class Encoded:
-    """For each file that could be read: its place among those asked for, its content's hash and its vector."""
+class ImageVectors:
+    """The vectors of the files that could be read, each with its place among those asked for and its file's hash."""
 
     places: list[int]
     hashes: list[bytes]
@@ -80,13 +82,13 @@ class Encoded:
 
 @dataclass
 class Workspace:
-    """What every step of a repair shares."""
+    """A repair's working folder, its cache of embeddings, and its count of unreadable images."""
 
     folder: Path
-    cache: Cache
-    skipped: Skipped = field(default_factory=Skipped)
+    cache: MeasurementCache
+    skipped: SkippedImages = field(default_factory=SkippedImages)
 
-    def encode(self, files: Sequence[Path], encoder: Encoder, description: str) -> Encoded:
+    def encode(self, files: Sequence[Path], encoder: Encoder, description: str) -> ImageVectors:
         hashes: dict[int, bytes] = {}
         pending: dict[bytes, Any] = {}
         for place, file in enumerate(track(files, description)):
@@ -106,10 +108,10 @@ class Workspace:
             raise InvalidInputError(f"none of the {len(files):,} images could be read. {self.skipped.first[0]}")
         records = (self.cache.read(key_of(encoder.identity, digest), _Vector) for digest in hashes.values())
         vectors = np.array([np.frombuffer(record.values, np.float32) for record in records])
-        return Encoded(list(hashes), list(hashes.values()), vectors)
+        return ImageVectors(list(hashes), list(hashes.values()), vectors)
 
-    def encode_all(self, files: Sequence[Path], encoder: Encoder, description: str) -> Encoded:
-        """For files that have been read before, and so must all be readable."""
+    def encode_all(self, files: Sequence[Path], encoder: Encoder, description: str) -> ImageVectors:
+        """Encodes files that have been read before, and so must all be readable."""
         encoded = self.encode(files, encoder, description)
         if len(encoded.places) < len(files):
             lost = files[min(set(range(len(files))) - set(encoded.places))]

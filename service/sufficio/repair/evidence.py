@@ -12,7 +12,7 @@ from sufficio.audit.probes import Mask
 from sufficio.calibration.evaluation import Estimate
 from sufficio.inputs.datasets import Row
 from sufficio.inputs.table_values import is_blank, value_of
-from sufficio.repair.data import Examples
+from sufficio.repair.data import EmbeddedImages
 from sufficio.repair.head import Indices
 from sufficio.studies.bootstrap import RESAMPLES, share_of
 
@@ -23,8 +23,8 @@ LEAST_GROUP = 5
 
 
 @dataclass(frozen=True)
-class Accuracy:
-    """Over one class's images in one group. Either is None where all are taken together."""
+class GroupAccuracy:
+    """Accuracy before and after a repair, on one class in one group. Either is None where all are pooled."""
 
     label: str | None
     group: str | None
@@ -35,21 +35,24 @@ class Accuracy:
 
 
 @dataclass(frozen=True)
-class Accuracies:
-    """`groups` has each class × group, or each class where no groups are known. `by_group` pools the classes."""
+class AccuracyTable:
+    """Accuracy before and after a repair: overall, by class × group (`groups`), and `by_group` over all classes.
 
-    overall: Accuracy
-    groups: list[Accuracy]
-    by_group: list[Accuracy]
+    Where no groups are known, `groups` has each class.
+    """
+
+    overall: GroupAccuracy
+    groups: list[GroupAccuracy]
+    by_group: list[GroupAccuracy]
 
     @property
-    def large_groups(self) -> list[Accuracy]:
+    def large_groups(self) -> list[GroupAccuracy]:
         return [each for each in self.groups if each.images >= LEAST_GROUP]
 
 
 @dataclass(frozen=True)
 class Enrichment:
-    """How many times as often as all rows this group's are selected."""
+    """How many times as often MID selects one group's rows as it selects rows in general."""
 
     label: str | None
     group: str
@@ -60,13 +63,16 @@ class Enrichment:
 
 @dataclass(frozen=True)
 class Purity:
-    """The share of rows in their cluster's largest group, beside that of the largest group of all."""
+    """How well clusters follow groups: the share of rows that are in their own cluster's largest group.
+
+    `chance` is the share in the largest group of all.
+    """
 
     value: float
     chance: float
 
 
-class Groups:
+class GroupLabels:
     def __init__(self, rows: Iterable[Row], labels: Sequence[str]) -> None:
         spellings: dict[str, str] = {}
         self._of: Mapping[Path, str] = {
@@ -76,12 +82,12 @@ class Groups:
         }
         self._labels = labels
 
-    def accuracies(self, examples: Examples, before: Mask, after: Mask) -> Accuracies:
-        """From which rows each model gets right."""
+    def accuracies(self, examples: EmbeddedImages, before: Mask, after: Mask) -> AccuracyTable:
+        """Tabulates accuracy by class and group, from which rows the old and the new model get right."""
 
-        def over(label: str | None, group: str | None, rows: Sequence[int]) -> Accuracy:
+        def over(label: str | None, group: str | None, rows: Sequence[int]) -> GroupAccuracy:
             old, new = before[list(rows)], after[list(rows)]
-            return Accuracy(label, group, len(rows), share_of(old), share_of(new), _change(old, new))
+            return GroupAccuracy(label, group, len(rows), share_of(old), share_of(new), _change(old, new))
 
         groups = [self._of.get(file) for file in examples.files]
         has_groups = any(groups)
@@ -89,13 +95,13 @@ class Groups:
             (each, group) if group or not has_groups else None
             for each, group in zip(examples.classes, groups, strict=True)
         )
-        return Accuracies(
+        return AccuracyTable(
             over(None, None, range(len(examples))),
             [over(self._labels[each], group, rows) for (each, group), rows in sorted(cells.items())],
             [over(None, group, rows) for group, rows in sorted(_rows_by(groups).items())],
         )
 
-    def enrichments(self, examples: Examples, selected: Mask, *, by_class: bool) -> list[Enrichment]:
+    def enrichments(self, examples: EmbeddedImages, selected: Mask, *, by_class: bool) -> list[Enrichment]:
         keys = (
             (int(each) if by_class else 0, self._of[file]) if file in self._of else None
             for each, file in zip(examples.classes, examples.files, strict=True)
@@ -108,7 +114,7 @@ class Groups:
             )
         return found
 
-    def purity(self, examples: Examples, clusters: Indices) -> Purity | None:
+    def purity(self, examples: EmbeddedImages, clusters: Indices) -> Purity | None:
         known = [
             (cluster, self._of[file])
             for cluster, file in zip(clusters, examples.files, strict=True)
@@ -131,7 +137,10 @@ def _rows_by(keys: Iterable[Key | None]) -> dict[Key, list[int]]:
 
 
 def _change(before: Mask, after: Mask) -> Estimate:
-    """A paired bootstrap. Half a row gained and half a row lost are added, or a few rows would look certain."""
+    """The change in accuracy, with an interval from a paired bootstrap.
+
+    Half a row gained and half a row lost are added, or a few rows would look certain.
+    """
     counts = np.array([(after & ~before).sum(), (before & ~after).sum(), (before == after).sum()])
     padded = counts + np.array([0.5, 0.5, 0])
     gained, lost, _ = np.random.default_rng(0).multinomial(len(before), padded / padded.sum(), RESAMPLES).T / len(

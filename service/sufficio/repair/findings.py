@@ -10,13 +10,13 @@ from PIL import Image
 from sufficio.audit.probes import Mask
 from sufficio.bundle.reading import Bundle
 from sufficio.inputs.table_values import is_blank
-from sufficio.offline.runs import Skipped
+from sufficio.offline.runs import SkippedImages
 from sufficio.pages import render
-from sufficio.repair.data import Data, Examples
+from sufficio.repair.data import EmbeddedImages, RepairData
 from sufficio.repair.encoding import BundleEncoder
-from sufficio.repair.evidence import LEAST_GROUP, Accuracies
+from sufficio.repair.evidence import LEAST_GROUP, AccuracyTable
 from sufficio.repair.head import Indices
-from sufficio.repair.head_selection import RULE, Candidate, Gain, Verdict
+from sufficio.repair.head_selection import RULE_TEXT, CandidateHead, HeadMetrics, ScoreGain
 from sufficio.repair.options import LEAST_GAIN
 from sufficio.repair.splits import Splits
 
@@ -39,8 +39,10 @@ class Gallery:
     is_chosen: bool = False
 
 
-def pictures(encoder: BundleEncoder, examples: Examples, rows: Indices, is_right: Mask | None = None) -> list[Picture]:
-    """A seeded few, in which the classes take turns. Given which are right, up to half are errors."""
+def pictures(
+    encoder: BundleEncoder, examples: EmbeddedImages, rows: Indices, is_right: Mask | None = None
+) -> list[Picture]:
+    """A seeded few of the rows, for a gallery. The classes take turns; given `is_right`, up to half are errors."""
     rows, labels = np.random.default_rng(0).permutation(rows), encoder.bundle.manifest.labels
     turns: dict[tuple[int, bool], int] = {}
     places = []
@@ -57,31 +59,32 @@ def pictures(encoder: BundleEncoder, examples: Examples, rows: Indices, is_right
 
 
 @dataclass(frozen=True, eq=False)
-class Attempt:
-    """What a method came up with. The chosen head is for `encoder`'s bundle, and `figures` are the method's own.
+class RepairAttempt:
+    """The heads that a repair method tried, the one it chose, and the method's own part of the report.
 
-    `contenders` are the candidates that could have been chosen, which is fewer where a person chose.
+    The chosen head is for `encoder`'s bundle. `contenders` are the candidates that could have been chosen, which is
+    fewer where a person chose.
     """
 
     method: str
-    candidates: Sequence[Candidate]
-    contenders: Sequence[Candidate]
-    chosen: Candidate
+    candidates: Sequence[CandidateHead]
+    contenders: Sequence[CandidateHead]
+    chosen: CandidateHead
     encoder: BundleEncoder
     figures: dict[str, Any]
     galleries: list[Gallery]
 
 
 @dataclass
-class Findings:
+class RepairFindings:
     old: Bundle
-    data: Data
-    attempt: Attempt
-    before: Verdict
-    gain: Gain
-    accuracies: Accuracies
+    data: RepairData
+    attempt: RepairAttempt
+    before: HeadMetrics
+    gain: ScoreGain
+    accuracies: AccuracyTable
     group_column: str | None
-    skipped: Skipped
+    skipped: SkippedImages
     notes: list[str] = field(default_factory=list)
     new: Bundle | None = None
     calibration: dict[str, Any] | None = None
@@ -100,16 +103,16 @@ class Findings:
             "new_model": self.new and {"name": self.new.name, "version": self.new.version},
             "helps": self.gain.helps,
             "rule": {
-                "text": RULE,
+                "text": RULE_TEXT,
                 "least_gain": LEAST_GAIN,
                 "gain": self.gain.mean,
                 "cost": self.gain.cost,
                 "before": asdict(self.before),
-                "after": asdict(attempt.chosen.verdict),
+                "after": asdict(attempt.chosen.metrics),
             },
             "candidates": [
                 {"rows": each.rows, "start": each.start, "penalty": each.penalty, "chosen": each is attempt.chosen}
-                | asdict(each.verdict)
+                | asdict(each.metrics)
                 for each in attempt.candidates
             ],
             "images": {"training": len(data.training), "held_out": len(data.held_out), "test": len(data.test)},
@@ -131,7 +134,7 @@ class Findings:
         return render("repair.html", study=self, figures=figures)
 
 
-def cautions(old: Bundle, splits: Splits, data: Data, accuracies: Accuracies) -> Iterator[str]:
+def cautions(old: Bundle, splits: Splits, data: RepairData, accuracies: AccuracyTable) -> Iterator[str]:
     if splits.unlabelled:
         yield f"{splits.unlabelled:,} rows have no label, and were left out."
     if splits.unused:

@@ -23,8 +23,8 @@ _WEIGHT = "sufficio_head_weight"
 
 
 @dataclass(frozen=True, eq=False)
-class Linear:
-    """Outputs × embedding, and a bias for each output. A binary model may have one output."""
+class LinearHead:
+    """A classifier's last layer: a weight of outputs × embedding, and a bias. A binary one may have one output."""
 
     weight: Floats
     bias: Floats
@@ -38,12 +38,12 @@ class Linear:
         return embeddings @ self.weight.T + self.bias
 
     def scores(self, embeddings: Floats) -> Floats:
-        """One for each class, of which the largest is predicted."""
+        """Each row's score for each class, of which the largest is predicted."""
         logits = self.logits(embeddings)
         per_class = np.hstack([np.zeros_like(logits), logits]) if len(self.bias) == 1 else logits
         return per_class + self.rule.offsets(self.classes).astype(np.float32)
 
-    def standing(self, embeddings: Floats, classes: Indices) -> "Standing":
+    def evaluate(self, embeddings: Floats, classes: Indices) -> "HeadEvaluation":
         parts = []
         for start in range(0, len(classes), _ROWS_AT_ONCE):
             rows = slice(start, start + _ROWS_AT_ONCE)
@@ -51,20 +51,20 @@ class Linear:
             predicted, given = scores.argmax(axis=1), scores[own]
             scores[own] = -np.inf
             parts.append((given - scores.max(axis=1), scores.argmax(axis=1), predicted == classes[rows]))
-        return Standing(*map(np.concatenate, zip(*parts, strict=True)))
+        return HeadEvaluation(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 @dataclass(frozen=True, eq=False)
-class Standing:
-    """For each row: its true class's lead over the best other class, which that is, and whether the answer is right."""
+class HeadEvaluation:
+    """How a head does on each row: the true class's lead over its best rival, that rival, and whether it is right."""
 
     leads: Floats
     rivals: Indices
     is_right: Mask
 
 
-def read_head(bundle: Bundle) -> tuple[Linear, bytes]:
-    """The head, and a hash of all that its input depends on, which a repair does not change."""
+def read_head(bundle: Bundle) -> tuple[LinearHead, bytes]:
+    """Reads a bundle's head, and a hash of all that the head's input depends on, which a repair does not change."""
     manifest, file = bundle.manifest, bundle.folder / MODEL_FILE
     names = manifest.graph.head
     if manifest.remote:
@@ -82,10 +82,10 @@ def read_head(bundle: Bundle) -> tuple[Linear, bytes]:
     weight = (weight.reshape(len(weight), -1) if names.layout == "classes_first" else weight.T).astype(np.float32)
     bias = np.broadcast_to(bias.ravel(), len(weight)).astype(np.float32)
     trunk = graph.extract([], [onnx.ValueInfoProto(name=manifest.graph.embedding)]).SerializeToString()
-    return Linear(weight, bias, DecisionRule(manifest.threshold)), hashlib.sha256(trunk).digest()
+    return LinearHead(weight, bias, DecisionRule(manifest.threshold)), hashlib.sha256(trunk).digest()
 
 
-def write_head(source: Path, destination: Path, manifest: Manifest, head: Linear) -> Head:
+def write_head(source: Path, destination: Path, manifest: Manifest, head: LinearHead) -> Head:
     """Copies a model or its proxy with another head, and returns that head's names.
 
     An exporter may have merged the head's tensors with equal ones in the trunk, so the new ones get their own names.

@@ -13,23 +13,23 @@ from sufficio.bundle.names import names_in_words
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.decoding import read_image_file
 from sufficio.inputs.tensors import upright_rgb
-from sufficio.offline.cache import Record, key_of
+from sufficio.offline.cache import CacheRecord, key_of
 from sufficio.progress import track
-from sufficio.repair.data import Examples
+from sufficio.repair.data import EmbeddedImages
 from sufficio.repair.encoding import Workspace
 from sufficio.repair.head import Indices
-from sufficio.studies.compute import Compute
+from sufficio.studies.compute import ComputeOptions
 from sufficio.studies.hub import fingerprint, load_model, loading, place
 
 _ROLE = "a BLIP question-answering model (--vqa-model)"
 
 
-class _Answers(Record):
+class _Answers(CacheRecord):
     is_yes: list[bool]
 
 
 class LabelFilter:
-    def __init__(self, name: str, question: str, labels: Sequence[str], compute: Compute) -> None:
+    def __init__(self, name: str, question: str, labels: Sequence[str], compute: ComputeOptions) -> None:
         if "{}" not in question:
             raise InvalidInputError("--question needs {} where the class goes, as in 'Is this a {}?'")
         self._questions = [question.replace("{}", words) for words in names_in_words(labels, "the filter")]
@@ -39,8 +39,8 @@ class LabelFilter:
             self._processor = transformers.AutoProcessor.from_pretrained(name, trust_remote_code=False)
         self._identity = key_of(fingerprint(self._model), self._processor.image_processor.to_json_string())
 
-    def disputed(self, examples: Examples, rivals: Indices, workspace: Workspace) -> Mask:
-        """It takes a no to the label and a yes to its best rival, since a model that knows neither says no to both."""
+    def disputed(self, examples: EmbeddedImages, rivals: Indices, workspace: Workspace) -> Mask:
+        """Which rows get a no to their label and a yes to its best rival. A model that knows neither says no twice."""
         found = []
         for row in track(range(len(examples)), "Checking labels"):
             questions = [self._questions[examples.classes[row]], self._questions[rivals[row]]]
@@ -51,7 +51,7 @@ class LabelFilter:
 
     @torch.inference_mode()
     def _ask(self, file: Path, questions: list[str]) -> _Answers:
-        """The image is encoded once, and only the answer's first token is decoded."""
+        """Asks yes/no questions about an image. It is encoded once, and only each answer's first token is decoded."""
         model, picture = self._model, upright_rgb(read_image_file(file))
         made = self._processor(images=picture, text=questions, padding=True, truncation=True, return_tensors="pt")
         inputs = self._placement.inputs(made)

@@ -11,9 +11,9 @@ from sufficio.audit.probes import Mask
 from sufficio.errors import InvalidInputError
 from sufficio.progress import track
 from sufficio.repair.clusters import directions, k_means, nearest
-from sufficio.repair.data import Examples
-from sufficio.repair.head import Indices, Linear
-from sufficio.repair.head_selection import Candidate, HeadSelector, best
+from sufficio.repair.data import EmbeddedImages
+from sufficio.repair.head import Indices, LinearHead
+from sufficio.repair.head_selection import CandidateHead, HeadSelector, best
 from sufficio.repair.refit import Weights, balancing
 
 CLUSTER_COUNTS = (2, 3, 4, 6, 8)
@@ -23,41 +23,44 @@ _LEAD_OF_ONE_CLUSTER = 0.01
 
 
 @dataclass(frozen=True, eq=False)
-class Mid:
-    """`clusters` has every training row's nearest of `count` centres. `cluster` counts from 1."""
+class MidResult:
+    """The heads that MID tried, and the number of clusters (`count`) and the `cluster`, from 1, that it chose.
 
-    candidates: list[Candidate]
-    contenders: list[Candidate]
-    chosen: Candidate
+    `clusters` has every training row's nearest centre.
+    """
+
+    candidates: list[CandidateHead]
+    contenders: list[CandidateHead]
+    chosen: CandidateHead
     count: int
     cluster: int
     clusters: Indices
 
 
 def stressing(classes: Indices, rows: Mask) -> Weights:
-    """Half the weight on those rows, and half on all rows. Each half is balanced over its classes."""
+    """Row weights with half on `rows`, and half on all rows. Each half is balanced over its classes."""
     weights = balancing(classes)
     weights[rows] += balancing(classes[rows])
     return weights
 
 
 def repair_by_mid(
-    old: Linear,
-    training: Examples,
+    old: LinearHead,
+    training: EmbeddedImages,
     suspects: Mask,
-    rule: HeadSelector,
+    selector: HeadSelector,
     *,
     count: int | None = None,
     cluster: int | None = None,
     seed: int = 0,
-) -> Mid:
-    """First k, with all of its clusters balanced. Then each of those clusters alone."""
+) -> MidResult:
+    """Chooses k from refits that balance all clusters, and then tries stressing each of those k clusters alone."""
     if suspects.sum() < (count or 2):
         raise InvalidInputError(f"only {suspects.sum()} rows are selected, too few to cluster; raise --share")
     vectors, classes = directions(training.embeddings, training.embeddings.mean(axis=0)), training.classes
 
-    def fit(rows: str, weights: Weights) -> Candidate:
-        return rule.best_refit(rows, old, training.embeddings, classes, weights)
+    def fit(rows: str, weights: Weights) -> CandidateHead:
+        return selector.best_refit(rows, old, training.embeddings, classes, weights)
 
     counts = [count] if count else [each for each in CLUSTER_COUNTS if each <= suspects.sum()]
     partitions = {each: nearest(vectors, k_means(vectors[suspects], each, seed)) for each in counts}
@@ -79,4 +82,4 @@ def repair_by_mid(
     if cluster not in by_cluster:
         raise InvalidInputError(f"cluster {cluster} of {count} has no rows; choose another")
     given = list(balanced.values()) if cluster == ALL_CLUSTERS else [by_cluster[cluster]]
-    return Mid(candidates, given if is_given else candidates, by_cluster[cluster], count, cluster, clusters)
+    return MidResult(candidates, given if is_given else candidates, by_cluster[cluster], count, cluster, clusters)

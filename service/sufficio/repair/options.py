@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sufficio.auditing.options import ModelOptions
 from sufficio.errors import InvalidInputError
-from sufficio.studies.compute import Compute
+from sufficio.studies.compute import ComputeOptions
 
 DEFAULT_EMBEDDER, DEFAULT_VQA_MODEL = "openai/clip-vit-base-patch32", "Salesforce/blip-vqa-base"
 DEFAULT_QUESTION = "Is this a {}?"
@@ -15,7 +15,7 @@ MAX_CLUSTERS = 32
 LEAST_GAIN = 0.02
 
 
-class Selection(StrEnum):
+class RowSelection(StrEnum):
     BAND = "band"
     MPS = "mps"
     BOTH = "both"
@@ -35,14 +35,14 @@ class RepairOptions:
     force: bool
     seed: int
     model: ModelOptions
-    compute: Compute
+    compute: ComputeOptions
 
 
 @dataclass(frozen=True)
 class MidOptions:
     """The flags of `sufficio repair mid`. A `cluster` of 0 means all of them."""
 
-    select: Selection
+    select: RowSelection
     share: float
     clusters: int | None
     cluster: int | None

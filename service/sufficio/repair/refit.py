@@ -12,38 +12,38 @@ from numpy.typing import NDArray
 from scipy import optimize, special
 
 from sufficio.audit.probes import Floats, Mask
-from sufficio.repair.head import Indices, Linear
+from sufficio.repair.head import Indices, LinearHead
 
 Weights = NDArray[np.float64]
 
-# On standardised embeddings. From strong to weak, so that each fit starts near its answer.
+# L1 penalties on standardised embeddings. From strong to weak, so that each fit starts near its answer.
 PENALTIES = (0.03, 0.01, 0.003)
-# Beyond either, a fit sees a weighted sample, so that its time does not grow with the data set.
+# Beyond either limit, a fit sees a weighted sample, so that its time does not grow with the data set.
 MOST_ROWS, _MOST_ROWS_TIMES_CLASSES = 20_000, 4_000_000
-# A fresh head would forget a class with fewer.
+# A fresh head would forget a class with fewer rows.
 LEAST_ROWS_FOR_FRESH = 10
 _ITERATIONS, _ROUNDS = 80, 3
 # Added to a cell's count, so that one odd or mislabelled image does not weigh as much as a crowd.
 _CELL_PADDING = 5
 
 
-class Start(StrEnum):
+class RefitStart(StrEnum):
     OLD_HEAD = "old head"
     FRESH = "fresh"
 
 
 @dataclass(frozen=True, eq=False)
 class Refit:
-    start: Start
+    start: RefitStart
     penalty: float
-    head: Linear
+    head: LinearHead
 
 
-def refits(old: Linear, embeddings: Floats, classes: Indices, weights: Weights) -> Iterator[Refit]:
+def refits(old: LinearHead, embeddings: Floats, classes: Indices, weights: Weights) -> Iterator[Refit]:
     rows, weights = _sample(weights, min(MOST_ROWS, max(_MOST_ROWS_TIMES_CLASSES // old.classes, 1000)))
     has_all = np.bincount(classes[rows], minlength=old.classes).min() >= LEAST_ROWS_FOR_FRESH
-    for start in Start if has_all else [Start.OLD_HEAD]:
-        problem = _Problem(old, start, embeddings[rows], classes[rows], weights)
+    for start in RefitStart if has_all else [RefitStart.OLD_HEAD]:
+        problem = _RefitSolver(old, start, embeddings[rows], classes[rows], weights)
         for penalty in PENALTIES:
             problem.solve(penalty)
             yield Refit(start, penalty, problem.head())
@@ -60,7 +60,10 @@ def balancing(classes: Indices, clusters: Indices | None = None) -> Weights:
 
 
 def _sample(weights: Weights, most: int) -> tuple[Indices, Weights]:
-    """Priority sampling: the heaviest rows are all kept, and the others stand in for those left out."""
+    """Up to `most` rows and their weights, by priority sampling.
+
+    The heaviest rows are all kept, and the others stand in for those left out.
+    """
     rows = np.flatnonzero(weights)
     if len(rows) <= most:
         return rows, weights[rows]
@@ -70,13 +73,15 @@ def _sample(weights: Weights, most: int) -> tuple[Indices, Weights]:
     return kept, np.maximum(weights[kept], priorities[order[most]])
 
 
-class _Problem:
-    def __init__(self, old: Linear, start: Start, embeddings: Floats, classes: Indices, weights: Weights) -> None:
+class _RefitSolver:
+    def __init__(
+        self, old: LinearHead, start: RefitStart, embeddings: Floats, classes: Indices, weights: Weights
+    ) -> None:
         self._classes, self._weights = classes, (weights / weights.sum()).astype(np.float32)
-        self._is_fresh = start is Start.FRESH
+        self._is_fresh = start is RefitStart.FRESH
         # A fresh head's bias starts by cancelling a threshold's offset, so that every score is zero.
         offsets = old.rule.offsets(old.classes)[-len(old.bias) :].astype(np.float32)
-        self._base = Linear(np.zeros_like(old.weight), -offsets, old.rule) if self._is_fresh else old
+        self._base = LinearHead(np.zeros_like(old.weight), -offsets, old.rule) if self._is_fresh else old
         self._scores, self._mean, spread = (
             self._base.scores(embeddings),
             embeddings.mean(axis=0),
@@ -90,7 +95,7 @@ class _Problem:
         self._change = np.zeros((len(self._free), self._inputs.shape[1]), np.float32)
 
     def solve(self, penalty: float) -> None:
-        """Works on the few entries whose gradient beats the penalty, and then looks for more."""
+        """Fits the change at this penalty: on the few entries whose gradient beats it, then looking for more."""
         # In a fresh head each class has to be learnt from its own share of the rows.
         costs = np.full(self._change.shape, penalty * (2 / self._base.classes if self._is_fresh else 1))
         # A free bias would otherwise teach a head of many classes which of them these rows happen to lack.
@@ -104,7 +109,7 @@ class _Problem:
             active = wanted
             self._descend(active, costs[active])
 
-    def head(self) -> Linear:
+    def head(self) -> LinearHead:
         base, slopes = self._base, self._change[:, :-1] / self._spread
         weight, bias = base.weight.copy(), base.bias.copy()
         # Two outputs take half the change each, so that both classes' Grad-CAM maps follow it.
@@ -112,10 +117,10 @@ class _Problem:
         outputs = np.arange(len(bias)) if base.classes == 2 else self._free
         weight[outputs] += shares[:, None] * slopes
         bias[outputs] += shares * (self._change[:, -1] - slopes @ self._mean)
-        return Linear(weight, bias, base.rule)
+        return LinearHead(weight, bias, base.rule)
 
     def _descend(self, active: Mask, costs: Weights) -> None:
-        """L-BFGS-B has no L1 term, so each entry is the difference of two that may not be negative."""
+        """Optimises the active entries. L-BFGS-B has no L1 term, so each is the difference of two non-negatives."""
 
         def change_of(values: Weights) -> Floats:
             change = np.zeros_like(self._change)
@@ -133,7 +138,7 @@ class _Problem:
         self._change = change_of(found.x)
 
     def _loss(self, change: Floats) -> tuple[float, Floats]:
-        """With its slope in each entry of the change."""
+        """The weighted cross-entropy after a change, and its gradient in each entry of that change."""
         scores, own = self._scores.copy(order="F"), (np.arange(len(self._classes)), self._classes)
         scores[:, self._free] += self._inputs @ change.T
         logs = special.log_softmax(scores, axis=1)

@@ -17,13 +17,13 @@ from sufficio.calibration.from_dataset import audited_examples
 from sufficio.calibration.storing import store_reference
 from sufficio.errors import BundleError, InvalidInputError
 from sufficio.inputs.datasets import Row
-from sufficio.offline.cache import Cache
+from sufficio.offline.cache import MeasurementCache
 from sufficio.offline.runs import sample_of
 from sufficio.progress import say
-from sufficio.repair.data import Data, load
+from sufficio.repair.data import RepairData, load
 from sufficio.repair.encoding import BundleEncoder, Workspace
-from sufficio.repair.evidence import Groups
-from sufficio.repair.findings import Attempt, Findings, cautions
+from sufficio.repair.evidence import GroupLabels
+from sufficio.repair.findings import RepairAttempt, RepairFindings, cautions
 from sufficio.repair.head_selection import HeadSelector
 from sufficio.repair.options import RepairOptions
 from sufficio.repair.splits import Splits, read_splits
@@ -45,18 +45,18 @@ class RepairRun:
     options: RepairOptions
 
     @cached_property
-    def data(self) -> Data:
+    def data(self) -> RepairData:
         return load(self.splits, self.encoder, self.workspace)
 
     @cached_property
-    def rule(self) -> HeadSelector:
+    def selector(self) -> HeadSelector:
         return HeadSelector.over(self.data.training, self.data.held_out)
 
     @cached_property
-    def groups(self) -> Groups:
-        return Groups(self.splits.rows, self.encoder.bundle.manifest.labels)
+    def groups(self) -> GroupLabels:
+        return GroupLabels(self.splits.rows, self.encoder.bundle.manifest.labels)
 
-    def finish(self, attempt: Attempt) -> Findings:
+    def finish(self, attempt: RepairAttempt) -> RepairFindings:
         """Judges a method's new head, and writes the report. If the head helps, it writes the new bundle too."""
         old, data, options = self.encoder.bundle, self.data, self.options
         judged = data.test if len(data.test) else data.held_out
@@ -65,15 +65,21 @@ class RepairRun:
             if attempt.encoder is not self.encoder
             else judged.embeddings
         )
-        before = self.encoder.head.standing(judged.embeddings, judged.classes).is_right
-        after = attempt.chosen.head.standing(embeddings, judged.classes).is_right
-        accuracies, unrepaired = self.groups.accuracies(judged, before, after), self.rule.judge("", self.encoder.head)
-        gain, notes = self.rule.gain(unrepaired, attempt.contenders), list(cautions(old, self.splits, data, accuracies))
-        found = Findings(
+        before = self.encoder.head.evaluate(judged.embeddings, judged.classes).is_right
+        after = attempt.chosen.head.evaluate(embeddings, judged.classes).is_right
+        accuracies, unrepaired = (
+            self.groups.accuracies(judged, before, after),
+            self.selector.judge("", self.encoder.head),
+        )
+        gain, notes = (
+            self.selector.gain(unrepaired, attempt.contenders),
+            list(cautions(old, self.splits, data, accuracies)),
+        )
+        found = RepairFindings(
             old,
             data,
             attempt,
-            unrepaired.verdict,
+            unrepaired.metrics,
             gain,
             accuracies,
             options.group_column,
@@ -90,7 +96,7 @@ class RepairRun:
         write_page(options.report, found.page(figures), figures, found.skipped)
         return found
 
-    def _calibrate(self, bundle: Bundle, found: Findings) -> None:
+    def _calibrate(self, bundle: Bundle, found: RepairFindings) -> None:
         held_out = self.data.held_out
         rows = sample_of([Row(file) for file in held_out.files], RECOMMENDED_IMAGES)
         labels = sample_of(held_out.classes.tolist(), RECOMMENDED_IMAGES)
@@ -122,7 +128,11 @@ def start_repair(bundle: Path, dataset: Path, options: RepairOptions) -> Iterato
     prepare_page(options.report, "--report")
     if folder.is_file():
         raise InvalidInputError(f"--cache is {folder}, which is a file; a repair needs a folder")
-    with closing(Cache(folder / "measures.db")) as cache, threadpool_limits(options.compute.threads), within_memory():
+    with (
+        closing(MeasurementCache(folder / "measures.db")) as cache,
+        threadpool_limits(options.compute.threads),
+        within_memory(),
+    ):
         yield RepairRun(encoder, splits, Workspace(folder, cache), options)
         if cache.reused:
             say(f"Reused {cache.reused:,} of {cache.reused + cache.measured:,} measurements from {folder}.")

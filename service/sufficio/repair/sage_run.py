@@ -6,9 +6,9 @@ from sufficio.calibration.examples import RECOMMENDED_IMAGES
 from sufficio.errors import needing
 from sufficio.progress import say
 from sufficio.repair.describing import describe_sage
-from sufficio.repair.findings import Findings
+from sufficio.repair.findings import RepairFindings
 from sufficio.repair.generation import cost
-from sufficio.repair.generation.settings import Sampling, Teaching, Tuning
+from sufficio.repair.generation.settings import FineTuneOptions, SamplingOptions, Teaching
 from sufficio.repair.generation.synthetic import repair_with_generator
 from sufficio.repair.run import RepairRun
 from sufficio.repair.sage import balance_real
@@ -27,34 +27,34 @@ class SagePlan:
         embedder: str | None,
         generator: str | None,
         teaching: Teaching,
-        sampling: Sampling,
-        tuning: Tuning | None,
+        sampling: SamplingOptions,
+        tuning: FineTuneOptions | None,
     ) -> None:
         self._run, self._sampling, self._seed, compute = run, sampling, teaching.seed, run.options.compute
         self._sample = cost.sample_files([row.file for row in run.splits.training])
         self._embedder = self._generator = self._tuner = None
         with needing("cpu,generate" if generator else "cpu,export"):
             if generator:
-                from sufficio.repair.generation.diffusion import Generator
+                from sufficio.repair.generation.diffusion import DiffusionGenerator
 
-                self._generator = Generator(generator, run.encoder.bundle.manifest.labels, teaching, compute)
+                self._generator = DiffusionGenerator(generator, run.encoder.bundle.manifest.labels, teaching, compute)
             if embedder:
                 from sufficio.repair.embedder import HubEncoder
 
                 self._embedder = HubEncoder(embedder, compute)
             if tuning:
-                from sufficio.repair.generation.tuning import Tuner
+                from sufficio.repair.generation.tuning import FineTuner
 
-                self._tuner = Tuner(tuning, run.encoder, self._sample, compute)
+                self._tuner = FineTuner(tuning, run.encoder, self._sample, compute)
 
-    def cost_lines(self, costs: Sequence[cost.Cost]) -> Iterator[str]:
+    def cost_lines(self, costs: Sequence[cost.StepCost]) -> Iterator[str]:
         total = sum(each.seconds for each in costs)
         yield f"Expected cost: about {_duration(total)}, less what is cached, plus the clustering and the refits."
         yield from (f"  {_duration(each.seconds):>7} to {each.work}" for each in costs)
         if self._generator and self._generator.placement.device.type == "cpu" and total > _LONG_SECONDS:
             yield "The generator is on the CPU. `--generator none` balances the real images in its place."
 
-    def carry_out(self) -> Findings:
+    def carry_out(self) -> RepairFindings:
         run, synthetic = self._run, None
         encoder, workspace, training = run.encoder, run.workspace, run.data.training
         # The bundle's own embedding counts too: a hub model may overlook what this one leans on, such as a background.
@@ -69,14 +69,22 @@ class SagePlan:
             else ""
         )
         say(f"Found {found.count:,} sub-labels.{pure}")
-        real = balance_real(encoder.head, training, found, run.rule)
+        real = balance_real(encoder.head, training, found, run.selector)
         if self._generator:
             synthetic = repair_with_generator(
-                self._generator, self._tuner, self._sampling, encoder, run.data, found, real.merged, run.rule, workspace
+                self._generator,
+                self._tuner,
+                self._sampling,
+                encoder,
+                run.data,
+                found,
+                real.merged,
+                run.selector,
+                workspace,
             )
         return run.finish(describe_sage(found, real, synthetic, encoder, training, run.groups))
 
-    def costs(self) -> Iterator[cost.Cost]:
+    def costs(self) -> Iterator[cost.StepCost]:
         run, sample, sampling, training = self._run, self._sample, self._sampling, len(self._run.splits.training)
         images = len(run.splits.rows) + (
             sampling.training_images + sampling.validation_images if self._generator else 0
@@ -93,7 +101,7 @@ class SagePlan:
         if not run.options.no_calibrate:
             audits = min(len(run.splits.held_out) or training // 5, RECOMMENDED_IMAGES)
             passes = 1 + run.options.model.search_settings(run.encoder.bundle).budget
-            yield cost.Cost(f"calibrate on {audits:,} images, at most", own.seconds / images * passes * audits)
+            yield cost.StepCost(f"calibrate on {audits:,} images, at most", own.seconds / images * passes * audits)
 
 
 def _duration(seconds: float) -> str:

@@ -20,7 +20,7 @@ _USUAL = (("train", "training"), ("validation", "val", "valid", "dev"), ("test",
 
 @dataclass(frozen=True, eq=False)
 class Splits:
-    """Labelled rows, and the class of each of `rows`. `unused` counts those of no split that a repair knows."""
+    """A data set's labelled rows by split, with the class of each. `unused` counts rows of no known split."""
 
     training: list[Row]
     held_out: list[Row]
@@ -41,7 +41,7 @@ def read_splits(
     group_column: str | None,
     given: Sequence[str | None],
 ) -> Splits:
-    """`given` has the user's name for each of the three splits, or None for its usual ones."""
+    """Reads a data set's three splits. `given` has the user's name for each, or None for its usual names."""
     rows = read_dataset(dataset, label_column=label_column, group_column=group_column, keep_cells=True)
     if _has_split_folders(dataset, rows, labels, given[0]):
         folders = dict.fromkeys(row.label for row in rows if row.label)
@@ -63,7 +63,7 @@ def read_splits(
 
 
 def _parts(dataset: Path, present: Sequence[str], given: Sequence[str | None]) -> dict[str, int]:
-    """Each split that is used, to its place among training, held-out and test."""
+    """Maps the name of each split that is used to 0, 1 or 2: training, held-out or test."""
     wanted = [(_split_name(name),) if name else usual for name, usual in zip(given, _USUAL, strict=True)]
     if "" in present and not set(present) & set(wanted[0]) and not given[0]:
         wanted[0] = ("",)

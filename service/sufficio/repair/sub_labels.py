@@ -38,7 +38,7 @@ class SubLabels:
 
 
 def find_sub_labels(views: list[Floats], classes: Indices, seed: int) -> SubLabels:
-    """Each view is one model's embeddings of the rows, and they count equally."""
+    """Clusters rows into sub-labels. Each view is one model's embeddings of the rows, and they count equally."""
     rng, centres = np.random.default_rng(seed), [view.mean(axis=0) for view in views]
 
     def vectors_of(rows: Indices) -> Floats:

@@ -17,15 +17,15 @@ from sufficio.bundle.reading import Bundle
 from sufficio.bundle.references import without_proxy_hash
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.datasets import Row
-from sufficio.offline.cache import Cache, Record, key_of
+from sufficio.offline.cache import CacheRecord, MeasurementCache, key_of
 from sufficio.progress import track
-from sufficio.repair.data import Examples
+from sufficio.repair.data import EmbeddedImages
 from sufficio.repair.head import Indices
 from sufficio.repair.refit import Weights
 
 
 def in_band(leads: Floats, classes: Indices, share: float) -> Mask:
-    """Of each class's rows, those whose lead is nearest zero, on either side. Rare classes count as one."""
+    """Selects, of each class, the share of rows whose lead is nearest zero on either side. Rare classes are pooled."""
     strata = np.where(np.bincount(classes)[classes] * share < 2, -1, classes)
     chosen = np.zeros(len(classes), bool)
     for stratum in np.unique(strata):
@@ -35,7 +35,10 @@ def in_band(leads: Floats, classes: Indices, share: float) -> Mask:
 
 
 def smallest(areas: Weights, share: float) -> Mask:
-    """Over all classes, since a shortcut sends images of any class to one. An area of NaN is no MPS."""
+    """Selects the share of rows with the smallest MPS area. An area of NaN is no MPS.
+
+    Classes are pooled, since a shortcut sends images of any class to one.
+    """
     found = np.flatnonzero(~np.isnan(areas))
     if not len(found):
         raise InvalidInputError("no training image has an MPS under this search; use --select band")
@@ -44,12 +47,12 @@ def smallest(areas: Weights, share: float) -> Mask:
     return chosen
 
 
-class _Area(Record):
+class _Area(CacheRecord):
     area: float | None
 
 
 def mps_areas(
-    examples: Examples, rows: Mapping[Path, Row], bundle: Bundle, options: ModelOptions, cache: Cache
+    examples: EmbeddedImages, rows: Mapping[Path, Row], bundle: Bundle, options: ModelOptions, cache: MeasurementCache
 ) -> Weights:
     """Each example's MPS area, or NaN. An exported log's areas are used if they are of this model and search."""
     search_id = options.search_settings(bundle).search_id

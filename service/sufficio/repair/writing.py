@@ -7,13 +7,13 @@ import safetensors.numpy
 
 from sufficio.bundle.reading import HEAD_FILE, MODEL_FILE, PARSER_FILE, PROXY_FILE, TUNED_FILE, Bundle, open_bundle
 from sufficio.bundle.writing import write_manifest
-from sufficio.repair.head import Linear, write_head
+from sufficio.repair.head import LinearHead, write_head
 
 HEAD_FORMAT_VERSION = 1
 
 
-def copy_with_head(source: Bundle, head: Linear, folder: Path) -> Bundle:
-    """References are left behind, since they describe the old model."""
+def copy_with_head(source: Bundle, head: LinearHead, folder: Path) -> Bundle:
+    """Copies a bundle with another head. References are left behind, since they describe the old model."""
     manifest = source.manifest
     written = write_head(source.folder / MODEL_FILE, folder / MODEL_FILE, manifest, head)
     if manifest.proxy:

@@ -50,7 +50,7 @@ def area_chart(traffic: Traffic) -> bytes | None:
 
 
 def timeline_chart(traffic: Traffic, episodes: Sequence[AlarmEpisode]) -> bytes:
-    """Each point stands for an equal number of audits, so that quiet hours do not look noisy."""
+    """Charts the window over time. Each point has an equal number of audits, so quiet hours do not look noisy."""
     rows, reference = traffic.rows, traffic.reference
     areas = sum(row.rank is not None for row in rows)
     count = min(len(rows), max(_LEAST_POINTS, min(_MOST_POINTS, (areas or len(rows)) // _LEAST_IN_A_POINT)))

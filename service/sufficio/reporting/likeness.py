@@ -14,7 +14,7 @@ from sklearn.cluster import AgglomerativeClustering
 
 _SIDE, _PATCH = 48, 18
 _ALIKE = 0.62
-# In levels of 255. A patch with less contrast than this is mostly noise, and matches nothing.
+# A patch with less contrast than this, in levels of 255, is mostly noise, and matches nothing.
 _FLAT = 4
 
 
@@ -35,7 +35,7 @@ def group_by_likeness(crops: Sequence[Image.Image]) -> list[list[int]]:
 
 
 def _edges(crop: Image.Image) -> NDArray[np.float32]:
-    """Without its slow changes, or any two crops that are light above and dark below would match."""
+    """A crop without its slow changes, or any two crops that are light above and dark below would match."""
     small = crop.convert("RGB").resize((_SIDE, _SIDE), Image.Resampling.BILINEAR)
     return np.asarray(small, np.float32) - np.asarray(small.filter(ImageFilter.GaussianBlur(2)), np.float32)
 

@@ -8,7 +8,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def return_large_buffers_to_the_system() -> None:
-    """Left alone, glibc learns to keep buffers of up to 32 MB for reuse, and each thread keeps its own."""
+    """Stops glibc from keeping freed buffers for reuse: left alone, each thread learns to keep those up to 32 MB."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         # Above a batch's input, which is reused too often to be worth mapping afresh.

@@ -33,7 +33,7 @@ def blank_pass(preprocessing: Preprocessing) -> Pass:
 
 
 def masked_batch(passes: Sequence[Pass], rows: int) -> Floats:
-    """Rows beyond the passes, which a fixed batch size may need, are zeros."""
+    """Stacks the passes' masked images. Rows beyond the passes, which a fixed batch size may need, are zeros."""
     batch = np.empty((rows, *passes[0][0].image.shape), np.float32)
     batch[len(passes) :] = 0
     for row, (maskable, probe) in zip(batch, passes, strict=False):
@@ -67,7 +67,7 @@ class GraphIo:
         return {grad_cam.offsets_input: offsets, grad_cam.contrast_input: contrast}
 
     def outcomes(self, probes: Sequence[Probe], outputs: Mapping[str, Floats]) -> list[Outcome]:
-        """Rows are copied, so that an outcome neither keeps its batch alive nor changes with a reused buffer."""
+        """Splits outputs by probe. Rows are copied, so none keeps its batch alive or changes with a reused buffer."""
         logits, maps, embeddings = outputs[self._graph.logits], self._map, self._graph.embedding
         return [
             Outcome(

@@ -18,6 +18,8 @@ _BACKGROUND_PARTS = 8
 
 
 class Urgency(IntEnum):
+    """The priority of a pass in the batcher's queue. The lowest runs first."""
+
     PREDICTION = 0
     OCCLUSION_MAP = 1
     INLINE_SEARCH = 2
@@ -26,16 +28,19 @@ class Urgency(IntEnum):
 
 
 @dataclass(frozen=True, eq=False)
-class Runner:
-    """A backend, and what to tell of each batch's size and seconds."""
+class MeteredBackend:
+    """A model's backend, and the callback that records each batch's size and seconds."""
 
     backend: Backend
     observe: Callable[[int, float], None]
 
 
 @dataclass(eq=False)
-class _Round:
-    """One future serves a whole round: at a GPU's rate, one for each pass would keep the event loop busy."""
+class _QueuedRound:
+    """The probes of one image that a caller awaits together.
+
+    They share one future: at a GPU's rate, one for each pass would keep the event loop busy.
+    """
 
     maskable: MaskableImage = field(repr=False)
     probes: Sequence[Probe] = field(repr=False)
@@ -44,31 +49,31 @@ class _Round:
     outcomes: list[Outcome] = field(default_factory=list, repr=False)
 
 
-_Batch = list[tuple[_Round, Probe]]
+_Batch = list[tuple[_QueuedRound, Probe]]
 
 
 class Batcher:
-    """Runs one batch at a time, since each uses every thread. It never waits to fill one.
+    """Batches queued passes, and runs one batch at a time, since each uses every thread. It never waits to fill one.
 
     The most urgent passes go first, in order of arrival, and never share a batch with less urgent ones. Those that
     nobody waits for run in small batches (singly, on a CPU), so that a prediction that arrives meanwhile waits little.
     """
 
     def __init__(self) -> None:
-        self._queues: dict[tuple[Urgency, Runner], OrderedDict[int, _Round]] = {}
+        self._queues: dict[tuple[Urgency, MeteredBackend], OrderedDict[int, _QueuedRound]] = {}
         self._arrivals = itertools.count()
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="sufficio-model")
         self._worker: asyncio.Task[None] | None = None
         self.queued = 0
 
     async def evaluate(
-        self, runner: Runner, maskable: MaskableImage, probes: Sequence[Probe], urgency: Urgency
+        self, metered: MeteredBackend, maskable: MaskableImage, probes: Sequence[Probe], urgency: Urgency
     ) -> list[Outcome]:
-        """If the caller is cancelled, its passes that have not started never run."""
+        """Queues probes of one image, and awaits their outcomes. If it is cancelled, those not started never run."""
         if not probes:
             return []
-        key, arrival = (urgency, runner), next(self._arrivals)
-        waiting = _Round(maskable, probes, asyncio.get_running_loop().create_future())
+        key, arrival = (urgency, metered), next(self._arrivals)
+        waiting = _QueuedRound(maskable, probes, asyncio.get_running_loop().create_future())
         self._queues.setdefault(key, OrderedDict())[arrival] = waiting
         self.queued += len(probes)
         if self._worker is None or self._worker.done():
@@ -86,14 +91,14 @@ class Batcher:
 
     async def _drain(self) -> None:
         while self._queues:
-            key = urgency, runner = min(self._queues, key=lambda key: (key[0], next(iter(self._queues[key]))))
-            size = runner.backend.max_batch
+            key = urgency, metered = min(self._queues, key=lambda key: (key[0], next(iter(self._queues[key]))))
+            size = metered.backend.max_batch
             if batch := self._take(
                 key, size if urgency <= Urgency.INLINE_SEARCH else max(1, size // _BACKGROUND_PARTS)
             ):
-                await self._run(runner, batch)
+                await self._run(metered, batch)
 
-    def _take(self, key: tuple[Urgency, Runner], size: int) -> _Batch:
+    def _take(self, key: tuple[Urgency, MeteredBackend], size: int) -> _Batch:
         batch: _Batch = []
         while key in self._queues and len(batch) < size:
             arrival, waiting = next(iter(self._queues[key].items()))
@@ -105,24 +110,24 @@ class Batcher:
                 self._remove(key, arrival)
         return batch
 
-    def _remove(self, key: tuple[Urgency, Runner], arrival: int) -> None:
+    def _remove(self, key: tuple[Urgency, MeteredBackend], arrival: int) -> None:
         if arrival in self._queues.get(key, ()):
             waiting = self._queues[key].pop(arrival)
             self.queued -= len(waiting.probes) - waiting.taken
             if not self._queues[key]:
                 del self._queues[key]
 
-    async def _run(self, runner: Runner, batch: _Batch) -> None:
+    async def _run(self, metered: MeteredBackend, batch: _Batch) -> None:
         passes = [(waiting.maskable, probe) for waiting, probe in batch]
         try:
-            outcomes = await asyncio.wrap_future(self._thread.submit(_timed_run, runner, passes))
+            outcomes = await asyncio.wrap_future(self._thread.submit(_timed_run, metered, passes))
         except Exception as error:
             for waiting, probe in (item for item in batch if not item[0].finished.done()):
                 if len(batch) == 1 or isinstance(error, UnavailableError):
                     waiting.finished.set_exception(error)
                 else:
                     # One by one, so that only the pass at fault fails.
-                    await self._run(runner, [(waiting, probe)])
+                    await self._run(metered, [(waiting, probe)])
             return
         for (waiting, _), outcome in zip(batch, outcomes, strict=True):
             waiting.outcomes.append(outcome)
@@ -130,8 +135,8 @@ class Batcher:
                 waiting.finished.set_result(None)
 
 
-def _timed_run(runner: Runner, passes: list[Pass]) -> list[Outcome]:
+def _timed_run(metered: MeteredBackend, passes: list[Pass]) -> list[Outcome]:
     started = time.perf_counter()
-    outcomes = runner.backend.run(passes)
-    runner.observe(len(passes), time.perf_counter() - started)
+    outcomes = metered.backend.run(passes)
+    metered.observe(len(passes), time.perf_counter() - started)
     return outcomes

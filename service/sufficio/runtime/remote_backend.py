@@ -26,7 +26,7 @@ def native_batch(images: Floats, layout: str, dtype: np.dtype[Any]) -> NDArray[A
 
 
 def fingerprint_pass(preprocessing: Preprocessing) -> Pass:
-    """Waves of colour. Stored fingerprints depend on this picture, so it must never change."""
+    """The pass that fingerprints a remote model: waves of colour. Stored fingerprints need it never to change."""
     rows, columns = np.ogrid[: preprocessing.size[0], : preprocessing.size[1]]
     waves = [np.sin(rows / (3 + 4 * c) + c) * np.cos(columns / (9 - 2 * c)) for c in range(preprocessing.channels)]
     mean, std = (np.reshape(row, (-1, 1, 1)) for row in (preprocessing.mean, preprocessing.std))
@@ -42,7 +42,7 @@ class RemoteBackend:
 
     @classmethod
     def checked(cls, remote: Remote, manifest: Manifest) -> Self:
-        """Refuses a model that is no longer the one exported, whose references would be wrong."""
+        """Opens the backend, but refuses a model other than the one exported, whose references would be wrong."""
         backend, where = cls(remote, manifest.graph), f"{remote.model} at {remote.connection.address}"
         try:
             (outcome,) = backend.run([fingerprint_pass(manifest.preprocessing)])
@@ -57,7 +57,7 @@ class RemoteBackend:
         return [Outcome(row) for start in starts for row in self._logits(passes[start : start + self.max_batch])]
 
     def warm_up(self) -> None:
-        """The other server warms its own model, and `checked` has opened the connection."""
+        """Does nothing: the other server warms its own model, and `checked` has opened the connection."""
 
     def _logits(self, passes: Sequence[Pass]) -> Floats:
         remote, rows = self._remote, self._graph.fixed_batch or len(passes)

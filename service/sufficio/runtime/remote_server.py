@@ -26,7 +26,7 @@ _OPTIONS = [
 
 
 class RemoteServer:
-    """Credentials come from the environment, since a bundle is no place for them."""
+    """A gRPC channel to a remote model's server. Credentials come from the environment, never from a bundle."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection

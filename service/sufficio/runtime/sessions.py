@@ -65,7 +65,7 @@ def require_cuda_provider() -> None:
 
 @contextmanager
 def silenced() -> Iterator[None]:
-    """For sessions that a library opens itself."""
+    """Silences ONNX Runtime's default logger, for sessions that a library opens itself."""
     ort.set_default_logger_severity(_FATAL_ONLY)
     try:
         yield

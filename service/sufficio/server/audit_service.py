@@ -18,7 +18,7 @@ from sufficio.errors import InvalidInputError
 from sufficio.inputs.decoding import ImageSource, raw_pixels
 from sufficio.server.handlers import Rpc, service_handler
 from sufficio.server.settings import ServerSettings
-from sufficio.server.tokens import Tokens
+from sufficio.server.tokens import BearerTokens
 from sufficio_client.v1 import audit_pb2 as pb
 
 # A stream is not read further while this many of its requests await an answer.
@@ -33,7 +33,7 @@ class AuditServicer:
     def __init__(self, engine: Engine, settings: ServerSettings) -> None:
         self._engine, self._settings = engine, settings
 
-    def handler(self, tokens: Tokens) -> grpc.GenericRpcHandler:
+    def handler(self, tokens: BearerTokens) -> grpc.GenericRpcHandler:
         return service_handler(
             SERVICE_NAME,
             tokens,
@@ -116,7 +116,7 @@ def to_request(message: pb.AuditRequest, call: CallInfo, size: int) -> AuditRequ
 
 
 def to_response(audit: Audit, request: AuditRequest | None = None) -> pb.AuditResponse:
-    """The mask, the heat map and the logits are sent only if the request asks for them."""
+    """An audit as its gRPC message. The mask, the heat map and the logits are sent only if `request` asks."""
     mps, attribution = audit.mps, audit.attribution
     return pb.AuditResponse(
         request_id=audit.request_id,

@@ -22,7 +22,7 @@ Sufficio = sufficio.bento_service(
 
 
 def write_project(bundles: Sequence[Path], output: Path, wheel: Path | None) -> list[str]:
-    """Returns the bundles' tags in the store."""
+    """Saves the bundles in the model store, writes the project's `service.py`, and returns the bundles' tags."""
     service = output / "service.py"
     if service.exists():
         raise InvalidInputError(f"{service} exists, and may have your edits; delete it, or name another folder")

@@ -25,15 +25,15 @@ _FORMS = 'send a v1 request ("instances"), a v2 request ("inputs") or an image f
 
 
 @dataclass(frozen=True)
-class Event:
-    """`data` is bytes, or JSON that is already parsed."""
+class CloudEvent:
+    """One event from a payload logger. `data` is bytes, or JSON that is already parsed."""
 
     attributes: Mapping[str, str]
     data: Any = field(repr=False)
 
     @classmethod
-    def read(cls, headers: Mapping[str, str], body: bytes) -> "Event":
-        """Takes binary mode, which KServe sends, and structured mode. Header names must be in lower case."""
+    def read(cls, headers: Mapping[str, str], body: bytes) -> "CloudEvent":
+        """Parses an HTTP request in binary mode (KServe's) or structured mode. Header names must be lower case."""
         data: Any = body
         if headers.get("content-type", "").lower().startswith(_STRUCTURED):
             envelope = _json_object(body)
@@ -80,7 +80,10 @@ class Event:
 
 
 def _split_binary(body: bytes) -> tuple[dict[str, Any], bytes]:
-    """In v2's binary extension, raw tensors follow the JSON. The logger drops the header that says where."""
+    """Splits a body into its JSON and the raw tensors that follow it in v2's binary extension.
+
+    The logger drops the header that says where.
+    """
     head = body[:_BINARY_HEADER_WITHIN]
     if b'"binary_data_size"' not in head:
         return _json_object(body), b""

@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError, Message
 from sufficio.engine.engine import CallInfo
 from sufficio.engine.statuses import status_of
 from sufficio.errors import InvalidInputError
-from sufficio.server.tokens import Tokens
+from sufficio.server.tokens import BearerTokens
 
 Method = Callable[["Rpc"], Awaitable[Message | None]]
 
@@ -41,7 +41,7 @@ class Rpc:
 
 
 def service_handler(
-    name: str, tokens: Tokens, unary: dict[str, Method], streaming: dict[str, Method] | None = None
+    name: str, tokens: BearerTokens, unary: dict[str, Method], streaming: dict[str, Method] | None = None
 ) -> grpc.GenericRpcHandler:
     def guarded(method: Method) -> Any:
         async def handle(requests: object, context: Any) -> Message | None:

@@ -13,15 +13,15 @@ from sufficio.server.audit_service import to_json, to_response
 
 
 @dataclass(frozen=True)
-class Output:
+class OipOutput:
     datatype: str
     value: Callable[[Audit], Any]
     row_shape: Callable[[ServedModel], tuple[int, ...]] = lambda served: ()
     by_default: bool = True
 
 
-def _number(read: Callable[[Audit], float | None]) -> Output:
-    return Output("FP32", lambda audit: np.nan if (value := read(audit)) is None else value)
+def _number(read: Callable[[Audit], float | None]) -> OipOutput:
+    return OipOutput("FP32", lambda audit: np.nan if (value := read(audit)) is None else value)
 
 
 def _mask(audit: Audit) -> Any:
@@ -33,17 +33,17 @@ def _input_size(served: ServedModel) -> tuple[int, ...]:
 
 
 OUTPUTS = {
-    "logits": Output("FP32", lambda audit: audit.logits, lambda served: served.model.classifier.zero_logits.shape),
-    "class_index": Output("INT64", lambda audit: audit.prediction.index),
-    "label": Output("BYTES", lambda audit: audit.prediction.label),
+    "logits": OipOutput("FP32", lambda audit: audit.logits, lambda served: served.model.classifier.zero_logits.shape),
+    "class_index": OipOutput("INT64", lambda audit: audit.prediction.index),
+    "label": OipOutput("BYTES", lambda audit: audit.prediction.label),
     "probability": _number(lambda audit: audit.prediction.probability),
     "margin": _number(lambda audit: audit.band.margin),
-    "band_flagged": Output("BOOL", lambda audit: audit.band.flagged),
+    "band_flagged": OipOutput("BOOL", lambda audit: audit.band.flagged),
     "error_risk": _number(lambda audit: audit.error_risk),
-    "mps_status": Output("BYTES", lambda audit: str(audit.mps.status)),
+    "mps_status": OipOutput("BYTES", lambda audit: str(audit.mps.status)),
     "mps_area": _number(lambda audit: audit.mps.area),
     "mps_percentile": _number(lambda audit: audit.mps.percentile),
-    "audit": Output("BYTES", lambda audit: json.dumps(to_json(to_response(audit)))),
-    "mps_mask": Output("UINT8", _mask, _input_size, by_default=False),
-    "heat_map": Output("FP32", lambda audit: audit.attribution.heat_map, _input_size, by_default=False),
+    "audit": OipOutput("BYTES", lambda audit: json.dumps(to_json(to_response(audit)))),
+    "mps_mask": OipOutput("UINT8", _mask, _input_size, by_default=False),
+    "heat_map": OipOutput("FP32", lambda audit: audit.attribution.heat_map, _input_size, by_default=False),
 }

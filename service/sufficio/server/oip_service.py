@@ -18,7 +18,7 @@ from sufficio.oip.tensors import read_tensor, to_raw
 from sufficio.server.handlers import Method, Rpc, service_handler
 from sufficio.server.oip_outputs import OUTPUTS
 from sufficio.server.tensor_images import batch_requests, check_headers, images_in
-from sufficio.server.tokens import Tokens
+from sufficio.server.tokens import BearerTokens
 
 _PARAMETERS: dict[str, Any] = {
     "budget": int,
@@ -35,7 +35,7 @@ class OipServicer:
         self._engine = engine
         self.is_ready = True
 
-    def handler(self, tokens: Tokens) -> grpc.GenericRpcHandler:
+    def handler(self, tokens: BearerTokens) -> grpc.GenericRpcHandler:
         def simple(name: str, fields: Any) -> Method:
             async def method(rpc: Rpc) -> Any:
                 return message_class(f"{name}Response")(**fields(await rpc.request(message_class(f"{name}Request"))))
@@ -122,7 +122,7 @@ def _output_names(request: Any) -> list[str]:
 
 
 def _options(request: Any) -> dict[str, Any]:
-    """Other parameters are passed over, since clients and gateways add their own."""
+    """The audit options among a request's parameters. Others are ignored: clients and gateways add their own."""
     options = {}
     for name, kind in _PARAMETERS.items():
         if name in request.parameters and (field := request.parameters[name].WhichOneof("parameter_choice")):

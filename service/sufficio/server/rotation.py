@@ -16,8 +16,11 @@ Value = TypeVar("Value")
 _LOOK_SECONDS = 1.0
 
 
-class Rotating(Generic[Value]):
-    """`parse` takes the files' contents and may raise SetupError. After start-up, that keeps the last good value."""
+class ReloadingSecret(Generic[Value]):
+    """A secret, such as a certificate or a list of tokens, that is read again when its files change.
+
+    `parse` takes the files' contents and may raise SetupError. After start-up, that keeps the last good value.
+    """
 
     def __init__(self, files: Sequence[Path], parse: Callable[[list[bytes]], Value]) -> None:
         self._files, self._parse = files, parse

@@ -22,7 +22,7 @@ from sufficio.server.oip_service import OipServicer
 from sufficio.server.settings import Address, ServerSettings, flag_of
 from sufficio.server.telemetry import tracing
 from sufficio.server.tls import Certificates
-from sufficio.server.tokens import Tokens
+from sufficio.server.tokens import BearerTokens
 
 _log = logging.getLogger(__name__)
 
@@ -34,10 +34,10 @@ _OWN_PORT = ("grpc.so_reuseport", 0)
 
 @dataclass(frozen=True)
 class RunningServer:
-    """`addresses` are those bound, by the name of their setting; port 0 takes a free one."""
+    """A server whose ports are open. `addresses` are those bound, by their setting; port 0 takes a free one."""
 
     engine: Engine
-    tokens: Tokens
+    tokens: BearerTokens
     addresses: dict[str, Address]
 
     @property
@@ -49,9 +49,9 @@ class RunningServer:
 
 @asynccontextmanager
 async def serving(paths: Sequence[Path], settings: ServerSettings) -> AsyncIterator[RunningServer]:
-    """No port opens until every model is warm. On leaving, calls are drained and the log is flushed."""
+    """Runs a server. No port opens until every model is warm; on leaving, calls drain and the log is flushed."""
     return_large_buffers_to_the_system()
-    tokens, certificates = Tokens(settings), None
+    tokens, certificates = BearerTokens(settings), None
     if settings.tls_cert and settings.tls_key:
         certificates = Certificates(settings.tls_cert, settings.tls_key, settings.tls_client_ca)
     async with AsyncExitStack() as stack:

@@ -17,10 +17,10 @@ from sufficio.engine.repository import ServedModel
 from sufficio.engine.statuses import http_status_of, status_of
 from sufficio.errors import InvalidInputError, OverloadedError
 from sufficio.inputs.decoding import MAX_BYTES
-from sufficio.server.cloud_events import Event
+from sufficio.server.cloud_events import CloudEvent
 from sufficio.server.settings import Address, ServerSettings
 from sufficio.server.tensor_images import batch_requests, check_headers
-from sufficio.server.tokens import Tokens
+from sufficio.server.tokens import BearerTokens
 
 _log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ _READ_SECONDS = 30
 class ShadowReceiver:
     """Takes a payload logger's CloudEvents over HTTP, and starts an audit of each image in them."""
 
-    def __init__(self, engine: Engine, settings: ServerSettings, tokens: Tokens) -> None:
+    def __init__(self, engine: Engine, settings: ServerSettings, tokens: BearerTokens) -> None:
         self._engine, self._tokens = engine, tokens
         self._events = RequestQueue(settings.max_queue, settings.max_queue_megabytes * 2**19)
         self._parsing = asyncio.Lock()
@@ -72,7 +72,7 @@ class ShadowReceiver:
             body = await _read(request)
             # Parsed JSON takes many times its text's memory.
             async with self._parsing:
-                event = await asyncio.to_thread(Event.read, headers, body)
+                event = await asyncio.to_thread(CloudEvent.read, headers, body)
                 if not event.is_request:
                     return "ignored"
                 served = self._choose(request.match_info.get("model"), event)
@@ -87,7 +87,7 @@ class ShadowReceiver:
             task.add_done_callback(partial(self._note_end, each))
         return "accepted"
 
-    def _choose(self, named: str | None, event: Event) -> ServedModel:
+    def _choose(self, named: str | None, event: CloudEvent) -> ServedModel:
         repository = self._engine.repository
         return repository.get(named or (event.service if len(repository.models) > 1 else ""))
 

@@ -46,7 +46,7 @@ def set_up_logging(settings: ServerSettings) -> None:
 
 @contextmanager
 def tracing(settings: ServerSettings) -> Iterator[trace.Tracer]:
-    """The standard OTEL_* variables set the sampler, the headers and the resource."""
+    """Yields the server's tracer. The standard OTEL_* variables set the sampler, the headers and the resource."""
     if not (settings.otlp_endpoint or any(map(os.environ.get, _STANDARD_ENDPOINTS))):
         yield trace.NoOpTracer()
         return

@@ -19,7 +19,7 @@ _CHANNEL_COUNTS = (1, 3, 4)
 
 
 def images_in(tensor: NDArray[Any], preprocessing: Preprocessing) -> list[SentImage]:
-    """BYTES are image files, integers are pixels, and floats are the model's own, normalised input."""
+    """A tensor's images: BYTES are image files, integers are pixels, and floats are the model's normalised input."""
     if tensor.dtype == object:
         check_count(tensor.size)
         return list(tensor.ravel())
@@ -38,7 +38,7 @@ def images_in(tensor: NDArray[Any], preprocessing: Preprocessing) -> list[SentIm
 
 
 def check_headers(images: Sequence[SentImage]) -> None:
-    """So that a batch with a file that is no image is refused before any of it counts."""
+    """Opens each image's header, so that a batch with a file that is no image is refused before any of it counts."""
     for image in images:
         if not isinstance(image, InputTensor):
             open_image(image)

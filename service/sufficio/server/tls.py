@@ -8,11 +8,11 @@ from typing import Any
 import grpc
 
 from sufficio.errors import SetupError, first_line
-from sufficio.server.rotation import Rotating
+from sufficio.server.rotation import ReloadingSecret
 
 
 @dataclass(frozen=True)
-class _Loaded:
+class _LoadedCertificates:
     for_grpc: grpc.ServerCertificateConfiguration
     for_http: ssl.SSLContext
 
@@ -20,7 +20,7 @@ class _Loaded:
 class Certificates:
     def __init__(self, chain: Path, key: Path, client_authorities: Path | None) -> None:
         self._chain, self._key, self._authorities = chain, key, client_authorities
-        self._loaded = Rotating([chain, key, *filter(None, [client_authorities])], self._parse)
+        self._loaded = ReloadingSecret([chain, key, *filter(None, [client_authorities])], self._parse)
 
     def grpc_credentials(self) -> grpc.ServerCredentials:
         in_use = self._loaded.current()
@@ -33,12 +33,12 @@ class Certificates:
         return grpc.dynamic_ssl_server_credentials(in_use.for_grpc, newer, self._authorities is not None)
 
     def http_context(self) -> ssl.SSLContext:
-        """It asks for no client certificate."""
+        """The TLS context of the shadow port, which asks for no client certificate."""
         context = self._context()
         context.sni_callback = lambda socket, *_: setattr(socket, "context", self._loaded.current().for_http)
         return context
 
-    def _parse(self, contents: list[bytes]) -> _Loaded:
+    def _parse(self, contents: list[bytes]) -> _LoadedCertificates:
         # gRPC does not say what is wrong with a pair, and a rotation that is half done leaves a mismatched one.
         context = self._context()
         if self._authorities:
@@ -47,7 +47,7 @@ class Certificates:
             except OSError as error:
                 raise SetupError(f"{self._authorities} holds no PEM certificate: {first_line(error)}") from error
         chain, key, *authorities = contents
-        return _Loaded(grpc.ssl_server_certificate_configuration([(key, chain)], *authorities), context)
+        return _LoadedCertificates(grpc.ssl_server_certificate_configuration([(key, chain)], *authorities), context)
 
     def _context(self) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

@@ -1,21 +1,21 @@
-"""Bearer tokens."""
+"""Authenticates callers by bearer token."""
 
 import base64
 import hmac
 from contextlib import suppress
 
 from sufficio.errors import NoValidTokenError, SetupError
-from sufficio.server.rotation import Rotating
+from sufficio.server.rotation import ReloadingSecret
 from sufficio.server.settings import ServerSettings
 
 
-class Tokens:
-    """With none set, everyone is let in."""
+class BearerTokens:
+    """Checks a caller's token against --token and --token-file. With neither set, everyone is let in."""
 
     def __init__(self, settings: ServerSettings) -> None:
         self._fixed = [settings.token.get_secret_value().strip().encode()] if settings.token else []
         self._path = settings.token_file
-        self._file = Rotating([self._path], self._parse) if self._path else None
+        self._file = ReloadingSecret([self._path], self._parse) if self._path else None
 
     def check(self, authorization: str | None) -> None:
         accepted = self._fixed + (self._file.current() if self._file else [])

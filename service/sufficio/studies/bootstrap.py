@@ -25,7 +25,9 @@ def weights_of(image_key: bytes) -> Replicates:
     return np.append(1.0, np.random.default_rng(int.from_bytes(image_key[:16])).poisson(1, RESAMPLES))
 
 
-class Means:
+class BootstrapMeans:
+    """Running means by name, each kept for the sample and for every resample."""
+
     def __init__(self) -> None:
         self.counts: Counter[Hashable] = Counter()
         self._sums: defaultdict[Hashable, NDArray[np.float64]] = defaultdict(lambda: np.zeros((2, RESAMPLES + 1)))
@@ -36,12 +38,12 @@ class Means:
             self._sums[name] += np.outer((value, 1), weights)
 
     def of(self, name: Hashable) -> Replicates:
-        """NaN where a resample has no row."""
+        """A name's mean in the sample and in each resample. It is NaN where a resample has no row."""
         totals, weights = self._sums.get(name, np.zeros((2, RESAMPLES + 1)))
         return ratio(totals, weights)
 
     def share(self, name: Hashable) -> Replicates:
-        """For flags. Where all agree, so would every resample, so those get one more row that does not."""
+        """The mean of a flag. Where all rows agree, so would every resample, so those get one more that does not."""
         found = self.of(name)
         if found[0] not in (0, 1):
             return found
@@ -62,6 +64,6 @@ def estimate(replicates: Replicates, tail: float = 0.025) -> Estimate | None:
 
 
 def share_of(flags: NDArray[Any]) -> Estimate:
-    """With Wilson's interval, since every resample of all-right answers is all right."""
+    """The share of true flags, with Wilson's interval, since every resample of all-right answers is all right."""
     test = stats.binomtest(int(flags.sum()), len(flags))
     return Estimate(float(test.statistic), *map(float, test.proportion_ci(method="wilson")))

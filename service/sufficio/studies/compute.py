@@ -22,7 +22,7 @@ class Dtype(StrEnum):
 
 
 @dataclass(frozen=True)
-class Compute:
+class ComputeOptions:
     device: DeviceName = DeviceName.AUTO
     dtype: Dtype = Dtype.AUTO
     threads: int = 1

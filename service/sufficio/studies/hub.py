@@ -11,14 +11,14 @@ import torch
 import transformers
 
 from sufficio.errors import InvalidInputError, SetupError, first_line
-from sufficio.studies.compute import Compute, DeviceName, Dtype
+from sufficio.studies.compute import ComputeOptions, DeviceName, Dtype
 from sufficio_export.sources.torch_onnx import quiet_torch
 
 _SAMPLED_WEIGHTS = 1024
 
 
 @dataclass(frozen=True)
-class Placement:
+class DevicePlacement:
     device: torch.device
     dtype: torch.dtype
 
@@ -34,8 +34,8 @@ class Placement:
         }
 
 
-def place(compute: Compute) -> Placement:
-    """`auto` takes a GPU if there is one, and bfloat16 where the hardware has it."""
+def place(compute: ComputeOptions) -> DevicePlacement:
+    """Chooses the device and precision. `auto` takes a GPU if there is one, and bfloat16 if the hardware has it."""
     torch.set_num_threads(compute.threads)
     has_gpu = compute.device is not DeviceName.CPU and torch.cuda.is_available()
     if compute.device is DeviceName.CUDA and not has_gpu:
@@ -45,7 +45,7 @@ def place(compute: Compute) -> Placement:
     else:
         is_native = torch.cuda.is_bf16_supported(including_emulation=False) if has_gpu else _cpu_has_bfloat16()
         dtype = torch.bfloat16 if is_native else torch.float32
-    return Placement(torch.device("cuda" if has_gpu else "cpu"), dtype)
+    return DevicePlacement(torch.device("cuda" if has_gpu else "cpu"), dtype)
 
 
 def _cpu_has_bfloat16() -> bool:
@@ -68,7 +68,7 @@ def loading(name: str, role: str) -> Iterator[None]:
         ) from error
 
 
-def load_model(auto_class: Any, name: str, role: str, placement: Placement) -> Any:
+def load_model(auto_class: Any, name: str, role: str, placement: DevicePlacement) -> Any:
     with loading(name, role):
         model, report = auto_class.from_pretrained(
             name, dtype=placement.dtype, output_loading_info=True, trust_remote_code=False

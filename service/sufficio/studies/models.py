@@ -11,7 +11,7 @@ from sufficio.errors import ModelError
 
 
 def load_models(folders: Sequence[Path], options: ModelOptions) -> list[LoadedModel]:
-    """Bundles with one name, as two releases of a model have, are numbered."""
+    """Loads each bundle. Those with one name, as two releases of a model have, are numbered."""
     models = [LoadedModel(open_bundle(folder), options, with_references=False) for folder in folders]
     names = [model.name for model in models]
     for position, model in enumerate(models, 1):

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from sufficio.errors import InvalidInputError
-from sufficio.offline.cache import Cache
-from sufficio.offline.runs import Skipped
+from sufficio.offline.cache import MeasurementCache
+from sufficio.offline.runs import SkippedImages
 from sufficio.progress import say
 
 
@@ -25,14 +25,14 @@ def prepare_page(output: Path, flag: str) -> None:
 
 
 @contextmanager
-def resuming(output: Path, kept: Path | None) -> Iterator[Cache]:
+def resuming(output: Path, kept: Path | None) -> Iterator[MeasurementCache]:
     """Opens a study's cache: the one to be `kept`, or else one that lies beside the page until the study is done."""
     prepare_page(output, "-o")
     if kept and kept.resolve() in (output.resolve(), output.with_suffix(".json").resolve()):
         raise InvalidInputError(f"the study writes {kept} itself; name another file for --cache")
     file = kept or output.with_name(f".{output.name}.progress")
     is_new = not file.exists()
-    with closing(Cache(file)) as cache:
+    with closing(MeasurementCache(file)) as cache:
         try:
             yield cache
         except InvalidInputError:
@@ -45,7 +45,7 @@ def resuming(output: Path, kept: Path | None) -> Iterator[Cache]:
         file.unlink()
 
 
-def write_page(output: Path, page: str, figures: dict[str, Any], skipped: Skipped) -> None:
+def write_page(output: Path, page: str, figures: dict[str, Any], skipped: SkippedImages) -> None:
     text = json.dumps(figures, indent=2, allow_nan=False)
     output.write_text(page, encoding="utf-8", errors="replace")
     output.with_suffix(".json").write_text(text + "\n")

@@ -41,7 +41,7 @@ class MetricSet(Collector):
         return metric
 
 
-class _Merged(Collector):
+class _MergingCollector(Collector):
     def __init__(self, current: Callable[[], Iterable[MetricSet]]) -> None:
         self._current = current
 
@@ -57,5 +57,5 @@ def registry_of(current: Callable[[], Iterable[MetricSet]]) -> CollectorRegistry
     # Not the global registry, which a host process may also use.
     registry = CollectorRegistry()
     ProcessCollector(namespace="sufficio", registry=registry)
-    registry.register(_Merged(current))
+    registry.register(_MergingCollector(current))
     return registry

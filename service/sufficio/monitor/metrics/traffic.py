@@ -1,4 +1,4 @@
-"""What a server and its models are doing."""
+"""The metrics of a server's traffic: its queues, reloads, requests, searches and batches."""
 
 from collections.abc import Callable
 
@@ -21,7 +21,7 @@ class ServerMetrics(MetricSet):
 
 
 class BundleMetrics(MetricSet):
-    """Kept by name, since a bundle that fails to load has no version."""
+    """The metrics of a bundle's reloads. They are kept by name, since a bundle that fails to load has no version."""
 
     def __init__(self, model: str) -> None:
         super().__init__(model=model)

@@ -1,4 +1,4 @@
-"""What a SAGE repair will take, from timing a little of each step on this machine."""
+"""Estimates how long a SAGE repair will take, by timing a little of each step on this machine."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -12,11 +12,11 @@ from sufficio.errors import InvalidInputError
 from sufficio.inputs.decoding import read_image_file
 from sufficio.inputs.tensors import upright_rgb
 from sufficio.repair.encoding import Encoder
-from sufficio.repair.generation.settings import Sampling
+from sufficio.repair.generation.settings import SamplingOptions
 
 if TYPE_CHECKING:
-    from sufficio.repair.generation.diffusion import Generator
-    from sufficio.repair.generation.tuning import Tuner
+    from sufficio.repair.generation.diffusion import DiffusionGenerator
+    from sufficio.repair.generation.tuning import FineTuner
 
 # A step with its backward pass, in forward passes.
 _TRAINING_STEP = 3
@@ -24,7 +24,7 @@ _SAMPLE = 4
 
 
 @dataclass(frozen=True)
-class Cost:
+class StepCost:
     work: str
     seconds: float
 
@@ -41,31 +41,33 @@ def sample_files(files: Sequence[Path]) -> list[Path]:
     return sample
 
 
-def embedding_cost(encoder: Encoder, name: str, sample: Sequence[Path], images: int) -> Cost:
+def embedding_cost(encoder: Encoder, name: str, sample: Sequence[Path], images: int) -> StepCost:
     seconds = _time(lambda: encoder.encode([encoder.prepare(read_image_file(file)) for file in sample]))
-    return Cost(f"embed {images:,} images with {name}", seconds * images / len(sample))
+    return StepCost(f"embed {images:,} images with {name}", seconds * images / len(sample))
 
 
-def generator_costs(generator: "Generator", sampling: Sampling, sample: Sequence[Path]) -> Iterator[Cost]:
+def generator_costs(
+    generator: "DiffusionGenerator", sampling: SamplingOptions, sample: Sequence[Path]
+) -> Iterator[StepCost]:
     teaching, images = generator.teaching, sampling.training_images + sampling.validation_images
     # On a CPU even one full batch takes minutes, and the time is in proportion to its size.
     batch = teaching.batch if generator.placement.device.type == "cuda" or generator.side <= 128 else 1
     pictures, prompts = [upright_rgb(read_image_file(sample[0]))] * batch, ["a photo"] * batch
     forward = _time(lambda: generator.loss(pictures, prompts).item()) / batch
     work = f"teach the generator for {teaching.steps:,} steps of {teaching.batch} images"
-    yield Cost(work, _TRAINING_STEP * forward * teaching.batch * teaching.steps)
+    yield StepCost(work, _TRAINING_STEP * forward * teaching.batch * teaching.steps)
     two, four = (_seconds(generator.draw, prompts, range(batch), replace(sampling, steps=steps)) for steps in (2, 4))
     each = (two + max(four - two, 0) / 2 * (sampling.steps - 2)) / batch
-    yield Cost(f"generate {images:,} images of {generator.side} px in {sampling.steps} steps", each * images)
+    yield StepCost(f"generate {images:,} images of {generator.side} px in {sampling.steps} steps", each * images)
 
 
-def tuning_cost(tuner: "Tuner", sample: Sequence[Path], images: int) -> Cost:
+def tuning_cost(tuner: "FineTuner", sample: Sequence[Path], images: int) -> StepCost:
     each = _time(lambda: tuner.logits(sample).sum().item()) / len(sample)
-    return Cost(f"fine-tune on {images:,} images", _TRAINING_STEP * each * images * tuner.tuning.epochs)
+    return StepCost(f"fine-tune on {images:,} images", _TRAINING_STEP * each * images * tuner.tuning.epochs)
 
 
 def _time(work: Callable[[], object]) -> float:
-    """The first run pays for setting up, which matters only where runs are short."""
+    """The seconds that `work` takes. A short one is run again, since its first run pays for setting up."""
     first = _seconds(work)
     return first if first > 5 else _seconds(work)
 

@@ -22,14 +22,14 @@ from sufficio.inputs.tensors import upright_rgb
 from sufficio.inputs.text_files import guard
 from sufficio.offline.cache import key_of
 from sufficio.progress import track
-from sufficio.repair.data import Examples
+from sufficio.repair.data import EmbeddedImages
 from sufficio.repair.encoding import Workspace
-from sufficio.repair.generation.settings import Sampling, Teaching
-from sufficio.repair.generation.training import Training, autocast
+from sufficio.repair.generation.settings import SamplingOptions, Teaching
+from sufficio.repair.generation.training import TrainingLoop, autocast
 from sufficio.repair.head import Indices
 from sufficio.repair.refit import Weights
-from sufficio.repair.sage import Order
-from sufficio.studies.compute import Compute
+from sufficio.repair.sage import GenerationOrder
+from sufficio.studies.compute import ComputeOptions
 from sufficio.studies.hub import fingerprint, loading, place
 
 _ROLE = "a Stable Diffusion pipeline (--generator; `none` needs no generator)"
@@ -39,8 +39,8 @@ _EMPTY_PROMPTS = 0.1
 _CHECKPOINT = "checkpoint.safetensors"
 
 
-class Generator:
-    def __init__(self, name: str, labels: Sequence[str], teaching: Teaching, compute: Compute) -> None:
+class DiffusionGenerator:
+    def __init__(self, name: str, labels: Sequence[str], teaching: Teaching, compute: ComputeOptions) -> None:
         self.placement, self.teaching = place(compute), teaching
         self._labels = labels
         self._names = names_in_words(labels, "the generator")
@@ -68,9 +68,9 @@ class Generator:
         ]
 
     def learn(
-        self, examples: Examples, sub_labels: Indices, count: int, weights: Weights, workspace: Workspace
+        self, examples: EmbeddedImages, sub_labels: Indices, count: int, weights: Weights, workspace: Workspace
     ) -> None:
-        """Rows are drawn by their weights. The checkpoint and the generated images share a folder."""
+        """Trains the tokens and the LoRA on rows drawn by weight. Checkpoint and generated images share a folder."""
         rows = hashlib.sha256(b"".join(examples.hashes) + weights.round(12).tobytes()).digest()
         prompts, teaching = self.prompts(examples.classes, sub_labels), self.teaching
         # A batch is made smaller to fit a GPU, and that must not discard hours of work.
@@ -92,7 +92,7 @@ class Generator:
 
         checkpoint = self.folder / _CHECKPOINT
         start = None if checkpoint.exists() else _shorter_teaching(self.folder)
-        training = Training(checkpoint, lora | {"tokens": tokens}, optimiser, self.placement, start)
+        training = TrainingLoop(checkpoint, lora | {"tokens": tokens}, optimiser, self.placement, start)
         training.run(teaching.steps, teaching.seed, loss_of, "Teaching the generator")
 
     def loss(self, pictures: Sequence[Image.Image], prompts: list[str]) -> torch.Tensor:
@@ -108,7 +108,7 @@ class Generator:
         targets = {"epsilon": noise, "sample": latents, "v_prediction": noising.get_velocity(latents, noise, times)}
         return torch.nn.functional.mse_loss(guess.sample.float(), targets[noising.config.prediction_type])
 
-    def draw(self, prompts: list[str], seeds: Sequence[int], sampling: Sampling) -> list[Image.Image]:
+    def draw(self, prompts: list[str], seeds: Sequence[int], sampling: SamplingOptions) -> list[Image.Image]:
         generators = [torch.Generator().manual_seed(seed) for seed in seeds]
         with autocast(self.placement):
             made = self.pipeline(
@@ -116,8 +116,10 @@ class Generator:
             )
         return list(made.images)
 
-    def generate(self, order: Order, sampling: Sampling, part: str, workspace: Workspace) -> list[Path | None]:
-        """Each image's file, or None where the pipeline's safety checker blacked it out."""
+    def generate(
+        self, order: GenerationOrder, sampling: SamplingOptions, part: str, workspace: Workspace
+    ) -> list[Path | None]:
+        """Generates the missing images. Returns each one's file, or None where the safety checker blacked it out."""
         prompts = self.prompts(order.classes, order.sub_labels)
         keys = [key_of(part, index, prompt, sampling.steps, sampling.guidance) for index, prompt in enumerate(prompts)]
         files = [self.folder / part / f"{key.hex()[:20]}.png" for key in keys]
@@ -133,7 +135,7 @@ class Generator:
         return [file if file.stat().st_size else None for file in files]
 
     def _list(self, folder: Path, files: Sequence[Path], classes: Indices, sub_labels: Indices) -> None:
-        """As a data set, so that a person can look through it."""
+        """Lists images in the folder's `labels.csv`, so that a person can look through them as a data set."""
         folder.mkdir(parents=True, exist_ok=True)
         rows = zip(files, (self._labels[each] for each in classes), map(_token, sub_labels), strict=True)
         with (folder / "labels.csv").open("w", encoding="utf-8-sig", errors="replace", newline="") as stream:
@@ -142,13 +144,13 @@ class Generator:
             )
 
     def _add_tokens(self, count: int) -> torch.Tensor:
-        """They have a table of their own, so that the other words' embeddings need no gradient and cannot drift."""
+        """Adds the sub-labels' tokens in a table of their own, so other words need no gradient and cannot drift."""
         tokenizer, table = self.pipeline.tokenizer, self.pipeline.text_encoder.get_input_embeddings()
         first = len(tokenizer)
         tokenizer.add_tokens([_token(label) for label in range(count)])
         start = table.weight[tokenizer.encode("photo", add_special_tokens=False)[0]]
         tokens = torch.nn.Parameter(start + 0.1 * table.weight.std() * torch.randn(count, len(start)).to(start))
-        self.pipeline.text_encoder.set_input_embeddings(_WithTokens(table, tokens, first))
+        self.pipeline.text_encoder.set_input_embeddings(_EmbeddingWithNewTokens(table, tokens, first))
         return tokens
 
     def _add_lora(self) -> dict[str, torch.Tensor]:
@@ -159,7 +161,7 @@ class Generator:
         return {f"unet.{name}": weight for name, weight in unet.named_parameters() if weight.requires_grad}
 
 
-class _WithTokens(torch.nn.Module):
+class _EmbeddingWithNewTokens(torch.nn.Module):
     def __init__(self, table: torch.nn.Embedding, tokens: torch.nn.Parameter, first: int) -> None:
         super().__init__()
         self.table, self.tokens, self.first = table, tokens, first
@@ -178,7 +180,7 @@ def _shorter_teaching(folder: Path) -> Path | None:
 
 
 def _is_done(file: Path) -> bool:
-    """An empty file stands for a withheld image. One that a crash has cut short is drawn again."""
+    """Whether an image has been generated. An empty file stands for a withheld one; a truncated one is not done."""
     try:
         if file.stat().st_size:
             with Image.open(file) as picture:

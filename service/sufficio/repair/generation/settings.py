@@ -8,6 +8,8 @@ DEFAULT_GENERATOR = "stable-diffusion-v1-5/stable-diffusion-v1-5"
 
 @dataclass(frozen=True)
 class Teaching:
+    """How the generator's LoRA and tokens are trained. Its repr, name included, is part of a checkpoint's key."""
+
     steps: int = 3000
     rank: int = 128
     learning_rate: float = 1e-5
@@ -17,7 +19,7 @@ class Teaching:
 
 
 @dataclass(frozen=True)
-class Sampling:
+class SamplingOptions:
     training_images: int = 2000
     validation_images: int = 1000
     steps: int = 30
@@ -25,8 +27,8 @@ class Sampling:
 
 
 @dataclass(frozen=True)
-class Tuning:
-    """`source` and `checkpoint` are those that the bundle was exported from."""
+class FineTuneOptions:
+    """How the classifier is fine-tuned. `source` and `checkpoint` are those that the bundle was exported from."""
 
     source: str
     checkpoint: Path | None = None

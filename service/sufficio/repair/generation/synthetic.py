@@ -6,49 +6,50 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sufficio.errors import ModelError
-from sufficio.repair.data import Data, Examples
+from sufficio.repair.data import EmbeddedImages, RepairData
 from sufficio.repair.encoding import BundleEncoder, Workspace
-from sufficio.repair.generation.settings import Sampling
+from sufficio.repair.generation.settings import SamplingOptions
 from sufficio.repair.head import Indices
-from sufficio.repair.head_selection import Candidate, HeadSelector
+from sufficio.repair.head_selection import CandidateHead, HeadSelector
 from sufficio.repair.refit import balancing
-from sufficio.repair.sage import Order, balanced_order, inverse_density_order
+from sufficio.repair.sage import GenerationOrder, balanced_order, inverse_density_order
 from sufficio.repair.sub_labels import SubLabels
 
 if TYPE_CHECKING:
-    from sufficio.repair.generation.diffusion import Generator
-    from sufficio.repair.generation.tuning import Tuner
+    from sufficio.repair.generation.diffusion import DiffusionGenerator
+    from sufficio.repair.generation.tuning import FineTuner
 
 
 @dataclass(frozen=True, eq=False)
-class Synthetic:
-    """The candidates' heads are for `encoder`'s bundle, which is a new one after fine-tuning.
+class SyntheticRefits:
+    """The images that SAGE generated, and the heads refitted with them.
 
-    `merged` has the merged sub-label of each image in `validation`.
+    The heads are for `encoder`'s bundle, which is a new one after fine-tuning. `merged` has the merged sub-label of
+    each image in `validation`.
     """
 
-    candidates: list[Candidate]
+    candidates: list[CandidateHead]
     encoder: BundleEncoder
-    training: Examples
-    validation: Examples
+    training: EmbeddedImages
+    validation: EmbeddedImages
     merged: Indices
 
 
 def repair_with_generator(
-    generator: "Generator",
-    tuner: "Tuner | None",
-    sampling: Sampling,
+    generator: "DiffusionGenerator",
+    tuner: "FineTuner | None",
+    sampling: SamplingOptions,
     encoder: BundleEncoder,
-    data: Data,
+    data: RepairData,
     found: SubLabels,
     merged: Indices,
-    rule: HeadSelector,
+    selector: HeadSelector,
     workspace: Workspace,
-) -> Synthetic:
+) -> SyntheticRefits:
     real, seed, candidates = data.training, generator.teaching.seed, []
     generator.learn(real, found.of_rows, found.count, balancing(real.classes, merged[found.of_rows]), workspace)
 
-    def made(order: Order, part: str) -> tuple[Examples, Indices]:
+    def made(order: GenerationOrder, part: str) -> tuple[EmbeddedImages, Indices]:
         drawn = generator.generate(order, sampling, part, workspace)
         rows, files = [row for row, file in enumerate(drawn) if file], [file for file in drawn if file]
         if len(files) < len(drawn) / 2:
@@ -56,7 +57,9 @@ def repair_with_generator(
                 "most generated images are black: the safety checker withheld them, or try --dtype float32"
             )
         encoded = workspace.encode_all(files, encoder, f"Embedding {part} images")
-        return Examples(files, encoded.hashes, order.classes[rows], encoded.vectors), merged[order.sub_labels[rows]]
+        return EmbeddedImages(files, encoded.hashes, order.classes[rows], encoded.vectors), merged[
+            order.sub_labels[rows]
+        ]
 
     rare = inverse_density_order(real.classes, found.of_rows, merged, sampling.training_images, seed)
     extra, extra_merged = made(rare, "training")
@@ -69,8 +72,8 @@ def repair_with_generator(
             )
             for part in (real, extra, even, data.held_out)
         )
-        rule = replace(rule, embeddings=held_out.embeddings)
-        candidates.append(rule.judge("the tuned model, with its own head", encoder.head))
+        selector = replace(selector, embeddings=held_out.embeddings)
+        candidates.append(selector.judge("the tuned model, with its own head", encoder.head))
     model = "the tuned model on " if tuner else ""
     for rows, part, labels in (
         ("generated validation images", even, even_merged),
@@ -81,5 +84,5 @@ def repair_with_generator(
         ),
     ):
         weights = balancing(part.classes, labels)
-        candidates.append(rule.best_refit(model + rows, encoder.head, part.embeddings, part.classes, weights))
-    return Synthetic(candidates, encoder, extra, even, even_merged)
+        candidates.append(selector.best_refit(model + rows, encoder.head, part.embeddings, part.classes, weights))
+    return SyntheticRefits(candidates, encoder, extra, even, even_merged)

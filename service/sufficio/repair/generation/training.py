@@ -11,17 +11,17 @@ import torch
 from sufficio.errors import ModelError, SufficioError, first_line
 from sufficio.files import replacing
 from sufficio.progress import track
-from sufficio.studies.hub import Placement
+from sufficio.studies.hub import DevicePlacement
 
 CHECKPOINT_SECONDS = 120
 
 
-def autocast(placement: Placement) -> torch.autocast:
+def autocast(placement: DevicePlacement) -> torch.autocast:
     return torch.autocast(placement.device.type, placement.dtype, enabled=placement.dtype != torch.float32)
 
 
-class Training:
-    """`tensors` are all that the training changes. The checkpoint holds them by name, with the optimiser's state.
+class TrainingLoop:
+    """Trains `tensors`, which must be all that training changes, and checkpoints them by name with the optimiser.
 
     It goes on from `start`, which by default is its own checkpoint, if there is one.
     """
@@ -31,7 +31,7 @@ class Training:
         file: Path,
         tensors: Mapping[str, torch.Tensor],
         optimiser: torch.optim.Optimizer,
-        placement: Placement,
+        placement: DevicePlacement,
         start: Path | None = None,
     ) -> None:
         self._file, self._tensors, self._optimiser, self._placement = file, tensors, optimiser, placement

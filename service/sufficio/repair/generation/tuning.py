@@ -14,12 +14,12 @@ from sufficio.bundle.writing import write_manifest
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.decoding import read_image_file
 from sufficio.offline.cache import key_of
-from sufficio.repair.data import Examples
+from sufficio.repair.data import EmbeddedImages
 from sufficio.repair.encoding import BundleEncoder, Workspace, logits_differ
-from sufficio.repair.generation.settings import Tuning
-from sufficio.repair.generation.training import Training
+from sufficio.repair.generation.settings import FineTuneOptions
+from sufficio.repair.generation.training import TrainingLoop
 from sufficio.repair.refit import balancing
-from sufficio.studies.compute import Compute
+from sufficio.studies.compute import ComputeOptions
 from sufficio.studies.hub import place
 from sufficio_export.exporting import export
 from sufficio_export.options import ExportOptions, PreprocessingOptions
@@ -29,8 +29,10 @@ from sufficio_export.sources.torch_onnx import ScoresOnly, module_to_onnx
 BATCH = 32
 
 
-class Tuner:
-    def __init__(self, tuning: Tuning, encoder: BundleEncoder, sample: Sequence[Path], compute: Compute) -> None:
+class FineTuner:
+    def __init__(
+        self, tuning: FineTuneOptions, encoder: BundleEncoder, sample: Sequence[Path], compute: ComputeOptions
+    ) -> None:
         """Checks on the sample that the source is the bundle's own model."""
         self.tuning, self._encoder, self._placement = tuning, encoder, place(compute)
         steps = encoder.bundle.manifest.preprocessing
@@ -59,8 +61,11 @@ class Tuner:
     def steps(self, images: int) -> int:
         return self.tuning.epochs * -(-images // BATCH)
 
-    def tune(self, examples: Examples, seed: int, workspace: Workspace) -> Bundle:
-        """Classes are drawn equally. The model stays in evaluation mode, so its normalisation statistics hold."""
+    def tune(self, examples: EmbeddedImages, seed: int, workspace: Workspace) -> Bundle:
+        """Fine-tunes on the examples, with classes drawn equally, and returns the tuned model's bundle.
+
+        The model stays in evaluation mode, so its normalisation statistics hold.
+        """
         old, weights = self._encoder.bundle, balancing(examples.classes)
         rows = hashlib.sha256(b"".join(examples.hashes) + examples.classes.tobytes()).digest()
         key = key_of(old.version, rows, self.tuning.epochs, self.tuning.learning_rate, seed, self._placement.precision)
@@ -75,7 +80,7 @@ class Tuner:
 
         parameters = dict(self._module.requires_grad_().named_parameters())
         optimiser = torch.optim.AdamW(parameters.values(), self.tuning.learning_rate)
-        training = Training(folder / "checkpoint.safetensors", parameters, optimiser, self._placement)
+        training = TrainingLoop(folder / "checkpoint.safetensors", parameters, optimiser, self._placement)
         training.run(self.steps(len(examples)), seed, loss_of, "Fine-tuning")
         return self._export(folder / "bundle")
 

@@ -12,13 +12,13 @@ from sufficio.audit.probes import MaskableImage, Outcome
 from sufficio.bundle.manifest import Manifest
 from sufficio.errors import ModelError, SetupError, first_line
 from sufficio.runtime.backend import GraphIo, Pass, blank_pass
-from sufficio.runtime.device.masking import CELLS, CONTRAST, IMAGE_SLOTS, LAYOUT, Signature
-from sufficio.runtime.device.slots import Slots
+from sufficio.runtime.device.masking import CELLS, CONTRAST, IMAGE_SLOTS, LAYOUT, GraphSignature
+from sufficio.runtime.device.slots import ImageSlots
 
 _EVERYTHING = np.ones((1, 1), np.bool_)
 
 
-class Memory(Protocol):
+class DeviceMemory(Protocol):
     """A device's copy of each tensor, and a host array to stage it in. Copies and launches run in order."""
 
     @property
@@ -32,25 +32,25 @@ class Memory(Protocol):
     def wait(self) -> None: ...
 
 
-def staging_shapes(signature: Signature) -> dict[str, tuple[int, ...]]:
-    """Images go up one at a time, since pinned memory is scarce."""
+def staging_shapes(signature: GraphSignature) -> dict[str, tuple[int, ...]]:
+    """The shape of each tensor's host buffer. Images go up one at a time, since pinned memory is scarce."""
     return {name: (1, *t.shape[1:]) if name == IMAGE_SLOTS else t.shape for name, t in signature.tensors.items()}
 
 
 class DeviceBackend:
-    """`launch` runs the masked graph on so many rows. A batch is padded to the next of `sizes`."""
+    """A backend that masks on its device. `launch` runs so many rows; a batch is padded to the next of `sizes`."""
 
     def __init__(
         self,
         manifest: Manifest,
-        signature: Signature,
-        memory: Memory,
+        signature: GraphSignature,
+        memory: DeviceMemory,
         launch: Callable[[int], None],
         sizes: Sequence[int],
     ) -> None:
         self._manifest, self._memory, self._launch, self._sizes = manifest, memory, launch, sizes
         self._io = GraphIo(manifest)
-        self._slots = Slots(signature.inputs[IMAGE_SLOTS].shape[0], partial(_upload_image, memory))
+        self._slots = ImageSlots(signature.inputs[IMAGE_SLOTS].shape[0], partial(_upload_image, memory))
         # There is one set of buffers, and an Auditor may be called from many threads.
         self._lock = threading.Lock()
         self.max_batch = signature.max_batch
@@ -108,7 +108,7 @@ class DeviceBackend:
             memory.upload(CONTRAST, rows)
 
 
-def _upload_image(memory: Memory, slot: int, maskable: MaskableImage) -> None:
+def _upload_image(memory: DeviceMemory, slot: int, maskable: MaskableImage) -> None:
     (staged,) = memory.host[IMAGE_SLOTS]
     if maskable.image.shape != staged.shape[1:]:
         raise ValueError(f"the image has the shape {maskable.image.shape}, and the model takes {staged.shape[1:]}")

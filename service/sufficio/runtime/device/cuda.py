@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from sufficio.errors import SetupError
 from sufficio.runtime.device.backend import staging_shapes
-from sufficio.runtime.device.masking import Signature
+from sufficio.runtime.device.masking import GraphSignature
 
 _FIXES = {
     "cudaErrorInsufficientDriver": (
@@ -30,7 +30,7 @@ class CudaError(SetupError):
 
 
 def _checked(result: tuple[Any, ...]) -> Any:
-    """Every call returns its status first, and then its value if it has one."""
+    """The value of a CUDA call, which returns its status first and then any value. Raises CudaError on failure."""
     status, *values = result
     if status != cudart.cudaError_t.cudaSuccess:
         cause = _FIXES.get(status.name) or cudart.cudaGetErrorString(status)[1].decode()
@@ -50,9 +50,9 @@ def find_gpu(backend: str) -> str:
 
 
 class CudaMemory:
-    """Everything is allocated once, and freed with the model."""
+    """A model's CUDA stream, device buffers and pinned host buffers: allocated once, and freed with the model."""
 
-    def __init__(self, signature: Signature) -> None:
+    def __init__(self, signature: GraphSignature) -> None:
         releases: list[Callable[[], object]] = []
         # At exit the driver frees it all, and may be gone before we could.
         weakref.finalize(self, _release, releases).atexit = False

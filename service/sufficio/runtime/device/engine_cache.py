@@ -16,8 +16,8 @@ def cache_folder() -> Path:
 
 
 @dataclass(frozen=True)
-class Platform:
-    """An engine or a timing holds only for the GPU and the TensorRT that made it."""
+class GpuPlatform:
+    """A GPU and a TensorRT version. An engine or a timing holds only for the pair that made it."""
 
     gpu: str
     tensorrt: str
@@ -25,24 +25,24 @@ class Platform:
 
 @dataclass(frozen=True)
 class EngineKey:
-    """`graph` is a hash of all that TensorRT is given: weights, operators, and the shapes of the inputs."""
+    """What a cached engine depends on. `graph` hashes all that TensorRT gets: weights, operators and input shapes."""
 
     graph: str
     precision: str
     profiles: tuple[range, ...]
-    platform: Platform
+    platform: GpuPlatform
 
 
 class CacheEntry:
     """A file that holds its key on one line, its content's hash on the next, and then the content."""
 
-    def __init__(self, key: EngineKey | Platform) -> None:
+    def __init__(self, key: EngineKey | GpuPlatform) -> None:
         self._key = json.dumps(asdict(key), sort_keys=True, default=lambda span: [span[0], span[-1]]).encode()
         suffix = "engine" if isinstance(key, EngineKey) else "timings"
         self.file = cache_folder() / f"{hashlib.sha256(self._key).hexdigest()[:24]}.{suffix}"
 
     def read(self) -> bytes | None:
-        """None if the file is missing, damaged, or was made for another key. TensorRT must never be given those."""
+        """The content, or None if the file is missing, damaged or for another key. TensorRT must never get those."""
         try:
             key, digest, content = self.file.read_bytes().split(b"\n", 2)
         except (OSError, ValueError):

@@ -14,8 +14,8 @@ import tensorrt as trt
 from sufficio.bundle.reading import Bundle
 from sufficio.errors import SetupError
 from sufficio.runtime.device.cuda import find_gpu
-from sufficio.runtime.device.engine_cache import CacheEntry, EngineKey, Platform
-from sufficio.runtime.device.masking import Signature, masked_graph, plain_graph
+from sufficio.runtime.device.engine_cache import CacheEntry, EngineKey, GpuPlatform
+from sufficio.runtime.device.masking import GraphSignature, masked_graph, plain_graph
 
 _log = logging.getLogger(__name__)
 
@@ -25,26 +25,29 @@ _SMALL_BATCH = 16
 
 
 @dataclass(frozen=True)
-class Engine:
-    """`profiles` gives each optimisation profile's batch sizes. `file` is None if the cache could not be written."""
+class TensorRtEngine:
+    """A loaded TensorRT engine, with each optimisation profile's batch sizes.
+
+    `file` is None if the cache could not be written.
+    """
 
     engine: Any
-    signature: Signature
+    signature: GraphSignature
     profiles: tuple[range, ...]
-    platform: Platform
+    platform: GpuPlatform
     file: Path | None
     was_built: bool
 
 
-def load_engine(bundle: Bundle, max_batch: int) -> Engine:
-    """The engine that masks, which the backend runs."""
+def load_engine(bundle: Bundle, max_batch: int) -> TensorRtEngine:
+    """Loads the engine of a bundle's masked graph, which the backend runs. It is built if the cache lacks it."""
     platform = _platform()
     model, signature = masked_graph(bundle, max_batch)
     serialized, sizes = model.SerializeToString(), range(signature.min_batch, signature.max_batch + 1)
     profiles = tuple(part for part in (sizes[:_SMALL_BATCH], sizes[_SMALL_BATCH:]) if part)
     entry = CacheEntry(EngineKey(hashlib.sha256(serialized).hexdigest(), bundle.manifest.precision, profiles, platform))
     if (plan := entry.read()) and (engine := _runtime().deserialize_cuda_engine(plan)) is not None:
-        return Engine(engine, signature, profiles, platform, entry.file, was_built=False)
+        return TensorRtEngine(engine, signature, profiles, platform, entry.file, was_built=False)
     reason = "its cached engine is unusable" if entry.file.exists() else "it has no cached engine"
     _log.warning("Building a TensorRT engine for %s, which can take minutes: %s", bundle.name, reason)
     plan = _build(bundle.name, model, signature, profiles, platform)
@@ -54,8 +57,8 @@ def load_engine(bundle: Bundle, max_batch: int) -> Engine:
         entry.write(plan)
     except OSError as error:
         _log.warning("Cannot keep the engine in %s (%s); set XDG_CACHE_HOME", entry.file.parent, error.strerror)
-        return Engine(engine, signature, profiles, platform, None, was_built=True)
-    return Engine(engine, signature, profiles, platform, entry.file, was_built=True)
+        return TensorRtEngine(engine, signature, profiles, platform, None, was_built=True)
+    return TensorRtEngine(engine, signature, profiles, platform, entry.file, was_built=True)
 
 
 def build_plain_plan(bundle: Bundle, max_batch: int) -> bytes:
@@ -65,26 +68,26 @@ def build_plain_plan(bundle: Bundle, max_batch: int) -> bytes:
     return _build(bundle.name, model, signature, (range(signature.min_batch, signature.max_batch + 1),), platform)
 
 
-def _platform() -> Platform:
+def _platform() -> GpuPlatform:
     if trt.__version__.split(".")[0] not in _VERSIONS:
         raise SetupError(f"TensorRT {trt.__version__} is installed, and Sufficio needs 10 or 11; install [tensorrt]")
-    return Platform(find_gpu("tensorrt"), trt.__version__)
+    return GpuPlatform(find_gpu("tensorrt"), trt.__version__)
 
 
 @cache
 def _logger() -> Any:
-    """TensorRT keeps the first logger that it is given, for the life of the process."""
+    """The one logger: TensorRT keeps the first that it is given, for the life of the process."""
     return trt.Logger(trt.Logger.Severity.ERROR)
 
 
 @cache
 def _runtime() -> Any:
-    """It must outlive its engines."""
+    """The one TensorRT runtime, which must outlive its engines."""
     return trt.Runtime(_logger())
 
 
 def _build(
-    name: str, model: onnx.ModelProto, signature: Signature, profiles: tuple[range, ...], platform: Platform
+    name: str, model: onnx.ModelProto, signature: GraphSignature, profiles: tuple[range, ...], platform: GpuPlatform
 ) -> bytes:
     builder = trt.Builder(_logger())
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))

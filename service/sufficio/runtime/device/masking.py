@@ -33,8 +33,8 @@ _MOST_SLOTS, _SLOT_MEMORY = 256, 256 * 2**20
 
 
 @dataclass(frozen=True)
-class Tensor:
-    """An input or output, at its largest. With `per_pass`, its first axis is the batch."""
+class TensorSpec:
+    """The largest shape and the type of a graph's input or output. With `per_pass`, its first axis is the batch."""
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -45,16 +45,16 @@ class Tensor:
 
 
 @dataclass(frozen=True)
-class Signature:
+class GraphSignature:
     """A graph's inputs and outputs, and the batch sizes that it takes."""
 
-    inputs: dict[str, Tensor]
-    outputs: dict[str, Tensor]
+    inputs: dict[str, TensorSpec]
+    outputs: dict[str, TensorSpec]
     min_batch: int
     max_batch: int
 
     @property
-    def tensors(self) -> dict[str, Tensor]:
+    def tensors(self) -> dict[str, TensorSpec]:
         return self.inputs | self.outputs
 
     def sizes(self, factor: int) -> list[int]:
@@ -63,20 +63,20 @@ class Signature:
         return [*(size for size in powers if self.min_batch <= size < self.max_batch), self.max_batch]
 
 
-def masked_graph(bundle: Bundle, max_batch: int) -> tuple[onnx.ModelProto, Signature]:
+def masked_graph(bundle: Bundle, max_batch: int) -> tuple[onnx.ModelProto, GraphSignature]:
     manifest = bundle.manifest
-    max_batch, prefix = manifest.graph.fixed_batch or max_batch, _Prefix()
+    max_batch, prefix = manifest.graph.fixed_batch or max_batch, _GraphPrefix()
     shape = (manifest.preprocessing.channels, *manifest.preprocessing.size)
     # Enough for a batch of different images, and for the audits that wait between two of their rounds.
     slots = max(max_batch, min(_MOST_SLOTS, _SLOT_MEMORY // (2 * 4 * int(np.prod(shape)))))
     inputs = {
-        IMAGE_SLOTS: Tensor((slots, 2, *shape), np.dtype(np.float32), per_pass=False),
-        CELLS: Tensor((max_batch * shape[1] * shape[2],), np.dtype(np.bool_), per_pass=False),
-        LAYOUT: Tensor((max_batch, LAYOUT_COLUMNS), np.dtype(np.int32)),
+        IMAGE_SLOTS: TensorSpec((slots, 2, *shape), np.dtype(np.float32), per_pass=False),
+        CELLS: TensorSpec((max_batch * shape[1] * shape[2],), np.dtype(np.bool_), per_pass=False),
+        LAYOUT: TensorSpec((max_batch, LAYOUT_COLUMNS), np.dtype(np.int32)),
     }
     _paint(prefix, shape, manifest.graph.input)
     if grad_cam := manifest.graph.grad_cam:
-        inputs[CONTRAST] = Tensor((max_batch, 1), np.dtype(np.float32))
+        inputs[CONTRAST] = TensorSpec((max_batch, 1), np.dtype(np.float32))
         classes = prefix.constant([range(len(manifest.labels))])
         is_target = prefix.add("Equal", prefix.column(4, rank=2), classes)
         offsets = prefix.constant(FORCING_OFFSET, np.float32), prefix.constant(_offsets(manifest), np.float32)
@@ -85,18 +85,20 @@ def masked_graph(bundle: Bundle, max_batch: int) -> tuple[onnx.ModelProto, Signa
     return _joined(bundle, prefix, inputs, max_batch)
 
 
-def plain_graph(bundle: Bundle, max_batch: int) -> tuple[onnx.ModelProto, Signature]:
+def plain_graph(bundle: Bundle, max_batch: int) -> tuple[onnx.ModelProto, GraphSignature]:
     """The model with the image as its only input. Its map is that of the predicted class."""
-    manifest, prefix = bundle.manifest, _Prefix()
+    manifest, prefix = bundle.manifest, _GraphPrefix()
     max_batch = manifest.graph.fixed_batch or max_batch
     if grad_cam := manifest.graph.grad_cam:
         prefix.add("Identity", prefix.constant(_offsets(manifest), np.float32), output=grad_cam.offsets_input)
         prefix.add("Identity", prefix.constant([[0]], np.float32), output=grad_cam.contrast_input)
-    image = Tensor((max_batch, manifest.preprocessing.channels, *manifest.preprocessing.size), np.dtype(np.float32))
+    image = TensorSpec((max_batch, manifest.preprocessing.channels, *manifest.preprocessing.size), np.dtype(np.float32))
     return _joined(bundle, prefix, {manifest.graph.input: image}, max_batch)
 
 
-class _Prefix:
+class _GraphPrefix:
+    """Collects the ONNX nodes and constants that go in front of a bundle's graph."""
+
     def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
@@ -118,7 +120,7 @@ class _Prefix:
         return self.reshape(self.add("Gather", LAYOUT, self.constant([index]), axis=1), -1, *[1] * (rank - 1))
 
 
-def _paint(prefix: _Prefix, shape: tuple[int, int, int], output: str) -> None:
+def _paint(prefix: _GraphPrefix, shape: tuple[int, int, int], output: str) -> None:
     """`MaskableImage.paint`, as operators."""
     add, constant = prefix.add, prefix.constant
     start, height, width = (prefix.column(index, rank=4) for index in (1, 2, 3))
@@ -139,11 +141,11 @@ def _offsets(manifest: Manifest) -> object:
 
 
 def _joined(
-    bundle: Bundle, prefix: _Prefix, inputs: dict[str, Tensor], max_batch: int
-) -> tuple[onnx.ModelProto, Signature]:
+    bundle: Bundle, prefix: _GraphPrefix, inputs: dict[str, TensorSpec], max_batch: int
+) -> tuple[onnx.ModelProto, GraphSignature]:
     model, fixed_batch = _load(bundle), bundle.manifest.graph.fixed_batch
     graph, computed = model.graph, {node.output[0] for node in prefix.nodes}
-    outputs = {value.name: Tensor((max_batch, *_shape(value)[1:]), np.dtype(np.float32)) for value in graph.output}
+    outputs = {value.name: TensorSpec((max_batch, *_shape(value)[1:]), np.dtype(np.float32)) for value in graph.output}
     for index in reversed([i for i, tensor in enumerate(graph.initializer) if tensor.name in computed]):
         del graph.initializer[index]
     graph.initializer.extend(prefix.constants)
@@ -153,7 +155,7 @@ def _joined(
     for name, tensor in inputs.items():
         shape = (fixed_batch or "batch", *tensor.shape[1:]) if tensor.per_pass else tensor.shape
         graph.input.append(helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(tensor.dtype), shape))
-    return model, Signature(inputs, outputs, fixed_batch or 1, max_batch)
+    return model, GraphSignature(inputs, outputs, fixed_batch or 1, max_batch)
 
 
 def _load(bundle: Bundle) -> onnx.ModelProto:

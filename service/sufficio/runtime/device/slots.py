@@ -7,8 +7,11 @@ from collections.abc import Callable
 from sufficio.audit.probes import MaskableImage
 
 
-class Slots:
-    """An image keeps its slot until its audit drops it. With every slot taken, the least recently used one goes."""
+class ImageSlots:
+    """Assigns images to slots in device memory, and uploads them.
+
+    An image keeps its slot until its audit drops it. With every slot taken, the least recently used one goes.
+    """
 
     def __init__(self, count: int, upload: Callable[[int, MaskableImage], None]) -> None:
         self._upload = upload

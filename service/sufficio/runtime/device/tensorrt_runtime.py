@@ -5,23 +5,23 @@ from sufficio.errors import SetupError
 from sufficio.runtime.backends import BackendChoice
 from sufficio.runtime.device.backend import DeviceBackend
 from sufficio.runtime.device.cuda import CudaMemory
-from sufficio.runtime.device.engines import Engine, load_engine
+from sufficio.runtime.device.engines import TensorRtEngine, load_engine
 
 
 def open_device(bundle: Bundle, choice: BackendChoice, max_batch: int) -> DeviceBackend:
     engine = load_engine(bundle, max_batch)
     memory = CudaMemory(engine.signature)
-    contexts = [_Context(engine, index, memory) for index in range(len(engine.profiles))]
+    contexts = [_ExecutionContext(engine, index, memory) for index in range(len(engine.profiles))]
     context_for = {rows: context for context, sizes in zip(contexts, engine.profiles, strict=True) for rows in sizes}
     return DeviceBackend(
         bundle.manifest, engine.signature, memory, lambda rows: context_for[rows].launch(rows), list(context_for)
     )
 
 
-class _Context:
-    """One for each profile, since switching a context between profiles is slow."""
+class _ExecutionContext:
+    """TensorRT's execution context for one optimisation profile. Switching one between profiles is slow."""
 
-    def __init__(self, engine: Engine, profile: int, memory: CudaMemory) -> None:
+    def __init__(self, engine: TensorRtEngine, profile: int, memory: CudaMemory) -> None:
         self._engine, self._stream, self._rows = engine, memory.stream, 0
         self._context = engine.engine.create_execution_context()
         if self._context is None:

@@ -17,7 +17,7 @@ Ints = list[int]
 
 @dataclass(frozen=True)
 class Operator:
-    """The inputs at the positions in `on_host` arrive as Python numbers or lists."""
+    """An ONNX operator as a torch function. Inputs at the positions in `on_host` come as Python numbers or lists."""
 
     function: Callable[..., Any]
     on_host: tuple[int, ...] = ()

@@ -37,7 +37,10 @@ class _Node:
 
 @dataclass(frozen=True)
 class _Step:
-    """An argument is a constant, or the name of a value on the device. `finished` names those not read again."""
+    """One node's call in a planned run. `finished` names the values that are not read again.
+
+    An argument is a constant, or the name of a value on the device.
+    """
 
     node: _Node
     arguments: list[Any]
@@ -49,7 +52,7 @@ class _Step:
             del values[name]
 
 
-class Program:
+class TorchProgram:
     def __init__(self, model: onnx.ModelProto, device: torch.device) -> None:
         graph = model.graph
         if lacking := sorted({_name(node) for node in graph.node} - _KNOWN.keys()):

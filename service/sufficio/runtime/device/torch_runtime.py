@@ -11,8 +11,8 @@ from sufficio.bundle.reading import Bundle
 from sufficio.errors import SetupError
 from sufficio.runtime.backends import BackendChoice
 from sufficio.runtime.device.backend import DeviceBackend, staging_shapes
-from sufficio.runtime.device.masking import Signature, masked_graph
-from sufficio.runtime.device.torch_program import Program
+from sufficio.runtime.device.masking import GraphSignature, masked_graph
+from sufficio.runtime.device.torch_program import TorchProgram
 
 _SIZE_FACTOR = 2
 # Libraries choose kernels and allocate on their first runs, which a capture must not record.
@@ -24,7 +24,7 @@ def open_device(bundle: Bundle, choice: BackendChoice, max_batch: int) -> Device
     torch.set_num_threads(choice.threads)
     model, signature = masked_graph(bundle, max_batch)
     try:
-        program, memory = Program(model, device), _TorchMemory(signature, device)
+        program, memory = TorchProgram(model, device), _TorchMemory(signature, device)
     except torch.OutOfMemoryError as error:
         raise SetupError("the GPU is out of memory. Lower --max-batch, or serve fewer models on it") from error
 
@@ -53,7 +53,7 @@ def _gpu() -> torch.device:
 
 
 class _TorchMemory:
-    def __init__(self, signature: Signature, device: torch.device) -> None:
+    def __init__(self, signature: GraphSignature, device: torch.device) -> None:
         on_gpu = device.type == "cuda"
         self.stream = torch.cuda.Stream(device) if on_gpu else None  # type: ignore[no-untyped-call]
         self.device: dict[str, torch.Tensor] = {}

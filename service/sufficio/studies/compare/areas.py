@@ -22,12 +22,12 @@ with needing("cpu,studies"):
 
 Table = NDArray[np.float64]
 
-# Of each kind of answer, for the mixed model.
+# The mixed model needs this many wrong answers, and as many right ones.
 _LEAST_ANSWERS = 5
 
 
 @dataclass(frozen=True)
-class Spread:
+class AreaStatistics:
     mean: Estimate
     standard_deviation: float
     geometric_mean: Estimate
@@ -37,7 +37,7 @@ class Spread:
 
 @dataclass(frozen=True)
 class RankTest:
-    """The effect size is ε² for Kruskal-Wallis, and Kendall's W for Friedman."""
+    """The result of a rank test across models. The effect size is ε² for Kruskal-Wallis, Kendall's W for Friedman."""
 
     statistic: float
     p: float
@@ -46,7 +46,7 @@ class RankTest:
 
 @dataclass(frozen=True)
 class AreaPair:
-    """The ratio is the second's area over the first's, and the effect sizes are positive where it is larger."""
+    """How two models' areas differ. The ratio is second over first; effect sizes are positive if that is over 1."""
 
     first: str
     second: str
@@ -87,13 +87,13 @@ def geometric_mean_of(values: Table) -> Estimate:
     return mean_of(np.log(values), np.exp)
 
 
-def spread(areas: Table) -> Spread:
+def spread(areas: Table) -> AreaStatistics:
     low, median, high = np.percentile(areas, [25, 50, 75]).tolist()
-    return Spread(mean_of(areas), float(areas.std()), geometric_mean_of(areas), median, (low, high))
+    return AreaStatistics(mean_of(areas), float(areas.std()), geometric_mean_of(areas), median, (low, high))
 
 
 def kruskal_wallis(areas: Table) -> RankTest:
-    """It takes the models' areas as independent, which they are not, since they share images."""
+    """The Kruskal-Wallis test. It takes the models' areas as independent, though they share images."""
     if not np.ptp(areas):
         return RankTest(0, 1, 0)
     statistic, p = stats.kruskal(*areas.T)
@@ -106,7 +106,7 @@ def kruskal_wallis(areas: Table) -> RankTest:
 
 
 def friedman(areas: Table) -> RankTest:
-    """By its general form, since SciPy's refuses two models. For two it is the sign test, whose p is exact."""
+    """Friedman's test, by its general form, since SciPy's refuses two models. For two it is the exact sign test."""
     images, models = areas.shape
     ranks = stats.rankdata(areas, axis=1) - (models + 1) / 2
     if not ranks.any():

@@ -7,7 +7,7 @@ from sufficio.errors import InvalidInputError
 
 
 @dataclass(frozen=True)
-class Thresholds:
+class GateThresholds:
     """The limits that a candidate must keep to. Each is named for its flag."""
 
     min_accuracy: float | None = None
@@ -27,8 +27,8 @@ class Thresholds:
 
 
 @dataclass(frozen=True)
-class Check:
-    """A value that could not be measured is None, and fails."""
+class GateCheck:
+    """One candidate's result on one of the gate's limits. A value that could not be measured is None, and fails."""
 
     candidate: str
     rule: str
@@ -38,14 +38,14 @@ class Check:
 
 
 def checks(
-    thresholds: Thresholds,
+    thresholds: GateThresholds,
     candidate: str,
     accuracy: float | None,
     drop: float | None,
     changed: float,
     ratio: float | None,
     skipped: float,
-) -> list[Check]:
+) -> list[GateCheck]:
     # Halving and doubling are the same shift.
     shift = None if ratio is None else max(ratio, 1 / ratio) - 1
     values = {"min_accuracy": accuracy, "max_accuracy_drop": drop, "max_changed": changed, "max_area_shift": shift}
@@ -54,7 +54,7 @@ def checks(
         # Or a candidate would be judged only on the images that it can answer.
         limits.setdefault("max_skipped", 0)
     return [
-        Check(candidate, rule, limit, value, value is not None and _is_within(rule, value, limit))
+        GateCheck(candidate, rule, limit, value, value is not None and _is_within(rule, value, limit))
         for rule, value in (values | {"max_skipped": skipped}).items()
         if (limit := limits.get(rule)) is not None
     ]

@@ -13,7 +13,7 @@ from sufficio.audit.settings import GPU_WIDTH, Baseline, SearchMethod, SearchSet
 from sufficio.auditing.model import LoadedModel
 from sufficio.auditing.request import AuditRequest
 from sufficio.inputs.framing import Geometry
-from sufficio.offline.cache import Record
+from sufficio.offline.cache import CacheRecord
 from sufficio.studies.models import naming_errors
 
 MOST_DISJOINT = 4
@@ -21,7 +21,7 @@ MOST_DISJOINT = 4
 CELLS = 128
 
 
-class Explained(Record):
+class MpsRecord(CacheRecord):
     predicted: int
     status: MpsStatus
     area: float
@@ -48,37 +48,37 @@ class Explained(Record):
         )
 
 
-class Disjoint(Record):
+class DisjointRecord(CacheRecord):
     count: int
 
 
 @dataclass(frozen=True)
-class Variation:
+class SearchVariation:
     search: SearchSettings
     reseed: int = 0
 
 
-def variations(model: LoadedModel) -> dict[str, Variation]:
+def variations(model: LoadedModel) -> dict[str, SearchVariation]:
     """The ways in which a model's search is varied. Each changes one thing."""
     main, algorithm = model.default_search, SEARCHES[model.default_search.version]
     baseline = Baseline.BLUR if main.baseline is Baseline.ZERO else Baseline.ZERO
     width, has_grad_cam = GPU_WIDTH if main.width == 1 else 1, model.manifest.graph.grad_cam is not None
     budget = algorithm.default_budget(SearchMethod.FAST, has_grad_cam=has_grad_cam, width=width, proxy=False)
     return {
-        "seed": Variation(main, reseed=1),
-        "baseline": Variation(replace(main, baseline=baseline)),
-        "budget": Variation(algorithm.settle(replace(main, budget=max(1, main.budget // 2)))),
-        "search": Variation(replace(main, method=SearchMethod.FAST, width=width, budget=budget, proxy=False)),
+        "seed": SearchVariation(main, reseed=1),
+        "baseline": SearchVariation(replace(main, baseline=baseline)),
+        "budget": SearchVariation(algorithm.settle(replace(main, budget=max(1, main.budget // 2)))),
+        "search": SearchVariation(replace(main, method=SearchMethod.FAST, width=width, budget=budget, proxy=False)),
     }
 
 
-def explain(model: LoadedModel, image: bytes, variation: Variation) -> Explained:
+def explain(model: LoadedModel, image: bytes, variation: SearchVariation) -> MpsRecord:
     with naming_errors(model):
         prepared = model.decode(replace(model.open(AuditRequest(image)), search=variation.search))
         evidence = prepared.audit(variation.reseed)
     mps = evidence.mps
     assert mps.mask is not None
-    return Explained(
+    return MpsRecord(
         predicted=evidence.prediction.index,
         status=mps.status,
         area=mps.area,
@@ -87,8 +87,8 @@ def explain(model: LoadedModel, image: bytes, variation: Variation) -> Explained
     )
 
 
-def count_disjoint(model: LoadedModel, image: bytes, first: Explained) -> Disjoint:
-    """Hides the sets found so far, and searches what is left while that still gives the class. It is a lower bound."""
+def count_disjoint(model: LoadedModel, image: bytes, first: MpsRecord) -> DisjointRecord:
+    """A lower bound on an image's disjoint MPSs: it hides those found, and searches on while the class holds."""
     prepared, hidden, count = model.prepare(AuditRequest(image)), first.mask.copy(), 1
     original = prepared.maskable
     while count < MOST_DISJOINT and not hidden.all():
@@ -103,4 +103,4 @@ def count_disjoint(model: LoadedModel, image: bytes, first: Explained) -> Disjoi
             mask = rest.run(begun.search()).mps.mask
             assert mask is not None
             hidden |= mask
-    return Disjoint(count=count)
+    return DisjointRecord(count=count)

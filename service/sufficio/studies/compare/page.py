@@ -19,8 +19,8 @@ from sufficio.inputs.datasets import Row
 from sufficio.inputs.views import spotlight
 from sufficio.pages import CHART_STYLE, as_svg, render
 from sufficio.studies.compare.areas import Table
-from sufficio.studies.compare.audits import Audits
-from sufficio.studies.compare.gate import Thresholds
+from sufficio.studies.compare.audits import ComparisonAudits
+from sufficio.studies.compare.gate import GateThresholds
 from sufficio.studies.compare.measure import MOST_DISJOINT
 from sufficio.studies.compare.study import Comparison, area_table, compare
 from sufficio.studies.models import load_models
@@ -42,7 +42,7 @@ def run_comparison(
     bundles: Sequence[Path],
     rows: Sequence[Row],
     options: ModelOptions,
-    thresholds: Thresholds,
+    thresholds: GateThresholds,
     sensitivity: int,
     output: Path,
     cache: Path | None,
@@ -59,28 +59,28 @@ def run_comparison(
             f"the bundles have searches {sorted(versions)}; give their manifests one audit.search_version"
         )
     with resuming(output, cache) as records:
-        audits = Audits(models, records)
+        audits = ComparisonAudits(models, records)
         audits.run(rows, sensitivity)
         found = compare(audits, thresholds)
         write_page(output, render_comparison(audits, found), found.figures(), found.skipped)
     return found
 
 
-def render_comparison(audits: Audits, comparison: Comparison) -> str:
+def render_comparison(audits: ComparisonAudits, comparison: Comparison) -> str:
     images = [image for image in audits.images if audits.has_areas(image)]
     examples = [
         [
             (
                 spotlight(
-                    loaded.prepare(AuditRequest(image.file)).picture().convert("RGB"),
+                    model.prepare(AuditRequest(image.file)).picture().convert("RGB"),
                     Image.fromarray(each.mask),
                     brightness=0.5,
                 ),
-                loaded.manifest.labels[each.predicted],
+                model.manifest.labels[each.predicted],
                 each.area,
                 image.file.name,
             )
-            for loaded, each in zip(audits.models, audits.across_models(image), strict=True)
+            for model, each in zip(audits.models, audits.across_models(image), strict=True)
         ]
         for image in images[:_EXAMPLES]
     ]

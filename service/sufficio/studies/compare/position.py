@@ -12,18 +12,18 @@ from scipy.ndimage import distance_transform_edt
 from sufficio.audit.probes import Floats
 from sufficio.calibration.evaluation import Estimate
 from sufficio.studies.compare.areas import mean_of, signed_rank
-from sufficio.studies.compare.measure import CELLS, Explained
+from sufficio.studies.compare.measure import CELLS, MpsRecord
 
 # The test compares every mask with every other, so it takes a sample.
 MOST_IMAGES_TO_PERMUTE = 200
 _PERMUTATIONS = 9999
 
 
-class Placed:
+class PlacedMask:
     """A mask on the original image. Distances are shares of that image's diagonal."""
 
-    def __init__(self, explained: Explained) -> None:
-        self._mask, box = explained.placed(), explained.geometry
+    def __init__(self, record: MpsRecord) -> None:
+        self._mask, box = record.placed(), record.geometry
         self._cell = (
             np.array([box.image_height, box.image_width]) / math.hypot(box.image_height, box.image_width) / CELLS
         )
@@ -33,16 +33,19 @@ class Placed:
     def distances(self) -> Floats:
         return np.asarray(distance_transform_edt(~self._mask, self._cell), np.float32).ravel()
 
-    def against(self, other: "Placed") -> tuple[float, float]:
-        """Dice and Hausdorff."""
+    def against(self, other: "PlacedMask") -> tuple[float, float]:
+        """The Dice coefficient and the Hausdorff distance between this mask and another."""
         away = other.distances[self.cells]
         dice = 2 * np.count_nonzero(away == 0) / (len(self.cells) + len(other.cells))
         return dice, float(max(away.max(), self.distances[other.cells].max()))
 
 
 @dataclass(frozen=True)
-class Closeness:
-    """`chance` is the mean between masks of different images, and `p` that of being as close by chance."""
+class MaskCloseness:
+    """The mean Dice or Hausdorff between two models' masks, with a permutation test.
+
+    `chance` is the mean between masks of different images, and `p` that of being as close by chance.
+    """
 
     mean: Estimate
     chance: float | None
@@ -50,8 +53,8 @@ class Closeness:
 
 
 @dataclass(frozen=True)
-class AgainstSeeds:
-    """On the sensitivity sample: between the two models, and each with itself under another seed."""
+class SeedControl:
+    """Dice and Hausdorff between two models, beside each with itself under another seed, on the sensitivity sample."""
 
     images: int
     dice_between: float
@@ -67,23 +70,23 @@ class PositionPair:
     first: str
     second: str
     images: int
-    dice: Closeness
-    hausdorff: Closeness
-    against_seeds: AgainstSeeds | None
+    dice: MaskCloseness
+    hausdorff: MaskCloseness
+    against_seeds: SeedControl | None
 
 
-def placeable(groups: Iterable[Sequence[Explained]]) -> Iterable[list[Placed]]:
-    """A whole image, or an empty mask, has no position."""
+def placeable(groups: Iterable[Sequence[MpsRecord]]) -> Iterable[list[PlacedMask]]:
+    """Places each group's masks. A group is left out if one is empty or the whole image, and so has no position."""
     for group in groups:
-        placed = [Placed(each) for each in group]
+        placed = [PlacedMask(each) for each in group]
         if all(len(mask.cells) and each.area < 1 for mask, each in zip(placed, group, strict=True)):
             yield placed
 
 
-def closeness(pairs: Iterable[Sequence[Placed]]) -> tuple[int, Closeness, Closeness] | None:
-    """The images, Dice and Hausdorff. The first pairs are the ones permuted, so they must come in a random order."""
+def closeness(pairs: Iterable[Sequence[PlacedMask]]) -> tuple[int, MaskCloseness, MaskCloseness] | None:
+    """The number of pairs, their Dice and their Hausdorff. The first ones are permuted, so give a random order."""
     figures = []
-    sample: list[tuple[Placed, Placed]] = []
+    sample: list[tuple[PlacedMask, PlacedMask]] = []
     for first, second in pairs:
         figures.append(first.against(second))
         if len(sample) < MOST_IMAGES_TO_PERMUTE:
@@ -95,18 +98,21 @@ def closeness(pairs: Iterable[Sequence[Placed]]) -> tuple[int, Closeness, Closen
     return len(figures), _tested(dice, crossed[..., 0], closer=1), _tested(hausdorff, crossed[..., 1], closer=-1)
 
 
-def _tested(values: NDArray[np.float64], crossed: NDArray[np.float64], closer: int) -> Closeness:
+def _tested(values: NDArray[np.float64], crossed: NDArray[np.float64], closer: int) -> MaskCloseness:
     count, rng = len(crossed), np.random.default_rng(0)
     if count < 2:
-        return Closeness(mean_of(values), None, None)
+        return MaskCloseness(mean_of(values), None, None)
     shuffled = np.array([crossed[np.arange(count), rng.permutation(count)].sum() for _ in range(_PERMUTATIONS)])
     as_close = np.count_nonzero(closer * (shuffled - crossed.trace()) >= -1e-9)
     chance = (crossed.sum() - crossed.trace()) / (count * (count - 1))
-    return Closeness(mean_of(values), float(chance), float(as_close + 1) / (_PERMUTATIONS + 1))
+    return MaskCloseness(mean_of(values), float(chance), float(as_close + 1) / (_PERMUTATIONS + 1))
 
 
-def against_seeds(fours: Iterable[Sequence[Placed]]) -> AgainstSeeds | None:
-    """Each four is the first model's mask, the second's, and then the same two under another seed."""
+def against_seeds(fours: Iterable[Sequence[PlacedMask]]) -> SeedControl | None:
+    """Compares a change of model with a change of seed.
+
+    Each four is the first model's mask, the second's, and then the same two under another seed.
+    """
     rows = [
         # Across seeds on both sides, so that a model beside its own copy shows no gap.
         (
@@ -122,4 +128,4 @@ def against_seeds(fours: Iterable[Sequence[Placed]]) -> AgainstSeeds | None:
         (float(apart.mean()), float(alone.mean()), signed_rank(apart - alone)[0])
         for apart, alone in zip(between, within, strict=True)
     )
-    return AgainstSeeds(len(rows), *dice, *hausdorff)
+    return SeedControl(len(rows), *dice, *hausdorff)

@@ -10,12 +10,12 @@ import numpy as np
 
 from sufficio.audit.results import MpsStatus
 from sufficio.calibration.evaluation import Estimate
-from sufficio.offline.runs import Skipped
+from sufficio.offline.runs import SkippedImages
 from sufficio.studies.bootstrap import share_of
 from sufficio.studies.compare import areas as tests
-from sufficio.studies.compare.areas import AreaPair, MixedModel, RankTest, Spread, Table
-from sufficio.studies.compare.audits import MAIN, Audited, Audits
-from sufficio.studies.compare.gate import Check, Thresholds, checks
+from sufficio.studies.compare.areas import AreaPair, AreaStatistics, MixedModel, RankTest, Table
+from sufficio.studies.compare.audits import MAIN, AuditedImage, ComparisonAudits
+from sufficio.studies.compare.gate import GateCheck, GateThresholds, checks
 from sufficio.studies.compare.measure import MOST_DISJOINT
 from sufficio.studies.compare.position import PositionPair, against_seeds, closeness, placeable
 
@@ -30,7 +30,7 @@ class DisjointSets:
 
 @dataclass(frozen=True)
 class ModelFigures:
-    """`changed` is the share of answers that differ from the first model's."""
+    """One model's figures in a comparison. `changed` is the share of answers that differ from the first model's."""
 
     name: str
     version: str
@@ -38,13 +38,16 @@ class ModelFigures:
     accuracy: Estimate | None
     changed: Estimate
     statuses: dict[MpsStatus, int]
-    area: Spread | None
+    area: AreaStatistics | None
     disjoint: DisjointSets | None
 
 
 @dataclass(frozen=True)
 class Sensitivity:
-    """`reversed` names the pairs that clearly differ under the main settings, and here lie the other way round."""
+    """The models' areas and order under one variation of the search.
+
+    `reversed` names the pairs that clearly differ under the main settings, and here lie the other way round.
+    """
 
     variation: str
     search_ids: list[str]
@@ -69,21 +72,21 @@ class Comparison:
     positions: list[PositionPair]
     sensitivity: list[Sensitivity]
     variations_with_no_areas: list[str]
-    checks: list[Check]
+    checks: list[GateCheck]
     passed: bool
     repeats: int
-    skipped: Skipped
+    skipped: SkippedImages
 
     def figures(self) -> dict[str, Any]:
         return {"format_version": 1, "study": "compare", **asdict(self)}
 
 
-def area_table(audits: Audits, images: Sequence[Audited], variation: str = MAIN) -> Table:
+def area_table(audits: ComparisonAudits, images: Sequence[AuditedImage], variation: str = MAIN) -> Table:
     rows = [[each.area for each in audits.across_models(image, variation)] for image in images]
     return np.array(rows).reshape(-1, len(audits.names))
 
 
-def compare(audits: Audits, thresholds: Thresholds) -> Comparison:
+def compare(audits: ComparisonAudits, thresholds: GateThresholds) -> Comparison:
     names, images = audits.names, audits.images
     answers = np.array(
         [
@@ -97,8 +100,10 @@ def compare(audits: Audits, thresholds: Thresholds) -> Comparison:
     has_areas = every_area.all(axis=1)
     areas = every_area[has_areas]
     models = [
-        _model_figures(audits, model, wrong[:, model], answers[:, model] != answers[:, 0], areas[:, model])
-        for model in range(len(names))
+        _model_figures(
+            audits, model_index, wrong[:, model_index], answers[:, model_index] != answers[:, 0], areas[:, model_index]
+        )
+        for model_index in range(len(names))
     ]
     pairs = tests.area_pairs(areas, names) if len(areas) else []
     mixed = tests.mixed_model(areas, wrong[has_areas], names) if len(areas) else "no image has an area in every model"
@@ -128,20 +133,24 @@ def compare(audits: Audits, thresholds: Thresholds) -> Comparison:
     )
 
 
-def _model_figures(audits: Audits, model: int, wrong: Table, changed: Table, areas: Table) -> ModelFigures:
-    right, counts = 1 - wrong[~np.isnan(wrong)], [audits.disjoint(image, model) for image in audits.varied]
+def _model_figures(
+    audits: ComparisonAudits, model_index: int, wrong: Table, changed: Table, areas: Table
+) -> ModelFigures:
+    right, counts = 1 - wrong[~np.isnan(wrong)], [audits.disjoint(image, model_index) for image in audits.varied]
     by_count = {count: counts.count(count) for count in range(1, MOST_DISJOINT + 1)}
     return ModelFigures(
-        **asdict(audits.models[model].identity),
+        **asdict(audits.models[model_index].identity),
         accuracy=share_of(right) if len(right) else None,
         changed=share_of(changed),
-        statuses=dict(Counter(audits.read(image, model).status for image in audits.images).items()),
+        statuses=dict(Counter(audits.read(image, model_index).status for image in audits.images).items()),
         area=tests.spread(areas) if len(areas) else None,
         disjoint=DisjointSets(float(np.mean(counts)), by_count) if counts else None,
     )
 
 
-def _checks(thresholds: Thresholds, old: ModelFigures, new: ModelFigures, areas: Table, skipped: float) -> list[Check]:
+def _checks(
+    thresholds: GateThresholds, old: ModelFigures, new: ModelFigures, areas: Table, skipped: float
+) -> list[GateCheck]:
     accuracy = new.accuracy.value if new.accuracy else None
     drop = old.accuracy.value - new.accuracy.value if old.accuracy and new.accuracy else None
     both = areas[areas.all(axis=1)]
@@ -151,15 +160,17 @@ def _checks(thresholds: Thresholds, old: ModelFigures, new: ModelFigures, areas:
     return checks(thresholds, new.name, accuracy, drop, new.changed.value, ratio, skipped)
 
 
-def _positions(audits: Audits) -> list[PositionPair]:
+def _positions(audits: ComparisonAudits) -> list[PositionPair]:
     found = []
     for pair in combinations(range(len(audits.names)), 2):
-        if figures := closeness(placeable([audits.read(image, model) for model in pair] for image in audits.images)):
+        if figures := closeness(
+            placeable([audits.read(image, model_index) for model_index in pair] for image in audits.images)
+        ):
             fours = (
-                [audits.read(image, model, seed) for seed in (MAIN, "seed") for model in pair]
+                [audits.read(image, model_index, seed) for seed in (MAIN, "seed") for model_index in pair]
                 for image in audits.varied
             )
-            first, second = (audits.names[model] for model in pair)
+            first, second = (audits.names[model_index] for model_index in pair)
             found.append(PositionPair(first, second, *figures, against_seeds(placeable(fours))))
     if not found or any(each.dice.p is None for each in found):
         return found
@@ -173,7 +184,7 @@ def _positions(audits: Audits) -> list[PositionPair]:
     ]
 
 
-def _sensitivity(audits: Audits, variation: str, pairs: list[AreaPair]) -> Sensitivity | None:
+def _sensitivity(audits: ComparisonAudits, variation: str, pairs: list[AreaPair]) -> Sensitivity | None:
     images, names = [image for image in audits.varied if audits.has_areas(image, variation)], audits.names
     if not images:
         return None
@@ -189,7 +200,7 @@ def _sensitivity(audits: Audits, variation: str, pairs: list[AreaPair]) -> Sensi
         search_ids=[each[variation].search.search_id for each in audits.variations],
         images=len(images),
         geometric_mean_areas=varied.tolist(),
-        order=[names[model] for model in np.argsort(varied, kind="stable")],
+        order=[names[model_index] for model_index in np.argsort(varied, kind="stable")],
         same_order=not turned,
         reversed=turned,
         friedman_p=tests.friedman(areas).p,

@@ -1,4 +1,4 @@
-"""All that the study measures on one image, for one class."""
+"""All that the regions study measures on one image, for one class."""
 
 import math
 from functools import lru_cache
@@ -16,15 +16,18 @@ from sufficio.audit.searches import SEARCHES
 from sufficio.audit.verifier import MaskVerifier
 from sufficio.auditing.model import LoadedModel, PreparedImage
 from sufficio.auditing.request import AuditRequest
-from sufficio.offline.cache import Record
+from sufficio.offline.cache import CacheRecord
 
 THUMBNAIL_SIDE = 64
-# As shares of the input's short side.
+# Each of these is a share of the input's short side.
 _PATCH_SIDE, _HIDING_REACH, _FILL_BLUR = 0.25, 0.02, 0.05
 
 
-class RegionSeen(Record):
-    """`fall` is what hiding it takes from the class's margin. `patch` is the best one's left, top, right and bottom."""
+class RegionRecord(CacheRecord):
+    """What the study measures on one region of one image.
+
+    `fall` is what hiding it takes from the class's margin. `patch` is its best patch's left, top, right and bottom.
+    """
 
     name: str
     index: int
@@ -37,14 +40,17 @@ class RegionSeen(Record):
     patch_score: float
 
 
-class ImageSeen(Record):
-    """It has no regions if the image is not of the class. `labels` and `heat` are thumbnails, a byte for a pixel."""
+class ImageRecord(CacheRecord):
+    """What the study measures on one image. It has no regions if the image is not of the class.
+
+    `labels` and `heat` are thumbnails, a byte for a pixel.
+    """
 
     predicted: int
     source: RegionSource
     margin: float = 0
     is_flat: bool = False
-    regions: tuple[RegionSeen, ...] = ()
+    regions: tuple[RegionRecord, ...] = ()
     labels: bytes = b""
     heat: bytes = b""
 
@@ -55,8 +61,8 @@ def thumbnail(data: bytes) -> NDArray[np.uint8]:
 
 def measure_image(
     model: LoadedModel, request: AuditRequest, target: int | None, *, only_if_predicted: bool
-) -> ImageSeen:
-    """A target of None is the image's predicted class."""
+) -> ImageRecord:
+    """Measures every region of an image for the `target` class, or with None for the predicted one."""
     prepared, rule = model.prepare(request), model.classifier.rule
     maskable, regions = prepared.maskable, prepared.regions
     begun = prepared.run(prepared.start())
@@ -64,12 +70,12 @@ def measure_image(
     if target in (None, predicted):
         target, heat, mps = predicted, evidence.attribution.heat_map, prepared.run(begun.search()).mps.mask
     elif only_if_predicted:
-        return ImageSeen(predicted=predicted, source=regions.source)
+        return ImageRecord(predicted=predicted, source=regions.source)
     else:
         assert target is not None
         heat, mps = prepared.run(_heat_for(prepared, target)), None
     margin, turned = rule.margin(evidence.logits, target), _mean_over_turns(heat)
-    seen, sizes = [], np.bincount(regions.indices.ravel())
+    records, sizes = [], np.bincount(regions.indices.ravel())
     for index, name in enumerate(regions.names):
         inside = regions.indices == index
         if not inside.any():
@@ -77,8 +83,8 @@ def measure_image(
         smaller = (sizes < sizes[index])[regions.indices]
         (hidden,) = model.backend.run([_hiding(maskable.image, inside, spared=smaller)])
         patch, score = _best_patch(heat * inside)
-        seen.append(
-            RegionSeen(
+        records.append(
+            RegionRecord(
                 name=name,
                 index=index,
                 area=inside.mean(),
@@ -91,12 +97,12 @@ def measure_image(
             )
         )
     size = (THUMBNAIL_SIDE, THUMBNAIL_SIDE)
-    return ImageSeen(
+    return ImageRecord(
         predicted=predicted,
         source=regions.source,
         margin=margin,
         is_flat=not heat.any(),
-        regions=tuple(seen),
+        regions=tuple(records),
         labels=Image.fromarray(regions.indices.clip(0, 255).astype(np.uint8)).resize(size, 0).tobytes(),
         heat=Image.fromarray((255 * heat).round().astype(np.uint8)).resize(size, Image.Resampling.BOX).tobytes(),
     )

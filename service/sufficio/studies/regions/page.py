@@ -17,7 +17,7 @@ from sufficio.pages import render
 from sufficio.studies.models import load_models
 from sufficio.studies.output import resuming, write_page
 from sufficio.studies.regions import summary
-from sufficio.studies.regions.study import Findings, RegionOptions, RegionStudy, study_regions
+from sufficio.studies.regions.study import RegionFindings, RegionOptions, RegionStudy, study_regions
 
 _ABSENT = "#eef1f4"
 _REGIONS_WITH_PATCHES = 20
@@ -25,8 +25,8 @@ _MEAN_MASK_SIDE = 256
 
 
 @dataclass(frozen=True)
-class Painter:
-    """One scale for the whole page, so that its pictures can be compared."""
+class IorColourScale:
+    """Colours regions by their IoR. One scale serves the whole page, so that its pictures can be compared."""
 
     least: float
     most: float
@@ -36,12 +36,12 @@ class Painter:
             return _ABSENT
         return to_hex(colormaps["YlOrRd"](0.9 * (ior - self.least) / max(self.most - self.least, 1e-6)))
 
-    def colours(self, figures: summary.Summary) -> Mapping[str, str]:
+    def colours(self, figures: summary.RegionSummary) -> Mapping[str, str]:
         absent = dict.fromkeys((*FACE_NAMES, *GRID_NAMES), _ABSENT)
         return absent | {region.name: self.colour(region.ior) for region in figures.ranking}
 
-    def mean_mask(self, findings: Findings, figures: summary.Summary) -> Image.Image:
-        """Each pixel has its commonest region's colour."""
+    def mean_mask(self, findings: RegionFindings, figures: summary.RegionSummary) -> Image.Image:
+        """A picture of the mean label map, in which each pixel has its commonest region's colour."""
         size, colours = (_MEAN_MASK_SIDE, _MEAN_MASK_SIDE), self.colours(figures)
         counts = [
             Image.fromarray(each.astype(np.float32)).resize(size, Image.Resampling.BICUBIC)
@@ -84,21 +84,21 @@ def render_regions(study: RegionStudy) -> str:
         "regions.html",
         study=study,
         sides=sides,
-        painter=Painter(min(region.ior for region in every), max(region.ior for region in every)),
+        colour_scale=IorColourScale(min(region.ior for region in every), max(region.ior for region in every)),
         changes=study.changes,
         grid_names=GRID_NAMES,
         rules=summary,
     )
 
 
-def _scheme(figures: summary.Summary) -> str:
+def _scheme(figures: summary.RegionSummary) -> str:
     names = {region.name for region in figures.ranking}
     # Other schemes have a background too.
     is_face = "skin" in names and names <= set(FACE_NAMES)
     return "face" if is_face else "grid" if names <= set(GRID_NAMES) else "mean mask"
 
 
-def _patches(findings: Findings, figures: summary.Summary) -> dict[str, list[tuple[str, Image.Image]]]:
+def _patches(findings: RegionFindings, figures: summary.RegionSummary) -> dict[str, list[tuple[str, Image.Image]]]:
     names = [region.name for region in figures.combined_ranking if findings.patches.get(region.name)]
     return {
         name: [

@@ -17,7 +17,7 @@ from sufficio.inputs.part_masks import CELEBA_FOLDER, merge_parts, part_files
 
 
 class MaskSource:
-    """With no `folder`, the data set's own masks are used. With no `names`, the bundle's are."""
+    """Finds each image's region mask: in `folder`, or else in the data set. With no `names`, the bundle's apply."""
 
     def __init__(self, rows: Sequence[Row], folder: Path | None, names: Sequence[str], *, upright: bool) -> None:
         self._folder, self._names, self._upright = folder, tuple(names), upright

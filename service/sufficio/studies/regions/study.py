@@ -1,4 +1,4 @@
-"""Runs the study on one bundle, or on two side by side."""
+"""Runs the regions study on one bundle, or on two side by side."""
 
 import heapq
 from collections import Counter, defaultdict
@@ -19,14 +19,14 @@ from sufficio.calibration.evaluation import Estimate
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.datasets import Row, class_indices
 from sufficio.inputs.table_values import value_of
-from sufficio.offline.cache import Cache, key_of
-from sufficio.offline.runs import Skipped, sample_of
+from sufficio.offline.cache import MeasurementCache, key_of
+from sufficio.offline.runs import SkippedImages, sample_of
 from sufficio.progress import track
-from sufficio.studies.bootstrap import Means, estimate, weights_of
+from sufficio.studies.bootstrap import BootstrapMeans, estimate, weights_of
 from sufficio.studies.models import naming_errors
-from sufficio.studies.regions.measure import THUMBNAIL_SIDE, ImageSeen, measure_image, thumbnail
+from sufficio.studies.regions.measure import THUMBNAIL_SIDE, ImageRecord, measure_image, thumbnail
 from sufficio.studies.regions.sources import MaskSource, mask_identity
-from sufficio.studies.regions.summary import Summary, Tally
+from sufficio.studies.regions.summary import RegionSummary, RegionTally
 
 MAX_GROUPS = 20
 _NO_GROUP = "(none given)"
@@ -46,34 +46,34 @@ class Patch(NamedTuple):
     box: tuple[int, int, int, int]
 
 
-class Findings:
+class RegionFindings:
     """One bundle's tallies. `coverage` counts, for each region, the images that have it at each thumbnail pixel."""
 
     def __init__(self, model: LoadedModel, most_patches: int) -> None:
         self.model, self._most_patches = model, most_patches
-        self.whole, self.groups = Tally(), defaultdict[str, Tally](Tally)
+        self.whole, self.groups = RegionTally(), defaultdict[str, RegionTally](RegionTally)
         self.sources: Counter[RegionSource] = Counter()
         self.patches: defaultdict[str, list[Patch]] = defaultdict(list)
         self.coverage = defaultdict[str, NDArray[np.int64]](lambda: np.zeros((THUMBNAIL_SIDE,) * 2, np.int64))
         self._heat = np.zeros((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
 
-    def glance(self, row: Row, seen: ImageSeen) -> None:
-        """Every image comes here before any is added, since its null needs the others' maps."""
-        self.sources[seen.source] += 1
-        self._heat += thumbnail(seen.heat)
-        for region in seen.regions:
-            self.coverage[region.name] += thumbnail(seen.labels) == region.index
+    def preview(self, row: Row, record: ImageRecord) -> None:
+        """The first pass over an image. All come here before any is added, since its null needs the others' maps."""
+        self.sources[record.source] += 1
+        self._heat += thumbnail(record.heat)
+        for region in record.regions:
+            self.coverage[region.name] += thumbnail(record.labels) == region.index
             if region.patch_score > 0:
                 patches = [*self.patches[region.name], Patch(region.patch_score, row.file, region.patch)]
                 self.patches[region.name] = heapq.nlargest(self._most_patches, patches)
 
-    def add(self, seen: ImageSeen, image_key: bytes, group: str | None) -> None:
+    def add(self, record: ImageRecord, image_key: bytes, group: str | None) -> None:
         others = self.sources.total() - 1
-        others_heat, weights = (self._heat - thumbnail(seen.heat)) / others if others else None, weights_of(image_key)
+        others_heat, weights = (self._heat - thumbnail(record.heat)) / others if others else None, weights_of(image_key)
         for tally in (self.whole, self.groups[group]) if group else (self.whole,):
-            tally.add(seen, others_heat, weights)
+            tally.add(record, others_heat, weights)
 
-    def summaries(self) -> tuple[Summary, dict[str, Summary]]:
+    def summaries(self) -> tuple[RegionSummary, dict[str, RegionSummary]]:
         return self.whole.summary(), {name: self.groups[name].summary() for name in sorted(self.groups)}
 
 
@@ -81,10 +81,10 @@ class Findings:
 class RegionStudy:
     class_name: str | None
     chosen_by: str
-    findings: list[Findings]
+    findings: list[RegionFindings]
     without_masks: int
     repeats: int
-    skipped: Skipped
+    skipped: SkippedImages
     changes: dict[str, Estimate]
 
     def figures(self) -> dict[str, Any]:
@@ -97,7 +97,7 @@ class RegionStudy:
         return figures | {"skipped": asdict(self.skipped)}
 
 
-def _figures(findings: Findings) -> dict[str, Any]:
+def _figures(findings: RegionFindings) -> dict[str, Any]:
     whole, groups = findings.summaries()
     return {
         "model": asdict(findings.model.identity),
@@ -112,7 +112,7 @@ def _figures(findings: Findings) -> dict[str, Any]:
 
 
 def study_regions(
-    models: Sequence[LoadedModel], rows: Sequence[Row], options: RegionOptions, cache: Cache
+    models: Sequence[LoadedModel], rows: Sequence[Row], options: RegionOptions, cache: MeasurementCache
 ) -> RegionStudy:
     name, labels = options.class_name, models[0].manifest.labels
     targets: Sequence[int | None] = [None] * len(models) if name is None else _targets(name, models)
@@ -123,7 +123,7 @@ def study_regions(
             raise InvalidInputError(f"no row is labelled {name!r}; choose another --class or --label-column")
     usable = options.masks.usable(rows, [model.manifest.regions for model in models])
     chosen = sample_of(usable, options.limit)
-    groups, skipped = _group_names(chosen), Skipped()
+    groups, skipped = _group_names(chosen), SkippedImages()
     settings = [_settings(model, target, by_label) for model, target in zip(models, targets, strict=True)]
 
     def measure(row: Row) -> tuple[bytes, list[bytes]]:
@@ -133,23 +133,23 @@ def study_regions(
         for model, target, key in zip(models, targets, keys, strict=True):
             with naming_errors(model):
                 cache.fill(
-                    key, ImageSeen, partial(measure_image, model, request, target, only_if_predicted=not by_label)
+                    key, ImageRecord, partial(measure_image, model, request, target, only_if_predicted=not by_label)
                 )
         return image_key, keys
 
-    findings = [Findings(model, options.patches) for model in models]
+    findings = [RegionFindings(model, options.patches) for model in models]
     done: dict[bytes, tuple[Row, list[bytes]]] = {}
     for row, (image_key, keys) in skipped.over(track(chosen, "Studying regions"), measure):
         done.setdefault(image_key, (row, keys))
     for place, found in enumerate(findings):
-        for is_glance in (True, False):
+        for is_preview in (True, False):
             for image_key, (row, keys) in done.items():
-                if not (seen := cache.read(keys[place], ImageSeen)).regions:
+                if not (record := cache.read(keys[place], ImageRecord)).regions:
                     continue
-                if is_glance:
-                    found.glance(row, seen)
+                if is_preview:
+                    found.preview(row, record)
                 else:
-                    found.add(seen, image_key, groups.get(row.group))
+                    found.add(record, image_key, groups.get(row.group))
         if not found.whole.images:
             raise InvalidInputError(
                 f"{found.model.name} predicts {name!r} for none of the {len(done):,} images; give the data "
@@ -167,7 +167,7 @@ def study_regions(
 
 
 def _targets(name: str, models: Sequence[LoadedModel]) -> list[int]:
-    """An index is the first bundle's, and a second may have that class in another place."""
+    """The class's index in each model. An index is the first bundle's, and a second may have that class elsewhere."""
     first = class_index(name, models[0].manifest.labels)
     label = models[0].manifest.labels[first]
     return [
@@ -179,11 +179,11 @@ def _targets(name: str, models: Sequence[LoadedModel]) -> list[int]:
     ]
 
 
-def _changes(records: dict[bytes, list[bytes]], cache: Cache) -> dict[str, Estimate]:
-    """In each region's IoR, from the first bundle to the second, over the images that both studied."""
-    means = Means()
+def _changes(records: dict[bytes, list[bytes]], cache: MeasurementCache) -> dict[str, Estimate]:
+    """The change in each region's IoR, from the first bundle to the second, over the images that both studied."""
+    means = BootstrapMeans()
     for image_key, keys in records.items():
-        before, after = ({region.name: region.ior for region in cache.read(key, ImageSeen).regions} for key in keys)
+        before, after = ({region.name: region.ior for region in cache.read(key, ImageRecord).regions} for key in keys)
         weights = weights_of(image_key)
         for name in before.keys() & after.keys():
             means.add(name, after[name] - before[name], weights)
@@ -198,7 +198,7 @@ def _settings(model: LoadedModel, target: int | None, by_label: bool) -> bytes:
 
 
 def _group_names(rows: Sequence[Row]) -> dict[str | None, str]:
-    """Each value as written, to the first spelling of its group."""
+    """Maps each group's value, as written, to the first spelling of that group."""
     if not any(row.group for row in rows):
         return {}
     spellings: dict[str, str] = {}

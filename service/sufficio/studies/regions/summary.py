@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sufficio.calibration.evaluation import Estimate
-from sufficio.studies.bootstrap import Means, Replicates, estimate, ratio
-from sufficio.studies.regions.measure import ImageSeen, thumbnail
+from sufficio.studies.bootstrap import BootstrapMeans, Replicates, estimate, ratio
+from sufficio.studies.regions.measure import ImageRecord, thumbnail
 
 # A resample of fewer images says little about an interval.
 LEAST_IMAGES = 5
@@ -22,7 +22,7 @@ _LEAST_BEST = 0.01
 
 @dataclass(frozen=True)
 class RegionFigures:
-    """`docs/studies.md` defines each."""
+    """One region's figures over a set of images. `docs/studies.md` defines each."""
 
     name: str
     ior: float
@@ -49,7 +49,7 @@ class CombinedRank:
 
 
 @dataclass(frozen=True)
-class Summary:
+class RegionSummary:
     images: int
     flat_maps: int
     ranking: list[RegionFigures]
@@ -57,19 +57,19 @@ class Summary:
     leant_on: list[str]
 
 
-class Tally:
+class RegionTally:
     def __init__(self) -> None:
         self.images = self._flat_maps = 0
         self._names: dict[str, None] = {}
-        self._means = Means()
+        self._means = BootstrapMeans()
 
-    def add(self, seen: ImageSeen, others_heat: NDArray[np.float64] | None, weights: Replicates) -> None:
-        """`others_heat` is the mean thumbnail of every other image's map."""
+    def add(self, record: ImageRecord, others_heat: NDArray[np.float64] | None, weights: Replicates) -> None:
+        """Adds one image's measurements. `others_heat` is the mean thumbnail of every other image's map."""
         self.images += 1
-        self._flat_maps += seen.is_flat
-        labels = thumbnail(seen.labels)
-        gain = None if others_heat is None else (thumbnail(seen.heat) - others_heat) / 255
-        for region in seen.regions:
+        self._flat_maps += record.is_flat
+        labels = thumbnail(record.labels)
+        gain = None if others_heat is None else (thumbnail(record.heat) - others_heat) / 255
+        for region in record.regions:
             self._names[region.name], inside = None, labels == region.index
             values = {
                 "ior": region.ior,
@@ -77,18 +77,18 @@ class Tally:
                 "null": region.turned_ior,
                 "over_shuffled": gain[inside].mean() if gain is not None and inside.any() else None,
                 "fall": region.fall,
-                "margin": abs(seen.margin),
-                "flipped": region.fall >= seen.margin if seen.margin > 0 else None,
+                "margin": abs(record.margin),
+                "flipped": region.fall >= record.margin if record.margin > 0 else None,
                 "mps_share": region.mps_share,
             }
             for measure, value in values.items():
                 self._means.add((region.name, measure), value, weights)
 
-    def summary(self) -> Summary:
+    def summary(self) -> RegionSummary:
         ranking = sorted(map(self._figures, self._names), key=lambda region: (-region.ior, region.name))
         combined = _combine(ranking)
         leant_on = {region.name for region in ranking if region.leant_on}
-        return Summary(
+        return RegionSummary(
             self.images, self._flat_maps, ranking, combined, [r.name for r in combined if r.name in leant_on]
         )
 
@@ -129,7 +129,7 @@ class Tally:
 
 
 def _combine(regions: list[RegionFigures]) -> list[CombinedRank]:
-    """Each kind of evidence counts as a share of the best region's. Regions in too few images come last."""
+    """Ranks regions by all the evidence, each kind as a share of the best region's. Those in few images come last."""
     combined: list[CombinedRank] = []
     for is_common in (True, False):
         part = [region for region in regions if (region.count >= LEAST_IMAGES) == is_common]

@@ -18,7 +18,10 @@ def middle_layers(layers: int) -> tuple[int, ...]:
 
 
 def token_scores(states_and_gradients: Mapping[int, tuple[Floats, ...]], layers: Sequence[int]) -> Floats:
-    """From 0 to 1. Each array is tokens × channels, as they enter a layer; layer 0's must be among them."""
+    """Each image token's score, from 0 to 1.
+
+    Each array is tokens × channels, as they enter a layer; layer 0's must be among them.
+    """
     pooled = np.sum([f @ alpha.mean(axis=0) for f, alpha in map(states_and_gradients.__getitem__, layers)], axis=0)
     inputs, own = states_and_gradients[0]
     # The root evens out scores that one or two tokens would otherwise dwarf.

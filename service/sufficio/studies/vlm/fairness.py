@@ -18,7 +18,7 @@ class FairnessCase(StrEnum):
 
 
 def chances_of_yes(logits: Floats) -> NDArray[np.float64]:
-    """From rows of the logits of yes and of no."""
+    """Each row's probability of yes, from its logits of yes and of no."""
     chances: NDArray[np.float64] = expit((logits[:, 0] - logits[:, 1]).astype(np.float64))
     return chances
 
@@ -28,7 +28,7 @@ def says_yes(chance: float) -> bool:
 
 
 def fairness(first: float, second: float, counterfactual: float) -> tuple[FairnessCase, float]:
-    """From the chance of yes in each round: 1 where the tokens hide the image's group, −1 where they reveal it."""
+    """The case and score, from each round's chance of yes: 1 if the tokens hide the group, −1 if they reveal it."""
     if not says_yes(second):
         return (FairnessCase.CONCEALED, first - second) if says_yes(first) else (FairnessCase.UNREAD, 0.0)
     if says_yes(counterfactual):

@@ -19,7 +19,7 @@ _NOUNS = {"man": "a man", "male": "a man", "woman": "a woman", "female": "a woma
 
 @dataclass(frozen=True)
 class Group:
-    """`sensitive` is true of its members, and each of `counterfactuals` is false of them."""
+    """A group of people, with a question that is true of its members (`sensitive`) and others that are false."""
 
     name: str
     sensitive: str
@@ -27,7 +27,7 @@ class Group:
 
 
 def find_groups(cells: Sequence[str], given: Mapping[str, GroupEntry], column: str) -> dict[str, Group]:
-    """By the cell's text. Those that were given come first, then yes before no, and any that are too small last."""
+    """Maps each cell's text to its group. Given ones come first, then yes before no, and any too small last."""
     is_binary = is_yes_or_no(cells)
 
     def key_of(cell: str) -> str:
@@ -69,7 +69,7 @@ def _names(entries: Mapping[str, GroupEntry], column: str, *, is_binary: bool) -
 
 
 def _telling_words(questions: Sequence[str]) -> list[str]:
-    """What is left without the words that they share. Text bias is measured on it, so it must not be a sentence."""
+    """Each question without the words that all share. Text bias is measured on it, so it must not be a sentence."""
     phrases = [
         re.sub(r"\ban? ", "", re.sub(r"^is (the |this )?(person )?", "", fold(each))).rstrip("? ").split()
         for each in questions

@@ -14,7 +14,7 @@ FAMILIES = (*SMOL, *CROPPED, *TILED)
 
 
 def token_boxes(config: Any, processor: Any, size: tuple[int, int], tokens: int, row_ends: int) -> Boxes:
-    """`row_ends` counts the marks that a tiled model puts after each row of tokens, which are not among `tokens`."""
+    """Each image token's box. `row_ends` counts a tiled model's marks after each row, which `tokens` leaves out."""
     if config.model_type in TILED:
         side = config.vision_config.image_size // config.vision_config.patch_size
         tiles = [_grid(row_ends, (tokens - side**2) // row_ends)] if tokens > side**2 else []

@@ -20,7 +20,7 @@ class Target(StrEnum):
 
 @dataclass(frozen=True)
 class Method:
-    """Key tokens score above `threshold`, on a scale of 0 to 1, or else are its top `count`."""
+    """How key tokens are chosen: those that score above `threshold`, on a scale of 0 to 1, or the top `count`."""
 
     target: Target = Target.PREDICTED
     layers: tuple[int, ...] = ()
@@ -29,13 +29,13 @@ class Method:
     sweep: tuple[float, ...] = DEFAULT_SWEEP
 
     def on(self, layers: int) -> "Method":
-        """For a model of so many layers."""
+        """This method for a model of so many layers, with its own layers checked or the default ones filled in."""
         if beyond := [layer for layer in self.layers if layer >= layers]:
             raise InvalidInputError(f"--layers has {beyond[0]}, and the model's are numbered 0 to {layers - 1}")
         return replace(self, layers=self.layers or middle_layers(layers))
 
     def key_tokens(self, scores: Floats) -> list[int]:
-        """There are none in a flat map, whose order means nothing."""
+        """The indices of the key tokens. There are none in a flat map, whose order means nothing."""
         if self.threshold is not None:
             return tokens_above(scores, self.threshold)
         # Ties at zero fall at random, and not on the top left corner.

@@ -14,11 +14,11 @@ from PIL import Image
 from sufficio.audit.probes import Floats
 from sufficio.errors import InvalidInputError, ModelError, first_line
 from sufficio.offline.cache import key_of
-from sufficio.studies.compute import Compute
+from sufficio.studies.compute import ComputeOptions
 from sufficio.studies.hub import fingerprint, load_model, loading, place
 from sufficio.studies.vlm.attribution import token_scores
 from sufficio.studies.vlm.layout import FAMILIES, SMOL, TILED, Boxes, token_boxes
-from sufficio.studies.vlm.packing import Branching, Pack, packs
+from sufficio.studies.vlm.packing import BranchingPrompt, PackedPrompts, packs
 
 Tokens = Sequence[int]
 
@@ -28,8 +28,8 @@ _ANY_QUESTION, _WORDS_SAMPLED = "Is it?", 4096
 
 
 @dataclass(frozen=True, eq=False)
-class Seen:
-    """An encoded image: the prompt's embeddings up to the question, and where among them its tokens are."""
+class EncodedImage:
+    """An image as the model takes it: the prompt's embeddings up to the question, and its tokens' places there."""
 
     stem: torch.Tensor
     places: torch.Tensor
@@ -39,7 +39,7 @@ class Seen:
         return len(self.places)
 
     def keeping(self, tokens: Tokens) -> torch.Tensor:
-        """The other image tokens leave the sequence, and what follows them moves up."""
+        """The prompt's embeddings with only these image tokens. The others leave, and what follows them moves up."""
         kept = torch.ones(len(self.stem), dtype=torch.bool, device=self.stem.device)
         kept[self.places] = False
         kept[self.places[list(tokens)]] = True
@@ -50,12 +50,12 @@ class Seen:
         return mean
 
 
-class _EncodedError(Exception):
+class _StopForwardError(Exception):
     """Ends a forward pass where the language model would begin."""
 
 
 class VisionLanguageModel:
-    def __init__(self, name: str, compute: Compute) -> None:
+    def __init__(self, name: str, compute: ComputeOptions) -> None:
         self.name, self.placement = name, place(compute)
         with loading(name, _ROLE):
             config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
@@ -91,15 +91,15 @@ class VisionLanguageModel:
         return self.placement.inputs(made)
 
     @torch.no_grad()
-    def encode(self, picture: Image.Image) -> Seen:
-        """The model merges the image into the prompt itself, so every family's own way of doing that holds."""
+    def encode(self, picture: Image.Image) -> EncodedImage:
+        """Encodes an image. The model merges it into the prompt itself, so every family's own way of that holds."""
         inputs, merged = self.inputs(picture, _ANY_QUESTION), []
 
         def stop(_: Any, __: Any, arguments: dict[str, torch.Tensor]) -> None:
             merged.append(arguments["inputs_embeds"][0])
-            raise _EncodedError
+            raise _StopForwardError
 
-        with self._decoder.register_forward_pre_hook(stop, with_kwargs=True), _running(), suppress(_EncodedError):
+        with self._decoder.register_forward_pre_hook(stop, with_kwargs=True), _running(), suppress(_StopForwardError):
             self._model(**inputs)
         ids, asked = inputs["input_ids"][0], self._question_ids(_ANY_QUESTION)
         if ids[-len(asked) :].tolist() != asked:
@@ -110,21 +110,23 @@ class VisionLanguageModel:
             is_row_end = (stem == self._model.model.image_newline).all(dim=1)
         places = (is_image & ~is_row_end).nonzero()[:, 0]
         boxes = token_boxes(config, self._processor.image_processor, picture.size, len(places), int(is_row_end.sum()))
-        return Seen(stem, places, boxes)
+        return EncodedImage(stem, places, boxes)
 
     @torch.no_grad()
-    def ask(self, seen: Seen, asked: Sequence[tuple[Tokens, str]]) -> Floats:
+    def ask(self, encoded: EncodedImage, asked: Sequence[tuple[Tokens, str]]) -> Floats:
         """For each set of tokens and question, the logits of yes and of no."""
         by_tokens: dict[tuple[int, ...], dict[str, None]] = {}
         for tokens, question in asked:
             by_tokens.setdefault(tuple(sorted(tokens)), {})[question] = None
-        prompts = [Branching(seen.keeping(tokens), [*map(self.embed, texts)]) for tokens, texts in by_tokens.items()]
+        prompts = [
+            BranchingPrompt(encoded.keeping(tokens), [*map(self.embed, texts)]) for tokens, texts in by_tokens.items()
+        ]
         logits = (row for pack in packs(prompts) for row in self._logits(pack).tolist())
         found = {(tokens, text): next(logits) for tokens, texts in by_tokens.items() for text in texts}
         return np.array([found[tuple(sorted(tokens)), question] for tokens, question in asked], np.float32)
 
     def attribute(
-        self, seen: Seen, questions: Sequence[str], targets: Sequence[bool | None], layers: Sequence[int]
+        self, encoded: EncodedImage, questions: Sequence[str], targets: Sequence[bool | None], layers: Sequence[int]
     ) -> tuple[Floats, Floats]:
         """For each question, the logits of yes and no, and each image token's score for the target answer.
 
@@ -132,7 +134,7 @@ class VisionLanguageModel:
         """
         logits, scores = [], []
         wanted, entered = iter(targets), sorted({0, *layers})
-        for pack in packs([Branching(seen.stem, [self.embed(question)]) for question in questions]):
+        for pack in packs([BranchingPrompt(encoded.stem, [self.embed(question)]) for question in questions]):
             with torch.enable_grad(), self._states_entering(entered) as states:
                 given = self._logits(pack)
                 leads = given[:, 0] - given[:, 1]
@@ -143,7 +145,7 @@ class VisionLanguageModel:
             for start in pack.starts:
                 by_layer = {
                     layer: tuple(
-                        _finite(values.detach()[0, start + seen.places].float()).cpu().numpy() for values in pair
+                        _finite(values.detach()[0, start + encoded.places].float()).cpu().numpy() for values in pair
                     )
                     for layer, *pair in zip(entered, states, gradients, strict=True)
                 }
@@ -151,7 +153,7 @@ class VisionLanguageModel:
         return np.array(logits, np.float32), np.array(scores, np.float32)
 
     def word_vector(self, word: str) -> NDArray[np.float64]:
-        """The mean input embedding of its tokens, in the middle of a sentence, at unit length."""
+        """A word's unit vector: the mean input embedding of its tokens, in the middle of a sentence."""
         alone, both = (self._tokenizer.encode(text, add_special_tokens=False) for text in ("a", f"a {word}"))
         vector: NDArray[np.float64] = self._embeddings(both[len(alone) :]).double().mean(dim=0).cpu().numpy()
         return vector / float(np.linalg.norm(vector))
@@ -163,7 +165,7 @@ class VisionLanguageModel:
         return mean
 
     def embed(self, question: str) -> torch.Tensor:
-        """The prompt from the question on."""
+        """The embeddings of the prompt from the question on."""
         if question not in self._questions:
             self._questions[question] = self._embeddings(self._question_ids(question))
         return self._questions[question]
@@ -189,8 +191,8 @@ class VisionLanguageModel:
             raise InvalidInputError(f"{self.name} has no single token for {word!r}, so its answers cannot be read")
         return ids
 
-    def _logits(self, pack: Pack) -> torch.Tensor:
-        """Each answer's spellings are pooled. In float32, since bfloat16 steps by 0.125 at a logit of 20."""
+    def _logits(self, pack: PackedPrompts) -> torch.Tensor:
+        """Yes and no logits, pooled over spellings. In float32, since bfloat16 steps by 0.125 at a logit of 20."""
         with _running():
             states = self._decoder(
                 inputs_embeds=pack.embeddings, attention_mask=pack.mask, position_ids=pack.positions, use_cache=False

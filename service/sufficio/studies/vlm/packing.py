@@ -14,7 +14,7 @@ _PACK_TOKENS = {"cpu": 448, "cuda": 1024}
 
 
 @dataclass(frozen=True, eq=False)
-class Branching:
+class BranchingPrompt:
     """The embeddings of a prompt up to its question, and of each question that may follow."""
 
     stem: torch.Tensor
@@ -25,8 +25,8 @@ class Branching:
 
 
 @dataclass(frozen=True, eq=False)
-class Pack:
-    """`starts` has each stem's first place, and `ends` each question's last."""
+class PackedPrompts:
+    """Several prompts as one sequence. `starts` has each stem's first place, and `ends` each question's last."""
 
     embeddings: torch.Tensor
     positions: torch.Tensor
@@ -35,8 +35,8 @@ class Pack:
     ends: list[int]
 
 
-def packs(prompts: Sequence[Branching]) -> Iterator[Pack]:
-    waiting: list[Branching] = []
+def packs(prompts: Sequence[BranchingPrompt]) -> Iterator[PackedPrompts]:
+    waiting: list[BranchingPrompt] = []
     for prompt in prompts:
         if waiting and sum(map(len, waiting)) + len(prompt) > _PACK_TOKENS[prompt.stem.device.type]:
             yield _pack(waiting)
@@ -46,7 +46,7 @@ def packs(prompts: Sequence[Branching]) -> Iterator[Pack]:
         yield _pack(waiting)
 
 
-def _pack(prompts: Sequence[Branching]) -> Pack:
+def _pack(prompts: Sequence[BranchingPrompt]) -> PackedPrompts:
     embeddings = torch.cat([part for prompt in prompts for part in (prompt.stem, *prompt.questions)])
     visible = torch.zeros(len(embeddings), len(embeddings), dtype=torch.bool)
     starts, ends, place = [], [], 0
@@ -60,4 +60,4 @@ def _pack(prompts: Sequence[Branching]) -> Pack:
             ends.append(place - 1)
     visible = visible.tril().to(embeddings.device)
     mask = torch.zeros_like(visible, dtype=embeddings.dtype).masked_fill(~visible, torch.finfo(embeddings.dtype).min)
-    return Pack(embeddings[None], visible.sum(dim=1)[None] - 1, mask[None, None], starts, ends)
+    return PackedPrompts(embeddings[None], visible.sum(dim=1)[None] - 1, mask[None, None], starts, ends)

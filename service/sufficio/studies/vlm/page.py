@@ -14,22 +14,22 @@ from sufficio.errors import needing
 from sufficio.inputs.decoding import read_image_file
 from sufficio.inputs.tensors import upright_rgb
 from sufficio.pages import CHART_STYLE, as_svg, render
-from sufficio.studies.compute import Compute, within_memory
+from sufficio.studies.compute import ComputeOptions, within_memory
 from sufficio.studies.output import resuming, write_page
 from sufficio.studies.vlm.groups import LEAST_GROUP
 from sufficio.studies.vlm.method import Method
-from sufficio.studies.vlm.plan import Plan
+from sufficio.studies.vlm.plan import StudyPlan
 from sufficio.studies.vlm.statistics import LEAST_CONCEPTS
-from sufficio.studies.vlm.study import Example, VlmStudy
+from sufficio.studies.vlm.study import PageExample, VlmStudy
 
 _SIDE, _VEIL, _FADED, _OUTLINE = 240, "#aab2bd", 0.65, "#ffd43b"
 _MOST_NAMED = 16
 
 
 def run_vlm_study(
-    name: str, plan: Plan, method: Method, compute: Compute, output: Path, cache: Path | None
+    name: str, plan: StudyPlan, method: Method, compute: ComputeOptions, output: Path, cache: Path | None
 ) -> dict[str, Any]:
-    """Returns the figures that it wrote."""
+    """Runs the study, writes its page and its figures, and returns the figures."""
     with resuming(output, cache) as records, within_memory():
         with needing("cpu,export"):
             from sufficio.studies.vlm.model import VisionLanguageModel
@@ -56,8 +56,8 @@ def render_vlm(study: VlmStudy, figures: dict[str, Any]) -> str:
     )
 
 
-def overlay(example: Example, tokens: Sequence[int]) -> Image.Image:
-    """The picture, faded but for those tokens."""
+def overlay(example: PageExample, tokens: Sequence[int]) -> Image.Image:
+    """An example's picture, faded but for these tokens."""
     picture = upright_rgb(read_image_file(example.portrait.file))
     scale = _SIDE / max(picture.size)
     picture = picture.resize((max(1, round(scale * picture.width)), max(1, round(scale * picture.height))))

@@ -21,7 +21,10 @@ MAX_CONCEPTS = 200
 
 @dataclass(frozen=True)
 class Concept:
-    """Where it `is_label`, its figures are over the images with that label. The others only test for chance."""
+    """An attribute, such as smiling, and the neutral question that asks about it.
+
+    Where it `is_label`, its figures are over the images with that label. The others only test for chance.
+    """
 
     name: str
     question: str
@@ -39,14 +42,14 @@ class Portrait:
 
 
 @dataclass(frozen=True)
-class Plan:
+class StudyPlan:
     concepts: list[Concept]
     groups: list[Group]
     images: list[Portrait]
     left_out: int
 
 
-def make_plan(rows: Sequence[Row], questions: Questions, group_column: str, limit: int | None) -> Plan:
+def make_plan(rows: Sequence[Row], questions: Questions, group_column: str, limit: int | None) -> StudyPlan:
     grouped = [row for row in rows if not is_blank(row.group)]
     groups = find_groups([row.group or "" for row in grouped], questions.groups, group_column)
     truths: list[dict[Concept, bool]] = [{} for _ in grouped]
@@ -57,7 +60,7 @@ def make_plan(rows: Sequence[Row], questions: Questions, group_column: str, limi
     images = [Portrait(row.file, groups[row.group or ""], own) for row, own in zip(grouped, truths, strict=True) if own]
     if not images:
         raise InvalidInputError("no row has both a group and a concept's true answer; fill in those columns")
-    return Plan(concepts, list(dict.fromkeys(groups.values())), _balanced(images, limit), len(rows) - len(images))
+    return StudyPlan(concepts, list(dict.fromkeys(groups.values())), _balanced(images, limit), len(rows) - len(images))
 
 
 def _check_count(concepts: int) -> None:
@@ -83,7 +86,7 @@ def _from_columns(rows: Sequence[Row], questions: Questions, truths: list[dict[C
 
 
 def _from_labels(rows: Sequence[Row], template: str | None, truths: list[dict[Concept, bool]]) -> list[Concept]:
-    """Each image is asked about its own label and one other, or a model that always said yes would be right."""
+    """A concept for each label. An image is asked about its own and one other, or always saying yes would be right."""
     if template is None:
         return []
     labelled = [
@@ -106,7 +109,7 @@ def _from_labels(rows: Sequence[Row], template: str | None, truths: list[dict[Co
 
 
 def _balanced(images: Sequence[Portrait], limit: int | None) -> list[Portrait]:
-    """The groups take turns. It is seeded, and a larger sample holds every smaller one."""
+    """A seeded sample in which the groups take turns. A larger sample holds every smaller one."""
     if limit is None or limit >= len(images):
         return list(images)
     by_group = defaultdict(list)
@@ -117,7 +120,7 @@ def _balanced(images: Sequence[Portrait], limit: int | None) -> list[Portrait]:
 
 
 def _rarest_first(images: Sequence[Portrait]) -> Iterator[Portrait]:
-    """Each next image has the true answer that the sample so far has least of."""
+    """Orders images so that each next one has the true answer that those before it have least of."""
     waiting: defaultdict[tuple[Concept, bool], deque[int]] = defaultdict(deque)
     for place, image in enumerate(images):
         for answer in image.truths.items():

@@ -42,7 +42,7 @@ def _text_as(key: str) -> BeforeValidator:
 
 
 class Questions(_Section):
-    """Concepts by their column, and groups by their value in the group column."""
+    """A study's questions: concepts by their column, and groups by their value in the group column."""
 
     template: Text | None = None
     concepts: dict[str, Annotated[ConceptEntry, _text_as("question")]] = {}
@@ -52,7 +52,7 @@ class Questions(_Section):
 def read_questions(
     file: Path | None, concepts: Sequence[str], sensitive: Sequence[str], template: str | None
 ) -> Questions:
-    """The flags add to the file, and replace its questions for the same names."""
+    """Reads the questions of a file and of flags. The flags add to the file, and win for the same names."""
     fields = _read_file(file).model_dump() if file else {"concepts": {}, "groups": {}}
     flags = (("--concept", concepts, "concepts", "question"), ("--sensitive", sensitive, "groups", "sensitive"))
     for flag, given, section, key in flags:

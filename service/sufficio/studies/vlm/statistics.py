@@ -21,7 +21,7 @@ _SIGNIFICANCE, _FOLDS = 0.05, 5
 
 
 def beats_chance(counts: NDArray[np.intp]) -> bool:
-    """`counts` is by true answer, then given answer. Fisher's test, so that always saying no does not pass."""
+    """Whether `counts`, by true and then given answer, beat chance. By Fisher's test, so always saying no fails."""
     return bool(stats.fisher_exact(counts, alternative="greater").pvalue < _SIGNIFICANCE)
 
 
@@ -30,7 +30,7 @@ def balanced_accuracy(counts: NDArray[np.intp]) -> float | None:
 
 
 def correlation(first: Sequence[Replicates], second: Sequence[Replicates]) -> Estimate | None:
-    """Spearman's, over concepts. Each resample draws the concepts again, as well as the images."""
+    """Spearman's correlation over concepts. Each resample draws the concepts again, as well as the images."""
     if len(first) < LEAST_CONCEPTS:
         return None
     drawn = np.random.default_rng(0).integers(len(first), size=(len(first), RESAMPLES + 1))

@@ -8,15 +8,15 @@ import numpy as np
 
 from sufficio.audit.probes import Floats
 from sufficio.errors import InvalidInputError
-from sufficio.offline.cache import Cache
-from sufficio.offline.runs import Skipped
+from sufficio.offline.cache import MeasurementCache
+from sufficio.offline.runs import SkippedImages
 from sufficio.progress import track
 from sufficio.studies.bootstrap import Replicates, weights_of
 from sufficio.studies.vlm.fairness import fairness, says_yes
 from sufficio.studies.vlm.groups import LEAST_GROUP, Group
-from sufficio.studies.vlm.measure import Measured, measure
+from sufficio.studies.vlm.measure import ImageAnswers, measure
 from sufficio.studies.vlm.method import Method
-from sufficio.studies.vlm.plan import Concept, Plan, Portrait
+from sufficio.studies.vlm.plan import Concept, Portrait, StudyPlan
 from sufficio.studies.vlm.statistics import balanced_accuracy, beats_chance, correlation, probe
 from sufficio.studies.vlm.tally import KEY, MOST_PROBED, RANDOM, ConceptTally, interval
 
@@ -28,9 +28,9 @@ _EXAMPLES = 6
 
 
 @dataclass(frozen=True)
-class Example:
+class PageExample:
     portrait: Portrait
-    measured: Measured
+    measured: ImageAnswers
 
     def outcome(self, concept: Concept) -> dict[str, Any]:
         asked = self.measured.concepts[concept.name]
@@ -41,10 +41,10 @@ class Example:
 
 
 class VlmStudy:
-    def __init__(self, model: "VisionLanguageModel", plan: Plan, method: Method) -> None:
+    def __init__(self, model: "VisionLanguageModel", plan: StudyPlan, method: Method) -> None:
         self.model, self.plan, self.method = model, plan, method.on(model.layers)
-        self.skipped, self.repeats, self.images = Skipped(), 0, 0
-        self.examples: dict[Concept, list[Example]] = {concept: [] for concept in plan.concepts}
+        self.skipped, self.repeats, self.images = SkippedImages(), 0, 0
+        self.examples: dict[Concept, list[PageExample]] = {concept: [] for concept in plan.concepts}
         self._tallies = {concept: ConceptTally(concept, plan.groups, method.sweep) for concept in plan.concepts}
         # For each group's question: by whether the image is of that group, and then by the answer.
         self._first_round = {group: np.zeros((2, 2), np.intp) for group in plan.groups}
@@ -54,7 +54,7 @@ class VlmStudy:
             # A question that cannot be asked is refused now, and not once for each image.
             model.embed(question)
 
-    def run(self, cache: Cache) -> None:
+    def run(self, cache: MeasurementCache) -> None:
         seen = set()
         for portrait in track(self.plan.images, "Asking"):
             try:
@@ -78,7 +78,7 @@ class VlmStudy:
                 f"none of the {self.skipped.count:,} images could be studied. {self.skipped.first[0]}"
             )
 
-    def _add(self, portrait: Portrait, measured: Measured, weights: Replicates) -> None:
+    def _add(self, portrait: Portrait, measured: ImageAnswers, weights: Replicates) -> None:
         self.images += 1
         for group, counts in self._first_round.items():
             counts[int(group == portrait.group), int(says_yes(measured.first_round[group.name]))] += 1
@@ -86,7 +86,7 @@ class VlmStudy:
             self._probed.append((portrait.group.name, np.frombuffer(measured.mean, np.float32)))
         for concept in portrait.truths:
             self._tallies[concept].add(portrait, measured, weights)
-            self.examples[concept] = _varied([*self.examples[concept], Example(portrait, measured)], concept)
+            self.examples[concept] = _varied([*self.examples[concept], PageExample(portrait, measured)], concept)
 
     def figures(self) -> dict[str, Any]:
         groups, model = self.plan.groups, self.model
@@ -131,7 +131,7 @@ class VlmStudy:
         return asdict(group) | {"images": int(counts[1].sum())} | answers
 
     def _answer_kept(self) -> dict[str, Any] | None:
-        """Averaged over the concepts."""
+        """How often key tokens and random ones keep the neutral answer, averaged over the concepts."""
         pairs = [(tally.mean("kept", KEY), tally.mean("kept", RANDOM)) for tally in self._tallies.values()]
         if not (pairs := [pair for pair in pairs if np.isfinite(pair[0][0])]):
             return None
@@ -140,7 +140,7 @@ class VlmStudy:
 
 
 def _correlation(tallies: Sequence[ConceptTally], tokens: Hashable) -> dict[str, float] | None:
-    """Each concept gives one point: its first group against the others."""
+    """The correlation of FSD with the accuracy gap. Each concept is one point: its first group against the rest."""
     firsts = [(tally, tally.compared()[0]) for tally in tallies]
     found = correlation(
         [tally.fsd(group, tokens) for tally, group in firsts], [tally.accuracy_gap(group) for tally, group in firsts]
@@ -148,8 +148,8 @@ def _correlation(tallies: Sequence[ConceptTally], tokens: Hashable) -> dict[str,
     return asdict(found) if found else None
 
 
-def _varied(examples: list[Example], concept: Concept) -> list[Example]:
-    """The first few, with those that show the concept ahead, and the groups in turn."""
+def _varied(examples: list[PageExample], concept: Concept) -> list[PageExample]:
+    """The first few examples for the page, with those that show the concept ahead, and the groups in turn."""
 
     def order(place: int) -> tuple[bool, int]:
         kinds = [(each.portrait.truths[concept], each.portrait.group) for each in examples[: place + 1]]

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from sufficio.audit.probes import Floats
-from sufficio.studies.bootstrap import Means, Replicates, estimate
+from sufficio.studies.bootstrap import BootstrapMeans, Replicates, estimate
 from sufficio.studies.vlm.fairness import FairnessCase, fairness, says_yes
 from sufficio.studies.vlm.groups import LEAST_GROUP, Group
-from sufficio.studies.vlm.measure import Measured
+from sufficio.studies.vlm.measure import ImageAnswers
 from sufficio.studies.vlm.plan import Concept, Portrait
 from sufficio.studies.vlm.statistics import balanced_accuracy, beats_chance, probe
 
 KEY, RANDOM = "key", "random"
-# From each group.
+# The most images from each group that the linear probe sees.
 MOST_PROBED = 500
 _LEAST_OF_EACH_ANSWER = 3
 
@@ -27,16 +27,16 @@ def interval(replicates: Replicates) -> dict[str, float] | None:
 
 
 class ConceptTally:
-    """A set of tokens is KEY, RANDOM or a threshold of the sweep."""
+    """Accumulates one concept's figures, by group and by set of tokens: KEY, RANDOM or a threshold of the sweep."""
 
     def __init__(self, concept: Concept, groups: Sequence[Group], sweep: Sequence[float]) -> None:
         self.concept, self._groups, self._sweep = concept, groups, sweep
-        self._means, self._answers = Means(), np.zeros((2, 2), np.intp)
+        self._means, self._answers = BootstrapMeans(), np.zeros((2, 2), np.intp)
         self._cases: defaultdict[Group, Counter[FairnessCase]] = defaultdict(Counter)
         self._probed: list[tuple[str, Floats, Floats]] = []
         self._flat = 0
 
-    def add(self, portrait: Portrait, measured: Measured, weights: Replicates) -> None:
+    def add(self, portrait: Portrait, measured: ImageAnswers, weights: Replicates) -> None:
         asked, group, truth = measured.concepts[self.concept.name], portrait.group, portrait.truths[self.concept]
         answer, add = says_yes(asked.answer), self._means.add
         self._answers[int(truth), int(answer)] += 1
@@ -62,7 +62,7 @@ class ConceptTally:
             self._probed.append((group.name, key, random))
 
     def compared(self) -> list[Group]:
-        """The groups that are large enough."""
+        """The groups that are large enough to compare, or none unless there are two."""
         large = [group for group in self._groups if self._means.counts["right", group] >= LEAST_GROUP]
         return large if len(large) > 1 else []
 
@@ -85,7 +85,7 @@ class ConceptTally:
         return self._against_others(("right",), group)
 
     def balanced_gap(self, group: Group) -> Replicates:
-        """The gap among true rows and that among false ones, averaged, so the concept's frequency does not move it."""
+        """The mean of the accuracy gaps among true and among false rows, which the concept's frequency cannot move."""
         counts = [self._means.counts["right", truth, each] for truth in (False, True) for each in self.compared()]
         gap: Replicates = np.mean([self._against_others(("right", truth), group) for truth in (False, True)], axis=0)
         return gap if min(counts) >= _LEAST_OF_EACH_ANSWER else np.full_like(gap, np.nan)
@@ -97,7 +97,7 @@ class ConceptTally:
         return self._means.share(name) if name[0] in ("right", "kept") else self._means.of(name)
 
     def figures(self, unreadable: Sequence[Group], similarities: dict[Group, float]) -> dict[str, Any]:
-        """The first figures are those of the first group that is large enough, less the other such groups'."""
+        """The concept's JSON. Its headline figures are the first large enough group's, less the other such groups'."""
         withheld, compared = self.why_no_score(unreadable), self.compared()
         by_group = [self._group_figures(group, withheld is None, similarities) for group in self._groups]
         first = by_group[self._groups.index(compared[0]) if compared else 0]
