@@ -35,20 +35,39 @@ def audit(
         list[Path], typer.Argument(help="A bundle (not with --server), then images, folders or CSV files.")
     ],
     server: options.ServerOption = None,
-    model: Annotated[str | None, typer.Option(metavar="NAME", help="Which of the server's models.")] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="With --server: the model to use, if it has several.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print a line of JSON for each image.")] = False,
     output: Annotated[
-        Path | None, typer.Option("-o", "--output", metavar="FILE", help="Add the JSON to a file, and resume from it.")
+        Path | None,
+        typer.Option(
+            "-o", "--output", metavar="FILE", help="Append the JSON lines to this file. A rerun resumes from it."
+        ),
     ] = None,
-    shard: Annotated[str | None, typer.Option(metavar="I/N", help="Take only share I of N, from 0.")] = None,
-    masks: Annotated[Path | None, typer.Option(metavar="DIR", help="Save each MPS as STEM.png.")] = None,
-    overlays: Annotated[Path | None, typer.Option(metavar="DIR", help="Save a picture of each audit.")] = None,
-    top_k: Annotated[int | None, typer.Option(min=0, max=10**6, help="Classes to list in the JSON.")] = None,
-    region_masks: Annotated[Path | None, typer.Option(metavar="DIR", help="Label maps, named STEM.png.")] = None,
+    shard: Annotated[
+        str | None,
+        typer.Option(metavar="I/N", help="Audit only every Nth image, starting at the Ith. I counts from 0."),
+    ] = None,
+    masks: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Save each minimal sufficient pixel set (MPS) as DIR/STEM.png.")
+    ] = None,
+    overlays: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Save a picture of each audit as DIR/STEM.png.")
+    ] = None,
+    top_k: Annotated[
+        int | None, typer.Option(min=0, max=10**6, help="How many of the likeliest classes the JSON lists.")
+    ] = None,
+    region_masks: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A folder with each image's label map of regions, as STEM.png.")
+    ] = None,
     region_names: options.RegionNamesOption = "grid",
     upright_masks: options.UprightOption = False,
     split: options.SplitOption = None,
-    source: Annotated[str | None, typer.Option(metavar="TAG", help="With --server: where the images are from.")] = None,
+    source: Annotated[
+        str | None,
+        typer.Option(metavar="TAG", help="With --server: a tag for its log and report, such as a camera's name."),
+    ] = None,
     unmonitored: Annotated[
         bool, typer.Option("--unmonitored", help="With --server: stay out of its drift statistics and its log.")
     ] = False,

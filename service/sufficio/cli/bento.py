@@ -12,9 +12,9 @@ from sufficio.server.bento_project import write_project
 
 def bento(
     bundles: Annotated[list[Path], typer.Argument(help="The bundles to serve.")],
-    output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="The project.")] = Path(
-        "sufficio-bento"
-    ),
+    output: Annotated[
+        Path, typer.Option("-o", "--output", metavar="DIR", help="The folder for the BentoML project.")
+    ] = Path("sufficio-bento"),
     wheel: Annotated[Path | None, typer.Option(metavar="FILE", help="Sufficio's wheel, for a container.")] = None,
 ) -> None:
     """Save bundles in BentoML's model store, and write a project for `bentoml serve` and `bentoml build`."""

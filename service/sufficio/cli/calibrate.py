@@ -30,10 +30,16 @@ def calibrate(
     until: options.UntilOption = None,
     source: options.SourceOption = None,
     refit_risk: Annotated[
-        bool, typer.Option("--refit-risk", help="With --from-log: feedback is a random sample.")
+        bool,
+        typer.Option(
+            "--refit-risk",
+            help="With --from-log: also fit the error risk to the feedback, which must be a random sample.",
+        ),
     ] = False,
     label_column: options.LabelOption = None,
-    no_labels: Annotated[bool, typer.Option("--no-labels", help="Pass over labels and folder names.")] = False,
+    no_labels: Annotated[
+        bool, typer.Option("--no-labels", help="Ignore the data set's labels and folder names.")
+    ] = False,
     split: options.SplitOption = None,
     budget: options.BudgetOption = None,
     baseline: options.BaselineOption = None,
@@ -50,7 +56,7 @@ def calibrate(
         ),
     ] = None,
     band_share: Annotated[
-        float, typer.Option(min=0.001, max=0.5, help="The share of images in the band.")
+        float, typer.Option(min=0.001, max=0.5, help="The share of images to flag as in the near-zero logit band.")
     ] = DEFAULT_BAND_SHARE,
     threads: options.ThreadsOption = None,
     as_json: options.JsonOption = False,

@@ -14,7 +14,7 @@ from sufficio.runtime.device.engine_cache import cache_folder
 
 
 def engine(
-    bundle: Annotated[Path, typer.Argument(help="The bundle to build for.")],
+    bundle: Annotated[Path, typer.Argument(help="The bundle to build the engine for.")],
     output: Annotated[
         Path | None,
         typer.Option(
@@ -22,7 +22,13 @@ def engine(
         ),
     ] = None,
     max_batch: Annotated[
-        int, typer.Option(min=1, max=256, envvar="SUFFICIO_MAX_BATCH", help="As the server will have it.")
+        int,
+        typer.Option(
+            min=1,
+            max=256,
+            envvar="SUFFICIO_MAX_BATCH",
+            help="The engine's largest batch. Give the server's --max-batch.",
+        ),
     ] = GPU_MAX_BATCH,
 ) -> None:
     """Build and cache a bundle's TensorRT engine for this GPU, so that a server starts without building it."""

@@ -41,7 +41,7 @@ def feedback(
 
 @log_app.command()
 def export(
-    output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="A new folder.")] = Path(
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="The new folder to write.")] = Path(
         "sufficio-export"
     ),
     log: options.LogOption = DEFAULT_LOG,
@@ -51,12 +51,18 @@ def export(
     since: options.SinceOption = None,
     until: options.UntilOption = None,
     predicted: Annotated[str | None, typer.Option("--class", metavar="NAME", help="Only this predicted class.")] = None,
-    flagged: Annotated[bool, typer.Option("--flagged", help="Only predictions inside the band.")] = False,
+    flagged: Annotated[bool, typer.Option("--flagged", help="Only predictions in the near-zero logit band.")] = False,
     labelled: Annotated[bool, typer.Option("--labelled", help="Only audits that have a label.")] = False,
-    min_risk: Annotated[float | None, typer.Option(min=0, max=1, help="Only error risks from this up.")] = None,
-    min_percentile: Annotated[float | None, typer.Option(min=0, max=100, help="Only areas from this up.")] = None,
-    max_percentile: Annotated[float | None, typer.Option(min=0, max=100, help="Only areas up to this.")] = None,
-    limit: Annotated[int | None, typer.Option(min=1, max=10**12, help="Only the newest so many.")] = None,
+    min_risk: Annotated[
+        float | None, typer.Option(min=0, max=1, help="Only audits with at least this error risk.")
+    ] = None,
+    min_percentile: Annotated[
+        float | None, typer.Option(min=0, max=100, help="Only audits whose MPS area is at or above this percentile.")
+    ] = None,
+    max_percentile: Annotated[
+        float | None, typer.Option(min=0, max=100, help="Only audits whose MPS area is at or below this percentile.")
+    ] = None,
+    limit: Annotated[int | None, typer.Option(min=1, max=10**12, help="Only this many audits, the newest.")] = None,
     images: options.ImagesOption = None,
 ) -> None:
     """Write a part of the log as a data set: images, and labels.csv."""

@@ -19,7 +19,7 @@ def report(
     since: options.SinceOption = None,
     until: options.UntilOption = None,
     images: options.ImagesOption = None,
-    output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE", help="The page.")] = Path(
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE", help="The HTML page to write.")] = Path(
         "sufficio-report.html"
     ),
 ) -> None:

@@ -25,19 +25,26 @@ _REGIONS_SHOWN = 5
 @with_flags(model_options=options.model_flags)
 def regions(
     paths: Annotated[
-        list[Path], typer.Argument(metavar="BUNDLE [BUNDLE] DATASET", help="Two bundles are set side by side.")
+        list[Path],
+        typer.Argument(
+            metavar="BUNDLE [BUNDLE] DATASET", help="A bundle, or two to set side by side, and then the data set."
+        ),
     ],
     class_name: Annotated[
-        str | None, typer.Option("--class", metavar="NAME", help="Default: each image's predicted class.")
+        str | None,
+        typer.Option("--class", metavar="NAME", help="The class to study. Default: each image's predicted class."),
     ] = None,
     output: options.PageOption = Path("sufficio-regions.html"),
     as_json: options.JsonOption = False,
-    group_column: Annotated[str | None, typer.Option(metavar="NAME", help="Split the figures by this column.")] = None,
+    group_column: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Repeat the figures for each group in this column.")
+    ] = None,
     label_column: options.LabelOption = None,
     split: options.SplitOption = None,
     limit: options.LimitOption = None,
     region_masks: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Label maps named STEM.png, or CelebAMask-HQ's parts.")
+        Path | None,
+        typer.Option(metavar="DIR", help="A folder of label maps named STEM.png, or of CelebAMask-HQ's parts."),
     ] = None,
     region_names: options.RegionNamesOption = "grid",
     upright_masks: options.UprightOption = False,

@@ -44,20 +44,20 @@ class Address:
 
 class ServerSettings(EngineSettings):
     grpc: str = Field("127.0.0.1:50051", description="HOST:PORT of the gRPC APIs.")
-    metrics: str = Field("127.0.0.1:9464", description="HOST:PORT that Prometheus scrapes.")
+    metrics: str = Field("127.0.0.1:9464", description="HOST:PORT of the metrics that Prometheus scrapes.")
     health: str | None = Field(None, description="HOST:PORT for gRPC health checks alone, never with TLS.")
     shadow: str | None = Field(None, description="HOST:PORT that takes KServe's payload-logger events.")
     max_connection_age: float = Field(300, ge=1, le=10**6, description="Seconds until clients must reconnect.")
-    drain_seconds: float = Field(20, ge=0, le=10**5, description="How long work may go on after SIGTERM.")
+    drain_seconds: float = Field(20, ge=0, le=10**5, description="Seconds that work may go on after SIGTERM.")
 
     tls_cert: Path | None = Field(None, description="The server's certificate chain, in PEM.")
-    tls_key: Path | None = Field(None, description="Its private key.")
-    tls_client_ca: Path | None = Field(None, description="Demand client certificates from these authorities.")
+    tls_key: Path | None = Field(None, description="The private key of --tls-cert, in PEM.")
+    tls_client_ca: Path | None = Field(None, description="Demand client certificates from this PEM file's CAs.")
     token: SecretStr | None = Field(None, description="Demand this bearer token. Prefer the variable to the flag.")
     token_file: Path | None = Field(None, description="Demand one of this file's tokens, one on each line.")
 
     log_format: LogFormat = Field(LogFormat.JSON, description="The form of the messages on standard error.")
-    log_level: LogLevel = Field(LogLevel.INFO, description="At debug, each request gets a message.")
+    log_level: LogLevel = Field(LogLevel.INFO, description="The least level to print. Debug shows each request.")
     otlp_endpoint: str | None = Field(None, description="Send traces to this OTLP/gRPC URL.")
 
     @model_validator(mode="after")
@@ -75,7 +75,7 @@ class ServerSettings(EngineSettings):
 
     @classmethod
     def of(cls, **flags: Any) -> Self:
-        """What is not given comes from the environment."""
+        """Builds the settings from flags. What is not given comes from the environment."""
         try:
             return cls(**flags)
         except ValidationError as error:
