@@ -59,3 +59,11 @@ def test_an_export_does_not_lend_a_released_reference_to_another_proxy(tmp_path,
     # The reference is kept, for the proxy that it was made on.
     (bundle / "proxy.onnx").write_bytes(old_proxy)
     assert id_and_match(bundle)[1]
+
+
+def test_an_audit_run_that_a_release_began_is_resumed(cli, tmp_path):
+    bundle, images, results = copy_bundle("calibrated", tmp_path), write_dataset(tmp_path / "data", 2), tmp_path / "out"
+    cli("audit", bundle, images / "0.png", "-o", results)
+    shutil.rmtree(bundle / "references")
+    assert "already has 1 of 2" in cli("audit", bundle, images, "-o", results).err
+    assert re.findall(r"-proxy(-?)", results.read_text()) == ["", "-"]

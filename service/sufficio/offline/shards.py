@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from sufficio.auditing.request import ModelIdentity
+from sufficio.bundle.references import without_proxy_hash
 from sufficio.errors import InvalidInputError
 from sufficio.files import replacing
 from sufficio.inputs.datasets import Row
@@ -15,7 +16,7 @@ _OUR_LINE = b'{"file": '
 
 
 def shard_indices(count: int, shard: str | None) -> range:
-    """Shard I of N takes every Nth row from row I. I counts from 0, as a Kubernetes Indexed Job does."""
+    """The rows of shard I/N: every Nth from row I. I counts from 0, as a Kubernetes Indexed Job does."""
     match = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", shard or "0/1")
     if not match or int(match[1]) >= int(match[2]):
         raise InvalidInputError(f"--shard is {shard!r}; write I/N with I from 0 to N − 1, such as 0/4")
@@ -55,7 +56,7 @@ class ResultsFile:
             file, found = result["file"], (result["model"]["version"], result["model"]["search_id"])
         except (ValueError, KeyError, TypeError):
             raise InvalidInputError(f"{self._path} holds something other than audits; name a new file") from None
-        if found != (identity.version, identity.search_id):
+        if found[0] != identity.version or found[1] not in (identity.search_id, without_proxy_hash(identity.search_id)):
             raise InvalidInputError(
                 f"{self._path} holds audits of version {found[0]} with search {found[1]}, and this run has "
                 f"{identity.version} with {identity.search_id}; name a new file"
