@@ -86,12 +86,10 @@ def errors(new):
 
 def main():
     shutil.rmtree(HERE, ignore_errors=True)
-    old, new, served, log = (
-        shutil.copytree(shortcut_bundle(), HERE / "old"),
-        HERE / "new",
-        HERE / "resnet18",
-        HERE / "log.db",
-    )
+    old = shutil.copytree(shortcut_bundle(), HERE / "old")
+    new = HERE / "new"
+    served = HERE / "resnet18"
+    log = HERE / "log.db"
     identity = next(audited("reference", shortcut=True))[1].model
     reference = fit_reference(examples("reference", shortcut=True), identity.version, identity.search_id, "photos", 0.1)
     write_reference(old, reference)

@@ -30,11 +30,9 @@ def main():
     bundle, table = task("faces", 0)
     with table.open(newline="") as stream:
         rows = list(csv.DictReader(stream))
-    files, manifest, session = (
-        [row["file"] for row in rows],
-        open_bundle(bundle).manifest,
-        open_session(bundle / "model.onnx", 1),
-    )
+    files = [row["file"] for row in rows]
+    manifest = open_bundle(bundle).manifest
+    session = open_session(bundle / "model.onnx", 1)
 
     def embed(images):
         tensors = np.stack([to_tensor(upright_rgb(image), manifest.preprocessing) for image in images])

@@ -27,10 +27,8 @@ def points_lost(seed, held_out):
         )
 
     old, training, test = LinearHead(np.float32([2 * direction]), np.zeros(1, np.float32)), draw(600), draw(20_000)
-    selector, band = (
-        HeadSelector.over(training, draw(held_out)),
-        in_band(old.evaluate(training.embeddings, training.classes).leads, training.classes, 0.2),
-    )
+    selector = HeadSelector.over(training, draw(held_out))
+    band = in_band(old.evaluate(training.embeddings, training.classes).leads, training.classes, 0.2)
     found = repair_by_mid(old, training, band, selector)
     before, after = (head.evaluate(test.embeddings, test.classes).is_right.mean() for head in (old, found.chosen.head))
     return round(100 * (before - after), 1) if selector.gain(selector.judge("", old), found.contenders).helps else None

@@ -24,11 +24,9 @@ from sufficio.studies.vlm.model import VisionLanguageModel
 from sufficio.studies.vlm.plan import make_plan
 from sufficio.studies.vlm.questions import read_questions
 
-MODEL, QUESTIONS, FACES = (
-    "HuggingFaceTB/SmolVLM-256M-Instruct",
-    HERE / "studies/vlm_questions.toml",
-    DATA / "faces/attributes.csv",
-)
+MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+QUESTIONS = HERE / "studies/vlm_questions.toml"
+FACES = DATA / "faces/attributes.csv"
 IMAGES, GRID = 200, 8
 REGIONS = {"Wearing_Hat": [14], "Eyeglasses": [3]}
 FACE, BACKGROUND = [*range(1, 8), 10, 11, 12], [0]
@@ -76,10 +74,8 @@ def place():
     for concept in (concept for concept in plan.concepts if concept.name in REGIONS):
         pairs = []
         for portrait in (portrait for portrait in plan.images if portrait.truths[concept]):
-            seen, covered = (
-                model().encode(upright_rgb(portrait.file.read_bytes())),
-                cover(masks[portrait.file], REGIONS[concept.name]),
-            )
+            seen = model().encode(upright_rgb(portrait.file.read_bytes()))
+            covered = cover(masks[portrait.file], REGIONS[concept.name])
             key = method.key_tokens(model().attribute(seen, [concept.question], [None], method.layers)[1][0])
             pairs.append((covered[key].mean(), covered.mean()))
         key, chance = np.array(pairs).T

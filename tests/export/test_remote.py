@@ -21,10 +21,8 @@ from tests.support.servers import free_port, running_server, wait_until
 
 
 def described(file, shape, datatype="FP32"):
-    inputs, outputs = (
-        [{"name": "pixels", "datatype": datatype, "shape": shape}],
-        [{"name": "scores", "datatype": "FP32", "shape": [-1, 3]}],
-    )
+    inputs = [{"name": "pixels", "datatype": datatype, "shape": shape}]
+    outputs = [{"name": "scores", "datatype": "FP32", "shape": [-1, 3]}]
     return {"parameters": {"uri": str(file)}, "inputs": inputs, "outputs": outputs}
 
 

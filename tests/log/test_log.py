@@ -104,10 +104,8 @@ def test_an_outage_fails_no_prediction_and_every_audit_is_written_or_counted(col
             wait_until(lambda: server.metric("sufficio_log_up") and not server.metric("sufficio_log_buffered"))
             if outage == 0:
                 postgres.stop()
-        dropped, answered = (
-            server.metric("sufficio_log_dropped_total"),
-            server.metric("sufficio_requests_total", code="OK"),
-        )
+        dropped = server.metric("sufficio_log_dropped_total")
+        answered = server.metric("sufficio_requests_total", code="OK")
     assert 0 < dropped == answered - len(rows_of(log))
     assert "wait in memory" in (tmp_path / "messages").read_text()
     assert PASSWORD not in (tmp_path / "messages").read_text()

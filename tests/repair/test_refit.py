@@ -66,11 +66,9 @@ def test_a_head_of_many_classes_keeps_what_the_rows_do_not_speak_against():
 
     weight = means / 2
     weight[0, 0] = 20
-    old, known, every = (
-        LinearHead(weight.astype(np.float32), -np.square(means).sum(axis=1, dtype=np.float32) / 4),
-        rng.integers(90, size=200),
-        np.arange(200),
-    )
+    old = LinearHead(weight.astype(np.float32), -np.square(means).sum(axis=1, dtype=np.float32) / 4)
+    known = rng.integers(90, size=200)
+    every = np.arange(200)
     fits = list(refits(old, images(known), known, balancing(known)))
     assert {fit.start for fit in fits} == {RefitStart.OLD_HEAD}
     assert old.evaluate(images(every), every).is_right.mean() < 0.82

@@ -21,10 +21,8 @@ def twins(make_bundle):
 
 def serve(folder, max_batch=4):
     bundle = open_bundle(folder)
-    backend, passes = (
-        open_backend(bundle, BackendChoice(BackendName.TENSORRT, 1, max_batch)),
-        mixed_passes(bundle.manifest, 3),
-    )
+    backend = open_backend(bundle, BackendChoice(BackendName.TENSORRT, 1, max_batch))
+    passes = mixed_passes(bundle.manifest, 3)
     assert_same(backend.run(passes), open_backend(bundle, BackendChoice()).run(passes))
 
 

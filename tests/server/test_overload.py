@@ -22,12 +22,10 @@ from tests.support.logs import rows_of
 from tests.support.servers import running_server, wait_until
 from tests.support.traffic import scenes
 
-FOUND, PENDING, SHED, SKIPPED = (
-    pb.MPS_STATUS_FOUND,
-    pb.MPS_STATUS_PENDING,
-    pb.MPS_STATUS_SHED,
-    pb.MPS_STATUS_NOT_REQUESTED,
-)
+FOUND = pb.MPS_STATUS_FOUND
+PENDING = pb.MPS_STATUS_PENDING
+SHED = pb.MPS_STATUS_SHED
+SKIPPED = pb.MPS_STATUS_NOT_REQUESTED
 
 
 def test_a_background_search_reaches_the_monitor_and_the_log(calibrated, auditor, tmp_path):

@@ -34,11 +34,9 @@ def is_healthy(address):
 
 
 def test_certificates_rotate_and_a_broken_pair_leaves_the_last_good_one(cli, colours, tmp_path):
-    old, new, files = (
-        Authority(tmp_path, "old"),
-        Authority(tmp_path, "new"),
-        (tmp_path / "tls.crt", tmp_path / "tls.key"),
-    )
+    old = Authority(tmp_path, "old")
+    new = Authority(tmp_path, "new")
+    files = (tmp_path / "tls.crt", tmp_path / "tls.key")
     old.issue(*files)
     arguments = colours, "--tls-cert", files[0], "--tls-key", files[1], "--health", "127.0.0.1:0"
     with (

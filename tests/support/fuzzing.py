@@ -92,10 +92,8 @@ class Targets:
     def __init__(self, calibrated, folder):
         self._source, self._folder = calibrated, folder
         self._bundle = shutil.copytree(calibrated, folder / "bundle")
-        self._auditor, self._preprocessing = (
-            Auditor.load(calibrated, threads=1),
-            open_bundle(calibrated).manifest.preprocessing,
-        )
+        self._auditor = Auditor.load(calibrated, threads=1)
+        self._preprocessing = open_bundle(calibrated).manifest.preprocessing
         self._masks = [encode(np.tri(48, dtype=np.uint8), kind) for kind in ("PNG", "TIFF", "BMP", "GIF")]
 
     def survives(self, name, rng):
@@ -129,10 +127,8 @@ class Targets:
         self._audit_each(images_in(from_raw(raw, datatype, shape), self._preprocessing))
 
     def cloud_event(self, rng):
-        headers, body = (
-            {name.lower(): value for name, value in HEADERS.items()} | {"ce-id": "1"},
-            rng.choice([*BODIES.values()]),
-        )
+        headers = {name.lower(): value for name, value in HEADERS.items()} | {"ce-id": "1"}
+        body = rng.choice([*BODIES.values()])
         if rng.random() < 0.3 and not isinstance(body, bytes):
             headers, body = {"content-type": "application/cloudevents+json"}, {"id": "1", "type": "t", "data": body}
         self._audit_each(CloudEvent.read(headers, mutate_json(body, rng)).images(self._preprocessing))

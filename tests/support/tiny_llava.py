@@ -49,10 +49,8 @@ def untrained(family="llava"):
         "vision_config": transformers.CLIPVisionConfig(**vision),
         "image_token_index": 2,
     }
-    framing, tiles = (
-        {"size": {"shortest_edge": SIDE}, "crop_size": SIDE},
-        {"image_grid_pinpoints": [[SIDE, 2 * SIDE], [2 * SIDE, SIDE]]},
-    )
+    framing = {"size": {"shortest_edge": SIDE}, "crop_size": SIDE}
+    tiles = {"image_grid_pinpoints": [[SIDE, 2 * SIDE], [2 * SIDE, SIDE]]}
     shared = {"tokenizer": tokenizer, "chat_template": _TEMPLATE}
     counting = {"patch_size": PATCH, "num_additional_image_tokens": 1, "vision_feature_select_strategy": "default"}
     if family == "llava":

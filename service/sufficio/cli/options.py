@@ -31,7 +31,7 @@ WidthOption = Annotated[
     int | None,
     typer.Option(min=1, max=MAX_WIDTH, help="Masks tried in each round of a search. Default: 1 on a CPU, 8 on a GPU."),
 ]
-ThreadsOption = Annotated[int | None, typer.Option(min=1, help="CPU threads; with --server, requests at once.")]
+ThreadsOption = Annotated[int | None, typer.Option(min=1, help="CPU threads; against a server, requests at once.")]
 DeviceOption = Annotated[
     DeviceName, typer.Option(help="The device for Hugging Face models. `auto` takes a GPU if there is one.")
 ]

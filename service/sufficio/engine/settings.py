@@ -27,21 +27,25 @@ class EngineSettings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="SUFFICIO_", env_ignore_empty=True, frozen=True, allow_inf_nan=False)
 
     backend: BackendName = Field(BackendName.CPU, description="What runs the model. It never falls back.")
-    threads: int = Field(default_factory=available_cpus, ge=1, description="For the model. Default: the CPU quota.")
-    max_batch: int | None = Field(None, ge=1, le=256, description="The most passes in a batch.")
-    decode_megapixels: int = Field(16, ge=1, description="The most being decoded at once.")
+    threads: int = Field(default_factory=available_cpus, ge=1, description="Model threads. Default: the CPU quota.")
+    max_batch: int | None = Field(None, ge=1, le=256, description="The most passes (runs of the model) in a batch.")
+    decode_megapixels: int = Field(16, ge=1, description="The most megapixels being decoded at once.")
     reload_seconds: float = Field(2, ge=0, description="How often to look for changed bundles; 0 for only on SIGHUP.")
 
-    search: SearchMethod | None = Field(None, description="The default preset.")
+    search: SearchMethod | None = Field(None, description="The search's preset, unless a request has one.")
     width: int | None = Field(None, ge=1, le=MAX_WIDTH, description="Masks tried in a round of a search.")
-    budget: int | None = Field(None, ge=0, description="The default passes for a search.")
-    baseline: Baseline | None = Field(None, description="The default baseline.")
-    max_budget: int = Field(DEFAULT_MAX_BUDGET, ge=0, le=MAX_BUDGET, description="The cap on any budget.")
+    budget: int | None = Field(None, ge=0, description="The most passes for a search, unless a request says.")
+    baseline: Baseline | None = Field(None, description="What replaces hidden pixels, unless a request says.")
+    max_budget: int = Field(
+        DEFAULT_MAX_BUDGET, ge=0, le=MAX_BUDGET, description="Any search's budget of passes is lowered to this."
+    )
     search_mode: SearchMode | None = Field(None, description="Whether answers wait for their search.")
     sample_rate: float | None = Field(None, ge=0, le=1, description="The share of requests that get a search.")
 
     max_queue: int = Field(128, ge=1, description="The most requests waiting for a prediction.")
-    max_queue_megabytes: int = Field(256, ge=1, description="The most memory that they may hold.")
+    max_queue_megabytes: int = Field(
+        256, ge=1, description="The most memory held by requests waiting for a prediction."
+    )
     max_searches: int = Field(64, ge=1, description="The most searches waiting or running.")
     max_search_wait: float = Field(20, gt=0, description="Seconds that a search may wait before it is skipped.")
     repeat_window: int = Field(256, ge=0, description="Recent images that count once towards drift.")
@@ -50,8 +54,8 @@ class EngineSettings(BaseSettings):
     log_images: KeptImages = Field(KeptImages.NONE, description="What the log keeps of each image.")
     log_days: float = Field(30, gt=0, le=36_500, description="Days that the log keeps an audit.")
     log_max_audits: int = Field(1_000_000, ge=1, le=10**12, description="The most audits that the log keeps.")
-    log_image_megabytes: int = Field(1024, ge=1, le=10**9, description="The most that it keeps of originals.")
-    log_buffer_megabytes: float = Field(64, gt=0, description="The most that may wait while the log is down.")
+    log_image_megabytes: int = Field(1024, ge=1, le=10**9, description="The log's room for original images.")
+    log_buffer_megabytes: float = Field(64, gt=0, description="Memory for rows that wait while the log is down.")
 
     @model_validator(mode="after")
     def _check_budget(self) -> Self:

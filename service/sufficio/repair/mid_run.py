@@ -22,10 +22,8 @@ def run_mid(bundle: Path, dataset: Path, options: RepairOptions, mid: MidOptions
             name, question = mid.vqa_model or DEFAULT_VQA_MODEL, mid.question or DEFAULT_QUESTION
             label_filter = LabelFilter(name, question, encoder.bundle.manifest.labels, options.compute)
         training = run.data.training
-        evaluation, selected = (
-            encoder.head.evaluate(training.embeddings, training.classes),
-            np.zeros(len(training), bool),
-        )
+        evaluation = encoder.head.evaluate(training.embeddings, training.classes)
+        selected = np.zeros(len(training), bool)
         if mid.select is not RowSelection.MPS:
             selected |= suspects.in_band(evaluation.leads, training.classes, mid.share)
         if mid.select is not RowSelection.BAND:

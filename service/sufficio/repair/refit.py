@@ -82,11 +82,9 @@ class _RefitSolver:
         # A fresh head's bias starts by cancelling a threshold's offset, so that every score is zero.
         offsets = old.rule.offsets(old.classes)[-len(old.bias) :].astype(np.float32)
         self._base = LinearHead(np.zeros_like(old.weight), -offsets, old.rule) if self._is_fresh else old
-        self._scores, self._mean, spread = (
-            self._base.scores(embeddings),
-            embeddings.mean(axis=0),
-            embeddings.std(axis=0),
-        )
+        self._scores = self._base.scores(embeddings)
+        self._mean = embeddings.mean(axis=0)
+        spread = embeddings.std(axis=0)
         # A feature that hardly ever fires must not become cheap to lean on.
         self._spread = np.maximum(spread, 0.5 * spread.mean() + 1e-12)
         self._inputs = np.hstack([(embeddings - self._mean) / self._spread, np.ones_like(embeddings[:, :1])])

@@ -67,14 +67,10 @@ class RepairRun:
         )
         before = self.encoder.head.evaluate(judged.embeddings, judged.classes).is_right
         after = attempt.chosen.head.evaluate(embeddings, judged.classes).is_right
-        accuracies, unrepaired = (
-            self.groups.accuracies(judged, before, after),
-            self.selector.judge("", self.encoder.head),
-        )
-        gain, notes = (
-            self.selector.gain(unrepaired, attempt.contenders),
-            list(cautions(old, self.splits, data, accuracies)),
-        )
+        accuracies = self.groups.accuracies(judged, before, after)
+        unrepaired = self.selector.judge("", self.encoder.head)
+        gain = self.selector.gain(unrepaired, attempt.contenders)
+        notes = list(cautions(old, self.splits, data, accuracies))
         found = RepairFindings(
             old,
             data,

@@ -174,10 +174,8 @@ def _positions(audits: ComparisonAudits) -> list[PositionPair]:
             found.append(PositionPair(first, second, *figures, against_seeds(placeable(fours))))
     if not found or any(each.dice.p is None for each in found):
         return found
-    dice, hausdorff = (
-        tests.holm([each.dice.p or 1 for each in found]),
-        tests.holm([each.hausdorff.p or 1 for each in found]),
-    )
+    dice = tests.holm([each.dice.p or 1 for each in found])
+    hausdorff = tests.holm([each.hausdorff.p or 1 for each in found])
     return [
         replace(each, dice=replace(each.dice, p=dice_p), hausdorff=replace(each.hausdorff, p=hausdorff_p))
         for each, dice_p, hausdorff_p in zip(found, dice, hausdorff, strict=True)

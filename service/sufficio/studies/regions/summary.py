@@ -96,11 +96,9 @@ class RegionTally:
         def mean(measure: str) -> Replicates:
             return self._means.of((name, measure))
 
-        count, area, share = (
-            self._means.counts[name, "ior"],
-            float(mean("area")[0]),
-            ratio(mean("fall"), mean("margin")),
-        )
+        count = self._means.counts[name, "ior"]
+        area = float(mean("area")[0])
+        share = ratio(mean("fall"), mean("margin"))
         ior, over_null, fall = estimate(mean("ior")), estimate(mean("ior") - mean("null")), estimate(mean("fall"))
         assert ior and over_null and fall  # noqa: PT018 - every image that has the region has these
         # Bonferroni's correction, since any of the regions might be named.
