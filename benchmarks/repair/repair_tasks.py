@@ -17,7 +17,8 @@ from sklearn.linear_model import LogisticRegression
 from torch import nn
 
 from benchmarks.common import WORK, sufficio
-from benchmarks.studies import probes, shapes
+from benchmarks.repair import shapes
+from benchmarks.studies import probes
 from sufficio.bundle.reading import open_bundle
 from sufficio.offline.cache import MeasurementCache
 from sufficio.repair.encoding import BundleEncoder, Workspace

@@ -11,7 +11,6 @@ from benchmarks.common import (
     PRESETS,
     WORK,
     append_row,
-    auroc,
     bundle,
     geometric_mean,
     photos,
@@ -21,6 +20,7 @@ from benchmarks.common import (
 )
 from benchmarks.search.independent import Checker
 from sufficio import Auditor
+from sufficio.calibration.evaluation import auroc
 
 
 def thinned(auditor, rows, right):

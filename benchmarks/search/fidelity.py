@@ -25,11 +25,11 @@ class Logits(torch.nn.Module):
         return self.model(images).logits
 
 
-def source_library(spec):
+def source_library(model_name):
     """The torch model, its preprocessing, and a GradCAM on the layer that grad-cam's docs recommend."""
-    library, _, name = spec.partition(":")
+    library, _, name = SOURCES[model_name][0].partition(":")
     if library == "timm":
-        checker = Checker(name)
+        checker = Checker(model_name)
         return checker.model, checker.tensor, GradCAM(checker.model, [checker.model.layer4[-1]])
     model = Logits(transformers.AutoModelForImageClassification.from_pretrained(name)).eval()
     processor = transformers.AutoImageProcessor.from_pretrained(name)
@@ -52,7 +52,7 @@ def main():
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     auditor = Auditor.load(bundle(arguments.model), threads=1)
-    model, tensor, grad_cam = source_library(SOURCES[arguments.model][0])
+    model, tensor, grad_cam = source_library(arguments.model)
     # Without weight gradients, the backward pass is much shorter and the map is the same.
     model.requires_grad_(False)
     grad_cam.target_layers[0].requires_grad_(True)

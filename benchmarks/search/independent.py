@@ -10,7 +10,7 @@ class Checker:
     def __init__(self, model="resnet18"):
         torch.set_num_threads(1)
         library, name = SOURCES[model][0].split(":")
-        self.transform, self.logits = _from_timm(name) if library == "timm" else _from_transformers(name)
+        self.transform, self.model = _from_timm(name) if library == "timm" else _from_transformers(name)
 
     def tensor(self, file):
         return self.transform(Image.open(file).convert("RGB"))
@@ -18,7 +18,7 @@ class Checker:
     def is_sufficient(self, file, mask):
         image = self.tensor(file)
         with torch.no_grad():
-            whole, masked = self.logits(torch.stack([image, image * torch.from_numpy(mask)])).argmax(dim=1)
+            whole, masked = self.model(torch.stack([image, image * torch.from_numpy(mask)])).argmax(dim=1)
         return bool(whole == masked)
 
 
