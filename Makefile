@@ -3,8 +3,12 @@ BIN := .venv/bin
 RULE := k8s/components/prometheus-operator/prometheus-rule.yaml
 
 BACKENDS ?= tensorrt cuda torch-cuda
+# Named one by one, since merely collecting the rest would import torch.
+FAST_TESTS := api audit auditing bundle engine extending inputs cli/test_audit.py client/test_clients.py \
+	export/test_onnx_files.py log/test_migrations.py log/test_queries.py monitor/test_drift.py runtime/test_batcher.py \
+	server/test_api.py $(addprefix compatibility/,test_bundles.py test_frozen.py test_frozen_search.py test_logs.py)
 
-.PHONY: demo test lint stubs rules gpu-check
+.PHONY: demo test test-fast lint stubs rules gpu-check
 
 # PHOTOS=folder audits your own pictures in place of the samples.
 demo: .venv/installed
@@ -12,6 +16,10 @@ demo: .venv/installed
 
 test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-fast: .venv/installed-dev
+	HF_HUB_OFFLINE=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not external' \
+		--ignore tests/inputs/test_fuzz.py $(addprefix tests/,$(FAST_TESTS))
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

@@ -26,6 +26,15 @@ pytest_plugins = ["tests.support.browser"]
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
+EXTERNAL_FIXTURES = {"resnet18", "slow_resnet18", "postgres", "browser"}
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if EXTERNAL_FIXTURES & set(item.fixturenames):
+            item.add_marker(pytest.mark.external)
+
 
 @pytest.fixture(scope="session")
 def make_bundle(tmp_path_factory):
@@ -122,7 +131,7 @@ def postgres():
         yield running
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.external)])
 def log(request, tmp_path):
     """The location of a new, empty audit log."""
     return str(tmp_path / "log.db") if request.param == "sqlite" else request.getfixturevalue("postgres").new_database()

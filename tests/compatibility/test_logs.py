@@ -20,7 +20,7 @@ from tests.support.logs import rows_of
 EXPORT = FORMAT_1 / "export"
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.external)])
 def old_log(request, tmp_path):
     """The two hold the same rows."""
     if request.param == "sqlite":

@@ -42,7 +42,7 @@ LogDatabase(sys.argv[1]).prepare()
 """
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.external)])
 def released_log(request, tmp_path):
     if request.param == "sqlite":
         return copy_sqlite_log(tmp_path)
