@@ -121,13 +121,13 @@ def first_alarm(watch, names, stream):
 
 
 def accuracies(reference, rows, weights=None):
-    right, risks = [not row.wrong for row in rows], [reference.risks.risk(row.seen) for row in rows]
+    right, risks = [not row.wrong for row in rows], [reference.risk(row.seen) for row in rows]
     true, risk = (float(np.average(values, weights=weights)) for values in (right, risks))
     return {"true_accuracy": round(true, 3), "estimated_accuracy": round(1 - risk, 3)}
 
 
 def risk_figures(reference, rows):
-    wrong, risks = np.array([row.wrong for row in rows]), np.array([reference.risks.risk(row.seen) for row in rows])
+    wrong, risks = np.array([row.wrong for row in rows]), np.array([reference.risk(row.seen) for row in rows])
     signs = {"margin": -1, "probability": -1, "entropy": 1, "top_logit": -1}
     scores = {name: sign * np.array([getattr(row.seen.scores, name) for row in rows]) for name, sign in signs.items()}
     return {

@@ -6,7 +6,14 @@ from typing import Self, Unpack
 import grpc
 
 from sufficio_client._channels import Connection, ConnectOptions
-from sufficio_client._requests import AuditOptions, ImageSource, audit_request, stream_request
+from sufficio_client._requests import (
+    AuditOptions,
+    ImageSource,
+    TrueLabel,
+    audit_request,
+    feedback_request,
+    stream_request,
+)
 from sufficio_client.v1 import audit_pb2 as pb
 from sufficio_client.v1.audit_pb2_grpc import AuditServiceStub
 
@@ -72,13 +79,13 @@ class AsyncClient:
     async def feedback(
         self,
         request_id: str,
-        label: str | int,
+        label: TrueLabel,
         *,
         model: str | None = None,
         timeout: float | None = None,  # noqa: ASYNC109
     ) -> None:
         """Gives an earlier request its true class, by name or index. It is safe to repeat."""
-        request = pb.FeedbackRequest(request_id=request_id, label=str(label), model=model)
+        request = feedback_request(request_id, label, model)
         await self._stub.Feedback(request, **self._connection.call_options(timeout))
 
     async def get_settings(self, *, timeout: float | None = None) -> pb.GetSettingsResponse:  # noqa: ASYNC109

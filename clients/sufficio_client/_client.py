@@ -6,7 +6,14 @@ from typing import Self, Unpack
 import grpc
 
 from sufficio_client._channels import Connection, ConnectOptions
-from sufficio_client._requests import AuditOptions, ImageSource, audit_request, stream_request
+from sufficio_client._requests import (
+    AuditOptions,
+    ImageSource,
+    TrueLabel,
+    audit_request,
+    feedback_request,
+    stream_request,
+)
 from sufficio_client.v1 import audit_pb2 as pb
 from sufficio_client.v1.audit_pb2_grpc import AuditServiceStub
 
@@ -63,10 +70,10 @@ class Client:
         return list(self._stub.ListModels(pb.ListModelsRequest(), **self._connection.call_options(timeout)).models)
 
     def feedback(
-        self, request_id: str, label: str | int, *, model: str | None = None, timeout: float | None = None
+        self, request_id: str, label: TrueLabel, *, model: str | None = None, timeout: float | None = None
     ) -> None:
         """Gives an earlier request its true class, by name or index. It is safe to repeat."""
-        request = pb.FeedbackRequest(request_id=request_id, label=str(label), model=model)
+        request = feedback_request(request_id, label, model)
         self._stub.Feedback(request, **self._connection.call_options(timeout))
 
     def get_settings(self, *, timeout: float | None = None) -> pb.GetSettingsResponse:

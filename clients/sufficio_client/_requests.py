@@ -1,9 +1,9 @@
 """Builds requests from plain Python values."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any, Protocol, TypedDict, Unpack
+from typing import Any, Protocol, TypedDict, Unpack, cast
 
 from sufficio_client.v1 import audit_pb2 as pb
 
@@ -19,6 +19,8 @@ class PixelArray(Protocol):
 
 
 ImageSource = bytes | bytearray | memoryview | str | os.PathLike[str] | PixelArray
+# A class's name or index or, for a multi-label model, those of every label that is on.
+TrueLabel = str | int | Collection[str | int]
 
 
 class AuditOptions(TypedDict, total=False):
@@ -40,6 +42,8 @@ class AuditOptions(TypedDict, total=False):
     return_mask: bool
     return_heat_map: bool
     return_logits: bool
+    target: str | int | None
+    return_evidence: bool
 
 
 def audit_request(image: ImageSource, **options: Unpack[AuditOptions]) -> pb.AuditRequest:
@@ -61,6 +65,8 @@ def audit_request(image: ImageSource, **options: Unpack[AuditOptions]) -> pb.Aud
         return_mask=options.get("return_mask", False),
         return_heat_map=options.get("return_heat_map", False),
         return_logits=options.get("return_logits", False),
+        return_evidence=options.get("return_evidence", False),
+        target=None if options.get("target") is None else str(options["target"]),
         source=options.get("source"),
         unmonitored=options.get("unmonitored", False),
     )
@@ -70,6 +76,12 @@ def audit_request(image: ImageSource, **options: Unpack[AuditOptions]) -> pb.Aud
         request.region_mask.names.extend(options.get("region_names") or ())
         request.region_mask.upright = options.get("region_mask_upright", False)
     return request
+
+
+def feedback_request(request_id: str, label: TrueLabel, model: str | None) -> pb.FeedbackRequest:
+    is_several = isinstance(label, list | tuple | set | frozenset)
+    text = (";".join(sorted(map(str, cast(Collection[object], label)))) or "none") if is_several else str(label)
+    return pb.FeedbackRequest(request_id=request_id, label=text, model=model)
 
 
 def stream_request(item: ImageSource | pb.AuditRequest, options: AuditOptions) -> pb.AuditStreamRequest:

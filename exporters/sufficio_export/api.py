@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import cast, get_args
@@ -19,9 +19,9 @@ from sufficio.inputs.name_lists import read_names, read_region_names
 from sufficio.log.database import without_password
 from sufficio.progress import printable, say
 from sufficio_export import exporting
-from sufficio_export.accuracy import labelled
 from sufficio_export.options import LEAST_PRECISION_IMAGES, ExportOptions, PreprocessingOptions
 from sufficio_export.summary import summary_lines
+from sufficio_export.thresholds import read_threshold
 
 AnyPath = str | os.PathLike[str]
 Numbers = float | str | Sequence[float] | None
@@ -46,7 +46,8 @@ def export(
     *,
     checkpoint: AnyPath | None = None,
     labels: AnyPath | Sequence[str] | None = None,
-    threshold: float | None = None,
+    threshold: float | AnyPath | Sequence[float] | Mapping[str, float] | None = None,
+    multi_label: bool = False,
     size: int | str | Sequence[int] | None = None,
     resize: int | None = None,
     interpolation: str | None = None,
@@ -73,11 +74,9 @@ def export(
     check_range("resize", resize, 0)
     if interpolation is not None and interpolation.lower() not in _FILTERS:
         raise InvalidInputError(f"--interpolation is {interpolation!r}; choose from {', '.join(_FILTERS)}")
-    if threshold is not None and not 0 < threshold < 1:
-        raise InvalidInputError(f"--threshold is {threshold}; give a probability between 0 and 1")
     if max_changed is not None and not (precision and 0 <= max_changed <= 1):
         raise InvalidInputError("--max-changed goes with --precision, and is a share from 0 to 1")
-    rows = read_dataset(Path(check), label_column=label_column, split=split) if check else []
+    rows = read_dataset(Path(check), label_column=label_column, split=split, keep_cells=True) if check else []
     options = ExportOptions(
         preprocessing=PreprocessingOptions(
             size=_size(size),
@@ -92,7 +91,8 @@ def export(
         labels=read_names(Path(labels))
         if isinstance(labels, str | os.PathLike)
         else tuple(map(str, labels or ())) or None,
-        threshold=threshold,
+        threshold=read_threshold(threshold),
+        multi_label=multi_label,
         logits=logits,
         black_box=black_box,
         proxy=not no_proxy,
@@ -105,13 +105,12 @@ def export(
             size=_size(parser_size), scale=_scale(parser_scale), mean=_numbers(parser_mean), std=_numbers(parser_std)
         ),
     )
-    # A precision is checked against fp32's answers, which needs no labels.
-    graded_rows = labelled(rows) if rows and (not precision or any(row.label for row in rows)) else []
     folder, source = Path(output), os.fspath(source)
     say(f"Exporting {without_password(source)} ...")
     if (folder / MANIFEST_FILE).is_file() and earlier_manifest(folder) is None:
         say(f"Warning: {folder / MANIFEST_FILE} cannot be read, so its audit settings will not be carried over.")
-    report = exporting.export(source, folder, options, graded_rows)
+    # A precision is checked against fp32's answers, which needs no labels.
+    report = exporting.export(source, folder, options, rows, needs_labels=not precision)
     version = open_bundle(folder).version
     summary = "\n  ".join(map(printable, (f"Wrote {folder} (version {version})", *summary_lines(report))))
     return ExportResult(

@@ -25,6 +25,7 @@ class ConvertedModel:
     model: onnx.ModelProto
     names: Graph
     width: int
+    multi_label: bool
     source_outputs: SourceOutputs
     why_no_grad_cam: str | None
 
@@ -34,7 +35,7 @@ def convert(source: SourceModel, samples: Array, options: ExportOptions) -> Conv
     first_outputs = source.run_graph(_fill(samples, frozen))
     graph = GraphEditor(source.model)
     image = source.image.adapt(graph)
-    output = find_class_output(graph, first_outputs, frozen, options.logits)
+    output = find_class_output(graph, first_outputs, frozen, options.logits, options.multi_label or source.multi_label)
     expected = source.expected(samples, output.name).reshape(len(samples), -1)
     if not np.isfinite(expected).all():
         raise ExportError("the model gives NaN or infinite scores; check its weights, --scale, --mean and --std")
@@ -73,7 +74,9 @@ def convert(source: SourceModel, samples: Array, options: ExportOptions) -> Conv
     names = Graph(
         input=image, logits=output.logits, fixed_batch=fixed_batch, embedding=embedding, head=head, grad_cam=grad_cam
     )
-    return ConvertedModel(graph.extract(inputs, outputs), names, output.width, source_outputs, why_no_grad_cam)
+    return ConvertedModel(
+        graph.extract(inputs, outputs), names, output.width, output.multi_label, source_outputs, why_no_grad_cam
+    )
 
 
 def _fill(samples: Array, count: int) -> Array:

@@ -13,14 +13,18 @@ from sufficio.audit.baselines import make_maskable
 from sufficio.audit.probes import MapRequest, Probe
 from sufficio.audit.searches import SEARCHES
 from sufficio.audit.settings import Baseline
+from sufficio.auditing.blank_warning import blank_warning
+from sufficio.auditing.model import LoadedModel
+from sufficio.auditing.options import ModelOptions
+from sufficio.bundle.backgrounds import read_backgrounds
 from sufficio.bundle.manifest import AuditDefaults, Manifest, Preprocessing, Regions, describe_errors
-from sufficio.bundle.reading import MODEL_FILE, PARSER_FILE, PROXY_FILE, earlier_manifest
+from sufficio.bundle.reading import MODEL_FILE, PARSER_FILE, PROXY_FILE, earlier_manifest, open_bundle
 from sufficio.bundle.references import keep_references_from_new_proxy
 from sufficio.bundle.writing import staged_bundle, write_manifest
 from sufficio.errors import ExportError
 from sufficio.inputs.datasets import Row
 from sufficio.runtime.onnx_backend import OnnxBackend
-from sufficio_export.accuracy import Accuracy, measure_accuracy
+from sufficio_export.accuracy import Accuracy, check_may_have_labels, measure_accuracy
 from sufficio_export.conversion import ConvertedModel, convert
 from sufficio_export.graph.editor import Array
 from sufficio_export.options import ExportOptions, PreprocessingOptions
@@ -31,6 +35,7 @@ from sufficio_export.proxy import NoProxyError, write_proxy
 from sufficio_export.remote import SCHEMES, describe_remote
 from sufficio_export.self_check import BATCH_SIZES, check_preprocessing, compare_batches, sample_batch
 from sufficio_export.sources import load_classifier
+from sufficio_export.thresholds import DEFAULT_THRESHOLD, Thresholds
 
 
 @dataclass(frozen=True)
@@ -42,20 +47,49 @@ class ExportReport:
     proxy_note: str | None = None
     precision_check: PrecisionCheck | None = None
     accuracy: Accuracy | None = None
+    warnings: tuple[str, ...] = ()
 
 
-def export(spec: str, destination: Path, options: ExportOptions, graded_rows: Sequence[Row] = ()) -> ExportReport:
-    """Writes a bundle. Its accuracy on the `graded_rows` is measured before it is put in place."""
+def export(
+    spec: str, destination: Path, options: ExportOptions, check_rows: Sequence[Row] = (), *, needs_labels: bool = True
+) -> ExportReport:
+    """Writes a bundle. Its accuracy on the `check_rows` is measured before it is put in place."""
+    if check_rows and needs_labels:
+        check_may_have_labels(check_rows)
     try:
         with staged_bundle(destination) as folder:
             write = _write_remote if spec.startswith(SCHEMES) else _write
             report = write(spec, folder, options, earlier_manifest(destination))
+            report = _without_unfit_backgrounds(report, destination, folder)
             keep_references_from_new_proxy(destination, folder)
-            if graded_rows:
-                report = replace(report, accuracy=measure_accuracy(folder, graded_rows))
+            model = _load_on_zero_baseline(folder)
+            if report.manifest.audit.baseline is Baseline.ZERO:
+                report = replace(report, warnings=(*report.warnings, *filter(None, [blank_warning(model.classifier)])))
+            if check_rows:
+                report = replace(report, accuracy=measure_accuracy(model, check_rows, needs_labels=needs_labels))
     except ValidationError as error:
         raise ExportError(describe_errors(error)) from error
     return report
+
+
+def _without_unfit_backgrounds(report: ExportReport, old_folder: Path, folder: Path) -> ExportReport:
+    """Goes back to the zero baseline if the replaced bundle's backgrounds cannot serve the new model."""
+    if report.manifest.audit.baseline is not Baseline.RIVAL:
+        return report
+    if read_backgrounds(old_folder, report.manifest):
+        warning = (
+            "the backgrounds are from the bundle that this replaces; `sufficio calibrate` renews them if it differs"
+        )
+        return replace(report, warnings=(warning,))
+    write_manifest(folder, manifest := report.manifest.with_baseline(Baseline.ZERO))
+    return replace(
+        report, manifest=manifest, warnings=("the backgrounds do not fit this model, so its baseline is zero",)
+    )
+
+
+def _load_on_zero_baseline(folder: Path) -> LoadedModel:
+    """The backgrounds are not carried over yet. A wide search spares loading the proxy."""
+    return LoadedModel(open_bundle(folder), ModelOptions(baseline=Baseline.ZERO, width=2), with_references=False)
 
 
 def _write(spec: str, folder: Path, options: ExportOptions, earlier: Manifest | None) -> ExportReport:
@@ -65,9 +99,13 @@ def _write(spec: str, folder: Path, options: ExportOptions, earlier: Manifest | 
         check_preprocessing(preprocessing, source.transform)
     samples = sample_batch(preprocessing)
     converted = convert(source, samples, options)
-    fields = {"source": source.description, "graph": converted.names, "precision": precision_of(converted.model)}
-    labels = _labels(options.labels or source.labels, converted.width)
-    manifest = _finish(folder, options, earlier, preprocessing, labels=labels, **fields)
+    fields: dict[str, Any] = {
+        "source": source.description,
+        "graph": converted.names,
+        "precision": precision_of(converted.model),
+    }
+    fields |= _answer_fields(options.labels or source.labels, converted.width, options, converted.multi_label)
+    manifest = _finish(folder, options, earlier, preprocessing, **fields)
     (folder / MODEL_FILE).write_bytes(converted.model.SerializeToString())
     difference = _verify(folder, manifest, converted, samples)
     lowered, check = _lower(converted.model, folder, manifest, options)
@@ -107,10 +145,9 @@ def _write_remote(spec: str, folder: Path, options: ExportOptions, earlier: Mani
     if options.precision:
         raise ExportError("a remote model's precision is set on its own server; leave --precision out")
     model = describe_remote(spec, options, earlier.remote if earlier else None)
-    fields = {"source": model.source, "graph": model.graph, "remote": model.remote}
-    manifest = _finish(
-        folder, options, earlier, model.preprocessing, labels=_labels(options.labels, model.width), **fields
-    )
+    fields: dict[str, Any] = {"source": model.source, "graph": model.graph, "remote": model.remote}
+    fields |= _answer_fields(options.labels, model.width, options, options.multi_label)
+    manifest = _finish(folder, options, earlier, model.preprocessing, **fields)
     sizes = (1, model.graph.fixed_batch or model.remote.connection.max_batch)
     return ExportReport(manifest, sizes, model.largest_difference, "the model stays on its server")
 
@@ -123,16 +160,26 @@ def _finish(
         regions = export_parser(options.parser, folder / PARSER_FILE, options, preprocessing)
     # The audit settings are edited by hand, so an export keeps them.
     audit = earlier.audit if earlier else AuditDefaults(search_version=max(SEARCHES))
-    manifest = Manifest(
-        format_version=1,
-        preprocessing=preprocessing,
-        threshold=options.threshold,
-        audit=audit,
-        regions=regions,
-        **fields,
-    )
+    manifest = Manifest(format_version=1, preprocessing=preprocessing, audit=audit, regions=regions, **fields)
     write_manifest(folder, manifest)
     return manifest
+
+
+def _answer_fields(
+    names: tuple[str, ...] | None, width: int, options: ExportOptions, multi_label: bool
+) -> dict[str, Any]:
+    """The manifest's labels and thresholds. One output is a binary model, whatever the options say."""
+    labels, threshold = _labels(names, width), options.threshold
+    if multi_label and width > 1:
+        if isinstance(threshold, Thresholds):
+            return {"labels": labels, "label_thresholds": threshold.for_labels(labels)}
+        return {"labels": labels, "label_thresholds": (threshold or DEFAULT_THRESHOLD,) * width}
+    if isinstance(threshold, Thresholds):
+        raise ExportError(
+            "a threshold for each label needs a multi-label model with several outputs; add --multi-label, or give a "
+            "binary model one probability"
+        )
+    return {"labels": labels, "threshold": threshold}
 
 
 def _labels(names: tuple[str, ...] | None, width: int) -> tuple[str, ...]:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from sufficio.audit.settings import Precision
 from sufficio.bundle.manifest import Interpolation
+from sufficio_export.thresholds import Thresholds
 
 LEAST_PRECISION_IMAGES = 10
 
@@ -25,7 +26,8 @@ class ExportOptions:
     preprocessing: PreprocessingOptions = PreprocessingOptions()
     checkpoint: Path | None = None
     labels: tuple[str, ...] | None = None
-    threshold: float | None = None
+    threshold: float | Thresholds | None = None
+    multi_label: bool = False
     logits: str | None = None
     black_box: bool = False
     proxy: bool = True

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from sufficio.audit.decision import DecisionRule
 from sufficio.audit.probes import Floats
 from sufficio.audit.settings import Precision
 from sufficio.bundle.manifest import Manifest
@@ -127,7 +126,7 @@ def _refuse_overflow(model: onnx.ModelProto, batches: Iterator[Array]) -> None:
 def _compare(
     exact: onnx.ModelProto, lowered: onnx.ModelProto, manifest: Manifest, files: Sequence[Path]
 ) -> PrecisionCheck:
-    graph, rule = manifest.graph, DecisionRule(manifest.threshold)
+    graph, rule = manifest.graph, manifest.rule
     sessions = [open_session(model.SerializeToString(), available_cpus()) for model in (exact, lowered)]
     changed, errors = 0, []
     for batch in _batches(files, manifest):
@@ -137,7 +136,7 @@ def _compare(
                 f"in {manifest.precision} the model gives NaN or infinite logits, so nothing was written; keep fp32"
             )
         answer = int(rule.ranking(before)[0])
-        changed += int(rule.ranking(after)[0]) != answer
+        changed += rule.classes_given(after) != rule.classes_given(before)
         errors.append(abs(rule.margin(after, answer) - rule.margin(before, answer)))
     if len(errors) < LEAST_PRECISION_IMAGES // 2:
         raise InvalidInputError(

@@ -74,8 +74,10 @@ def describe_remote(spec: str, options: ExportOptions, earlier: Remote | None) -
     if not difference < 2e-2:
         raise ExportError(f"the model's scores change by {difference:.2g} from call to call; serve it in eval mode")
 
-    remote = _changed(remote, gives_probabilities=_are_probabilities(singly, graph.logits, hints.get("scores")))
-    logits = RemoteBackend(remote, graph).run([fingerprint_pass(preprocessing)])[0].logits
+    remote = _changed(
+        remote, gives_probabilities=_are_probabilities(singly, graph.logits, hints.get("scores"), options.multi_label)
+    )
+    logits = RemoteBackend(remote, graph, options.multi_label).run([fingerprint_pass(preprocessing)])[0].logits
     fingerprint = {int(index): round(float(logits[index]), 3) for index in np.argsort(-logits)[:_FINGERPRINT_LOGITS]}
     # Rounding noise must not give the same model a new version, which would orphan its references.
     if earlier and earlier.fingerprint and matches(earlier.fingerprint, logits):
@@ -157,7 +159,7 @@ def _output_name(outputs: Any, chosen: str | None) -> str:
     return str((named or rows)[0])
 
 
-def _are_probabilities(scores: Array, name: str, stated: str | None) -> bool:
+def _are_probabilities(scores: Array, name: str, stated: str | None, multi_label: bool) -> bool:
     """Whether a remote model's scores are probabilities. Only the values can tell, since we cannot read its graph."""
     if stated not in (None, "logits", "probabilities"):
         raise ExportError(f"scores is {stated!r}; write scores=logits or scores=probabilities")
@@ -165,4 +167,8 @@ def _are_probabilities(scores: Array, name: str, stated: str | None) -> bool:
         return stated == "probabilities"
     if scores.min() < 0 or scores.max() > 1 + 1e-3 or np.isin(scores, (0, 1)).all():
         return False
-    return "logit" not in name.lower() if scores.shape[1] == 1 else bool(np.allclose(scores.sum(axis=1), 1, atol=0.02))
+    return (
+        "logit" not in name.lower()
+        if scores.shape[1] == 1 or multi_label
+        else bool(np.allclose(scores.sum(axis=1), 1, atol=0.02))
+    )

@@ -12,6 +12,9 @@ def summary_lines(report: ExportReport) -> Iterable[str]:
     yield f"Input:       {_describe(manifest.preprocessing)}"
     first, last = (short_label(manifest.labels[index]) for index in (0, -1))
     yield f"Classes:     {len(manifest.labels)}, from {first!r} to {last!r}"
+    if thresholds := manifest.label_thresholds:
+        low, high = min(thresholds), max(thresholds)
+        yield f"Multi-label: each label is on above its own threshold, {low:g}" + f" to {high:g}" * (high > low)
     if graph.grad_cam:
         yield f"Attribution: Grad-CAM, on the tensor {graph.grad_cam.layer}"
     else:
@@ -37,11 +40,13 @@ def summary_lines(report: ExportReport) -> Iterable[str]:
     within = "in fp32, within" if lowered else "within"
     yield f"Self-check:  {within} {report.largest_difference:.0e} of the source, in batches of {sizes}"
     if accuracy := report.accuracy:
-        yield f"Accuracy:    {accuracy.share:.1%} ({accuracy.right} of {accuracy.images})"
+        wholly = " with every label right" * manifest.multi_label
+        yield f"Accuracy:    {accuracy.share:.1%} ({accuracy.right} of {accuracy.images}{wholly})"
         if accuracy.right <= accuracy.largest_class and accuracy.share < 1:
             yield "Warning:     that is no better than always naming one class; check the labels' order and the input"
         if skipped := accuracy.skipped.count:
             yield f"Skipped:     {skipped} that cannot be read, such as {accuracy.skipped.first[0]}"
+    yield from (f"Warning:     {warning}" for warning in report.warnings)
 
 
 def _describe(steps: Preprocessing) -> str:

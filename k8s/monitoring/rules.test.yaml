@@ -122,6 +122,18 @@ tests:
             exp_annotations:
               summary: "m is near its decision boundary more often than its reference."
               runbook: "docs/runbook.md#sufficiobandratehigh"
+  - name: three times the band rate, from more of a class that is often in the band
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_margin_rank_count{model="m",version="v",pod="a"}', values: 0+20x90}
+      - {series: 'sufficio_monitored_band_flagged_total{model="m",version="v",pod="a"}', values: 0+6x90}
+      - {series: 'sufficio_monitored_band_expected_total{model="m",version="v",pod="a"}', values: 0+5x90}
+      - {series: 'sufficio_reference_band_rate{model="m",version="v",pod="a"}', values: 0.1+0x90}
+      - {series: 'sufficio_reference_images{model="m",version="v",pod="a"}', values: 2000+0x90}
+    alert_rule_test:
+      - alertname: SufficioBandRateHigh
+        eval_time: 80m
+        exp_alerts: []
   - name: a slightly higher band rate
     interval: 1m
     input_series:

@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sufficio.audit.classifier import Classifier
 from sufficio.audit.decision import DecisionRule
 from sufficio.audit.probes import Outcome, drive, expand
-from sufficio.audit.procedure import Classifier, start_audit
+from sufficio.audit.procedure import start_audit
 from sufficio.audit.regions import grid_regions
 from sufficio.audit.results import MpsStatus
 from sufficio.audit.settings import Baseline, SearchMethod, SearchSettings

@@ -6,9 +6,10 @@ from functools import partial
 import numpy as np
 import pytest
 
+from sufficio.audit.classifier import Classifier
 from sufficio.audit.decision import DecisionRule
 from sufficio.audit.probes import Outcome, drive, expand
-from sufficio.audit.procedure import Classifier, start_audit
+from sufficio.audit.procedure import start_audit
 from sufficio.audit.regions import grid_regions
 from sufficio.audit.searches import SEARCHES
 from sufficio.audit.settings import Baseline, SearchMethod, SearchSettings

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from sufficio.log.database import LogDatabase
-from sufficio.log.queries import class_names, read_logged_reference
+from sufficio.log.queries import logged_classes, read_logged_reference
 from tests.compatibility.copies import FORMAT_1, copy_bundle, copy_postgres_log, copy_sqlite_log
 from tests.support.images import patch_image
 from tests.support.in_process import served
@@ -57,7 +57,7 @@ def test_every_column_is_read(old_log):
         if audit.area:
             assert audit.unpack_mask().mean() == pytest.approx(audit.area)
     database, first = LogDatabase.open(old_log), stored_audits()[0]
-    assert class_names(database)["calibrated", first["version"]] == ("nothing", "red", "blue")
+    assert logged_classes(database)["calibrated", first["version"]].labels == ("nothing", "red", "blue")
     assert read_logged_reference(database, first["reference_id"]).reference.images == 40
 
 

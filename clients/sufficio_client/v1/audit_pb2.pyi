@@ -20,6 +20,7 @@ class Baseline(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     BASELINE_MEAN: _ClassVar[Baseline]
     BASELINE_BLUR: _ClassVar[Baseline]
     BASELINE_NOISE: _ClassVar[Baseline]
+    BASELINE_RIVAL: _ClassVar[Baseline]
 
 class SearchMethod(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -66,6 +67,7 @@ BASELINE_ZERO: Baseline
 BASELINE_MEAN: Baseline
 BASELINE_BLUR: Baseline
 BASELINE_NOISE: Baseline
+BASELINE_RIVAL: Baseline
 SEARCH_METHOD_UNSPECIFIED: SearchMethod
 SEARCH_METHOD_DEFAULT: SearchMethod
 SEARCH_METHOD_REFERENCE: SearchMethod
@@ -91,7 +93,7 @@ REGION_SOURCE_MASK: RegionSource
 REGION_SOURCE_PARSER: RegionSource
 
 class AuditRequest(_message.Message):
-    __slots__ = ("model", "image", "pixels", "request_id", "top_k", "search", "region_mask", "return_mask", "return_heat_map", "source", "return_logits", "unmonitored")
+    __slots__ = ("model", "image", "pixels", "request_id", "top_k", "search", "region_mask", "return_mask", "return_heat_map", "source", "return_logits", "unmonitored", "target", "return_evidence")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     IMAGE_FIELD_NUMBER: _ClassVar[int]
     PIXELS_FIELD_NUMBER: _ClassVar[int]
@@ -104,6 +106,8 @@ class AuditRequest(_message.Message):
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     RETURN_LOGITS_FIELD_NUMBER: _ClassVar[int]
     UNMONITORED_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    RETURN_EVIDENCE_FIELD_NUMBER: _ClassVar[int]
     model: str
     image: bytes
     pixels: RawImage
@@ -116,7 +120,9 @@ class AuditRequest(_message.Message):
     source: str
     return_logits: bool
     unmonitored: bool
-    def __init__(self, model: _Optional[str] = ..., image: _Optional[bytes] = ..., pixels: _Optional[_Union[RawImage, _Mapping]] = ..., request_id: _Optional[str] = ..., top_k: _Optional[int] = ..., search: _Optional[_Union[SearchOptions, _Mapping]] = ..., region_mask: _Optional[_Union[RegionMask, _Mapping]] = ..., return_mask: _Optional[bool] = ..., return_heat_map: _Optional[bool] = ..., source: _Optional[str] = ..., return_logits: _Optional[bool] = ..., unmonitored: _Optional[bool] = ...) -> None: ...
+    target: str
+    return_evidence: bool
+    def __init__(self, model: _Optional[str] = ..., image: _Optional[bytes] = ..., pixels: _Optional[_Union[RawImage, _Mapping]] = ..., request_id: _Optional[str] = ..., top_k: _Optional[int] = ..., search: _Optional[_Union[SearchOptions, _Mapping]] = ..., region_mask: _Optional[_Union[RegionMask, _Mapping]] = ..., return_mask: _Optional[bool] = ..., return_heat_map: _Optional[bool] = ..., source: _Optional[str] = ..., return_logits: _Optional[bool] = ..., unmonitored: _Optional[bool] = ..., target: _Optional[str] = ..., return_evidence: _Optional[bool] = ...) -> None: ...
 
 class RawImage(_message.Message):
     __slots__ = ("width", "height", "channels", "data")
@@ -157,7 +163,7 @@ class RegionMask(_message.Message):
     def __init__(self, image: _Optional[bytes] = ..., pixels: _Optional[_Union[RawImage, _Mapping]] = ..., names: _Optional[_Iterable[str]] = ..., upright: _Optional[bool] = ...) -> None: ...
 
 class AuditResponse(_message.Message):
-    __slots__ = ("request_id", "model", "prediction", "top_classes", "mps", "attribution", "regions", "region_source", "band", "geometry", "error_risk", "logits")
+    __slots__ = ("request_id", "model", "prediction", "top_classes", "mps", "attribution", "regions", "region_source", "band", "geometry", "error_risk", "logits", "multi_label")
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     PREDICTION_FIELD_NUMBER: _ClassVar[int]
@@ -170,6 +176,7 @@ class AuditResponse(_message.Message):
     GEOMETRY_FIELD_NUMBER: _ClassVar[int]
     ERROR_RISK_FIELD_NUMBER: _ClassVar[int]
     LOGITS_FIELD_NUMBER: _ClassVar[int]
+    MULTI_LABEL_FIELD_NUMBER: _ClassVar[int]
     request_id: str
     model: ModelIdentity
     prediction: Prediction
@@ -182,7 +189,36 @@ class AuditResponse(_message.Message):
     geometry: Geometry
     error_risk: float
     logits: _containers.RepeatedScalarFieldContainer[float]
-    def __init__(self, request_id: _Optional[str] = ..., model: _Optional[_Union[ModelIdentity, _Mapping]] = ..., prediction: _Optional[_Union[Prediction, _Mapping]] = ..., top_classes: _Optional[_Iterable[_Union[Prediction, _Mapping]]] = ..., mps: _Optional[_Union[Mps, _Mapping]] = ..., attribution: _Optional[_Union[Attribution, _Mapping]] = ..., regions: _Optional[_Iterable[_Union[Region, _Mapping]]] = ..., region_source: _Optional[_Union[RegionSource, str]] = ..., band: _Optional[_Union[Band, _Mapping]] = ..., geometry: _Optional[_Union[Geometry, _Mapping]] = ..., error_risk: _Optional[float] = ..., logits: _Optional[_Iterable[float]] = ...) -> None: ...
+    multi_label: MultiLabel
+    def __init__(self, request_id: _Optional[str] = ..., model: _Optional[_Union[ModelIdentity, _Mapping]] = ..., prediction: _Optional[_Union[Prediction, _Mapping]] = ..., top_classes: _Optional[_Iterable[_Union[Prediction, _Mapping]]] = ..., mps: _Optional[_Union[Mps, _Mapping]] = ..., attribution: _Optional[_Union[Attribution, _Mapping]] = ..., regions: _Optional[_Iterable[_Union[Region, _Mapping]]] = ..., region_source: _Optional[_Union[RegionSource, str]] = ..., band: _Optional[_Union[Band, _Mapping]] = ..., geometry: _Optional[_Union[Geometry, _Mapping]] = ..., error_risk: _Optional[float] = ..., logits: _Optional[_Iterable[float]] = ..., multi_label: _Optional[_Union[MultiLabel, _Mapping]] = ...) -> None: ...
+
+class MultiLabel(_message.Message):
+    __slots__ = ("on", "labels", "explained")
+    ON_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    EXPLAINED_FIELD_NUMBER: _ClassVar[int]
+    on: _containers.RepeatedScalarFieldContainer[str]
+    labels: _containers.RepeatedCompositeFieldContainer[LabelDecision]
+    explained: Prediction
+    def __init__(self, on: _Optional[_Iterable[str]] = ..., labels: _Optional[_Iterable[_Union[LabelDecision, _Mapping]]] = ..., explained: _Optional[_Union[Prediction, _Mapping]] = ...) -> None: ...
+
+class LabelDecision(_message.Message):
+    __slots__ = ("index", "label", "probability", "threshold", "on", "margin", "flagged")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    LABEL_FIELD_NUMBER: _ClassVar[int]
+    PROBABILITY_FIELD_NUMBER: _ClassVar[int]
+    THRESHOLD_FIELD_NUMBER: _ClassVar[int]
+    ON_FIELD_NUMBER: _ClassVar[int]
+    MARGIN_FIELD_NUMBER: _ClassVar[int]
+    FLAGGED_FIELD_NUMBER: _ClassVar[int]
+    index: int
+    label: str
+    probability: float
+    threshold: float
+    on: bool
+    margin: float
+    flagged: bool
+    def __init__(self, index: _Optional[int] = ..., label: _Optional[str] = ..., probability: _Optional[float] = ..., threshold: _Optional[float] = ..., on: _Optional[bool] = ..., margin: _Optional[float] = ..., flagged: _Optional[bool] = ...) -> None: ...
 
 class ModelIdentity(_message.Message):
     __slots__ = ("name", "version", "search_id")
@@ -205,7 +241,7 @@ class Prediction(_message.Message):
     def __init__(self, index: _Optional[int] = ..., label: _Optional[str] = ..., probability: _Optional[float] = ...) -> None: ...
 
 class Mps(_message.Message):
-    __slots__ = ("status", "area", "coarse_area", "passes", "budget", "margin", "baseline", "mask", "percentile", "flag")
+    __slots__ = ("status", "area", "coarse_area", "passes", "budget", "margin", "baseline", "mask", "percentile", "flag", "rival", "evidence", "evidence_background")
     STATUS_FIELD_NUMBER: _ClassVar[int]
     AREA_FIELD_NUMBER: _ClassVar[int]
     COARSE_AREA_FIELD_NUMBER: _ClassVar[int]
@@ -216,6 +252,9 @@ class Mps(_message.Message):
     MASK_FIELD_NUMBER: _ClassVar[int]
     PERCENTILE_FIELD_NUMBER: _ClassVar[int]
     FLAG_FIELD_NUMBER: _ClassVar[int]
+    RIVAL_FIELD_NUMBER: _ClassVar[int]
+    EVIDENCE_FIELD_NUMBER: _ClassVar[int]
+    EVIDENCE_BACKGROUND_FIELD_NUMBER: _ClassVar[int]
     status: MpsStatus
     area: float
     coarse_area: float
@@ -226,7 +265,20 @@ class Mps(_message.Message):
     mask: Mask
     percentile: float
     flag: AreaFlag
-    def __init__(self, status: _Optional[_Union[MpsStatus, str]] = ..., area: _Optional[float] = ..., coarse_area: _Optional[float] = ..., passes: _Optional[int] = ..., budget: _Optional[int] = ..., margin: _Optional[float] = ..., baseline: _Optional[_Union[Baseline, str]] = ..., mask: _Optional[_Union[Mask, _Mapping]] = ..., percentile: _Optional[float] = ..., flag: _Optional[_Union[AreaFlag, str]] = ...) -> None: ...
+    rival: Rival
+    evidence: RawImage
+    evidence_background: RawImage
+    def __init__(self, status: _Optional[_Union[MpsStatus, str]] = ..., area: _Optional[float] = ..., coarse_area: _Optional[float] = ..., passes: _Optional[int] = ..., budget: _Optional[int] = ..., margin: _Optional[float] = ..., baseline: _Optional[_Union[Baseline, str]] = ..., mask: _Optional[_Union[Mask, _Mapping]] = ..., percentile: _Optional[float] = ..., flag: _Optional[_Union[AreaFlag, str]] = ..., rival: _Optional[_Union[Rival, _Mapping]] = ..., evidence: _Optional[_Union[RawImage, _Mapping]] = ..., evidence_background: _Optional[_Union[RawImage, _Mapping]] = ...) -> None: ...
+
+class Rival(_message.Message):
+    __slots__ = ("index", "label", "background")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    LABEL_FIELD_NUMBER: _ClassVar[int]
+    BACKGROUND_FIELD_NUMBER: _ClassVar[int]
+    index: int
+    label: str
+    background: str
+    def __init__(self, index: _Optional[int] = ..., label: _Optional[str] = ..., background: _Optional[str] = ...) -> None: ...
 
 class Mask(_message.Message):
     __slots__ = ("width", "height", "runs")
@@ -329,7 +381,7 @@ class ListModelsResponse(_message.Message):
     def __init__(self, models: _Optional[_Iterable[_Union[ModelInfo, _Mapping]]] = ...) -> None: ...
 
 class ModelInfo(_message.Message):
-    __slots__ = ("name", "version", "search_id", "labels", "input_width", "input_height", "attribution_method", "region_names", "default_search", "max_budget", "reference_images", "search_width", "has_proxy")
+    __slots__ = ("name", "version", "search_id", "labels", "input_width", "input_height", "attribution_method", "region_names", "default_search", "max_budget", "reference_images", "search_width", "has_proxy", "multi_label")
     NAME_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     SEARCH_ID_FIELD_NUMBER: _ClassVar[int]
@@ -343,6 +395,7 @@ class ModelInfo(_message.Message):
     REFERENCE_IMAGES_FIELD_NUMBER: _ClassVar[int]
     SEARCH_WIDTH_FIELD_NUMBER: _ClassVar[int]
     HAS_PROXY_FIELD_NUMBER: _ClassVar[int]
+    MULTI_LABEL_FIELD_NUMBER: _ClassVar[int]
     name: str
     version: str
     search_id: str
@@ -356,7 +409,8 @@ class ModelInfo(_message.Message):
     reference_images: int
     search_width: int
     has_proxy: bool
-    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., search_id: _Optional[str] = ..., labels: _Optional[_Iterable[str]] = ..., input_width: _Optional[int] = ..., input_height: _Optional[int] = ..., attribution_method: _Optional[_Union[AttributionMethod, str]] = ..., region_names: _Optional[_Iterable[str]] = ..., default_search: _Optional[_Union[SearchOptions, _Mapping]] = ..., max_budget: _Optional[int] = ..., reference_images: _Optional[int] = ..., search_width: _Optional[int] = ..., has_proxy: _Optional[bool] = ...) -> None: ...
+    multi_label: bool
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., search_id: _Optional[str] = ..., labels: _Optional[_Iterable[str]] = ..., input_width: _Optional[int] = ..., input_height: _Optional[int] = ..., attribution_method: _Optional[_Union[AttributionMethod, str]] = ..., region_names: _Optional[_Iterable[str]] = ..., default_search: _Optional[_Union[SearchOptions, _Mapping]] = ..., max_budget: _Optional[int] = ..., reference_images: _Optional[int] = ..., search_width: _Optional[int] = ..., has_proxy: _Optional[bool] = ..., multi_label: _Optional[bool] = ...) -> None: ...
 
 class FeedbackRequest(_message.Message):
     __slots__ = ("request_id", "label", "model")

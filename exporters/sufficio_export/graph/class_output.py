@@ -9,7 +9,7 @@ import onnx
 
 from sufficio.errors import ExportError
 from sufficio_export.graph.editor import COPIES, RESHAPES, Array, GraphEditor, tensor_type
-from sufficio_export.graph.output_choice import ONE_CLASS_AN_IMAGE, choose_output
+from sufficio_export.graph.output_choice import choose_output
 
 Activation = Literal["none", "softmax", "log_softmax", "sigmoid", "exp"]
 
@@ -37,17 +37,22 @@ class ClassOutput:
     width: int
     activation: Activation
     rounded: bool
+    multi_label: bool
 
     def activate(self, logits: Array) -> Array:
         """What the source's own output should be, for these logits."""
         if self.activation in ("none", "exp"):
             return logits if self.activation == "none" else np.exp(logits)
         wide = logits.astype(np.float64)
-        total = np.logaddexp(0, wide) if self.width == 1 else np.logaddexp.reduce(wide, axis=1, keepdims=True)
+        total = (
+            np.logaddexp(0, wide) if self.activation == "sigmoid" else np.logaddexp.reduce(wide, axis=1, keepdims=True)
+        )
         return np.asarray(wide - total if self.activation == "log_softmax" else np.exp(wide - total))
 
 
-def find_class_output(graph: GraphEditor, outputs: Mapping[str, Array], batch: int, chosen: str | None) -> ClassOutput:
+def find_class_output(
+    graph: GraphEditor, outputs: Mapping[str, Array], batch: int, chosen: str | None, multi_label: bool
+) -> ClassOutput:
     """Finds the class scores among the source's `outputs` for one batch, and adds their logits to the graph."""
     name = choose_output(graph, outputs, batch, chosen)
     scores = outputs[name].reshape(batch, -1)
@@ -55,11 +60,8 @@ def find_class_output(graph: GraphEditor, outputs: Mapping[str, Array], batch: i
     last, after = _last_real_step(graph, name)
     steps = {node.op_type for node in after}
     activation = _ACTIVATIONS.get(last.op_type, "none") if last else "none"
-    if activation == "sigmoid" and width > 1:
-        raise ExportError(
-            f"the model ends in a sigmoid over {width} outputs, so it is multi-label, and "
-            f"{ONE_CLASS_AN_IMAGE}; export one of its outputs as a binary model"
-        )
+    if multi_label and activation in ("softmax", "log_softmax") and width > 1:
+        raise ExportError("the model ends in a softmax, so its classes rule each other out; leave --multi-label out")
     # Part of a softmax depends on the logits that were left out, so that softmax has to stay.
     if last and (activation == "sigmoid" or (activation != "none" and not steps & _SELECTIONS)):
         if activation != "sigmoid" and width == 1:
@@ -67,12 +69,13 @@ def find_class_output(graph: GraphEditor, outputs: Mapping[str, Array], batch: i
         tensor = _without_activation(graph, last, after)
     else:
         tensor, activation = graph.add("Cast", name, to=tensor_type(np.float32)), "none"
-        if _are_probabilities(graph, name, scores):
-            tensor, activation = _logarithm(graph, tensor, width), "sigmoid" if width == 1 else "exp"
+        if activation_behind := _activation_behind(graph, name, scores, multi_label):
+            tensor, activation = _to_logits(graph, tensor, activation_behind), activation_behind
     if "logits" in graph.producers:
         graph.rename("logits", "source_logits")
     logits = graph.add("Reshape", tensor, graph.constant([-1, width]), output=graph.fresh_name("logits"))
-    return ClassOutput(name, logits, width, activation, rounded=activation != "none" and bool(steps & _ROUNDINGS))
+    rounded = activation != "none" and bool(steps & _ROUNDINGS)
+    return ClassOutput(name, logits, width, activation, rounded, width > 1 and (multi_label or activation == "sigmoid"))
 
 
 def _last_real_step(graph: GraphEditor, name: str) -> tuple[onnx.NodeProto | None, list[onnx.NodeProto]]:
@@ -95,8 +98,8 @@ def _without_activation(graph: GraphEditor, activation: onnx.NodeProto, after: l
     return graph.add("Cast", tensor, to=tensor_type(np.float32))
 
 
-def _are_probabilities(graph: GraphEditor, name: str, scores: Array) -> bool:
-    """Whether scores are probabilities, as from an ensemble's mean or a softmax that is written out.
+def _activation_behind(graph: GraphEditor, name: str, scores: Array, multi_label: bool) -> Activation | None:
+    """What made probabilities of the scores, if they are such, as from an ensemble's mean or a written-out softmax.
 
     The graph is checked too, since logits may lie in 0..1 by chance.
     """
@@ -105,15 +108,18 @@ def _are_probabilities(graph: GraphEditor, name: str, scores: Array) -> bool:
     )
     squashed = {node.op_type for node in since_linear} & {"Softmax", "QLinearSoftmax", "Sigmoid", "HardSigmoid", "Exp"}
     if not squashed or scores.min() < 0 or scores.max() > 1 + 1e-3:
-        return False
-    return scores.shape[1] == 1 or bool((scores.sum(axis=1) < 1.02).all())
+        return None
+    totals = scores.sum(axis=1)
+    if scores.shape[1] == 1 or multi_label or (squashed == {"Sigmoid"} and not np.allclose(totals, 1, atol=0.02)):
+        return "sigmoid"
+    return "exp" if (totals < 1.02).all() else None
 
 
-def _logarithm(graph: GraphEditor, probabilities: str, width: int) -> str:
+def _to_logits(graph: GraphEditor, probabilities: str, activation: Activation) -> str:
     def log(tensor: str, floor: float) -> str:
         return graph.add("Log", graph.add("Max", tensor, graph.constant(floor, np.float32)))
 
-    if width > 1:
+    if activation == "exp":
         return log(probabilities, 1e-30)
     # Near 1, float32 cannot tell probabilities closer than this apart.
     return graph.add(

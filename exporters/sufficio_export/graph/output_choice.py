@@ -8,7 +8,7 @@ import numpy as np
 from sufficio.errors import ExportError
 from sufficio_export.graph.editor import COPIES, RESHAPES, Array, GraphEditor
 
-ONE_CLASS_AN_IMAGE = "Sufficio audits classifiers that give one class for each image"
+CLASSIFIERS_ONLY = "Sufficio audits classifiers of whole images"
 
 
 def choose_output(graph: GraphEditor, outputs: Mapping[str, Array], batch: int, chosen: str | None) -> str:
@@ -17,12 +17,12 @@ def choose_output(graph: GraphEditor, outputs: Mapping[str, Array], batch: int, 
         raise ExportError(f"the model has no output {chosen!r}; it has {shapes}")
     finds_boxes = any(node.op_type == "NonMaxSuppression" for node in graph.producers.values())
     if chosen is None and (finds_boxes or any(re.search("box", name, re.IGNORECASE) for name in outputs)):
-        raise ExportError(f"the model is a detector (its outputs are {shapes}), and {ONE_CLASS_AN_IMAGE}")
+        raise ExportError(f"the model is a detector (its outputs are {shapes}), and {CLASSIFIERS_ONLY}")
     names = [n for n, value in outputs.items() if chosen in (None, n) and _is_one_row_each(value, batch)]
     if not names:
         raise ExportError(
             f"no output is one row of float scores for each image (it has {shapes}): the model is a detector "
-            f"or a segmenter, or gives only the class. {ONE_CLASS_AN_IMAGE}, from their scores"
+            f"or a segmenter, or gives only the class. {CLASSIFIERS_ONLY}, from their scores"
         )
     # Logits and their own softmax are one answer, not two.
     origins = {graph.upstream(name, COPIES | RESHAPES | {"Softmax", "LogSoftmax"}) for name in names}

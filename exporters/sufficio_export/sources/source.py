@@ -38,6 +38,7 @@ class SourceModel:
     original: Callable[[Array], Array] | None = None
     transform: Callable[[Image.Image], Array] | None = None
     module: Any = None
+    multi_label: bool = False
     image: ImageInput = field(init=False)
     _session: Session = field(init=False)
 

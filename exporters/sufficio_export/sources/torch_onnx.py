@@ -11,7 +11,7 @@ import torch
 
 from sufficio.errors import ExportError, first_line
 from sufficio_export.graph.editor import Array
-from sufficio_export.graph.output_choice import ONE_CLASS_AN_IMAGE
+from sufficio_export.graph.output_choice import CLASSIFIERS_ONLY
 from sufficio_export.sources.source import check_weight_bytes
 
 # The last opset in which attention is written out in plain operators, which Grad-CAM must see inside.
@@ -61,7 +61,7 @@ def module_to_onnx(
             f"the model fails on a batch of shape {list(example.shape)}: {first_line(error)}. Check --size"
         ) from error
     if _holds_boxes(output):
-        raise ExportError(f"the model is a detector, and {ONE_CLASS_AN_IMAGE}")
+        raise ExportError(f"the model is a detector, and {CLASSIFIERS_ONLY}")
     graph = to_onnx(wrapped, args=(example,), dynamic_shapes=({0: torch.export.Dim.AUTO},))
     return graph, as_function(wrapped, graph)
 

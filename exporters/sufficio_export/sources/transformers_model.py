@@ -8,7 +8,7 @@ from PIL import Image
 
 from sufficio.bundle.manifest import Preprocessing, Resize
 from sufficio.errors import ExportError, first_line
-from sufficio_export.graph.output_choice import ONE_CLASS_AN_IMAGE
+from sufficio_export.graph.output_choice import CLASSIFIERS_ONLY
 from sufficio_export.options import ExportOptions, PreprocessingOptions
 from sufficio_export.sources.checkpoints import load_weights, read_checkpoint
 from sufficio_export.sources.source import SourceModel
@@ -26,9 +26,11 @@ def load_transformers_classifier(name: str, options: ExportOptions) -> SourceMod
         _refuse_untrained(name, untrained)
     problem = getattr(model.config, "problem_type", None)
     # transformers calls any single output a regression, a binary logit included.
-    if problem in ("multi_label_classification", "regression") and model.config.num_labels > 1:
-        raise ExportError(f"hf:{name} is set up for {problem.replace('_label_', '-label ')}, and {ONE_CLASS_AN_IMAGE}")
-    return _to_source(model, name, options.preprocessing)
+    if problem == "regression" and model.config.num_labels > 1:
+        raise ExportError(f"hf:{name} is set up for regression, and {CLASSIFIERS_ONLY}")
+    source = _to_source(model, name, options.preprocessing)
+    source.multi_label = problem == "multi_label_classification"
+    return source
 
 
 def load_transformers_segmenter(name: str, options: ExportOptions) -> SourceModel:

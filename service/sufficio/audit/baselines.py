@@ -20,7 +20,8 @@ def make_maskable(image: Floats, baseline: Baseline) -> MaskableImage:
 
 
 def _fill(image: Floats, baseline: Baseline) -> Floats:
-    if baseline is Baseline.ZERO:
+    # The rival's background is chosen once the prediction is known, and zero is for a class that has none.
+    if baseline in (Baseline.ZERO, Baseline.RIVAL):
         return np.zeros(1, np.float32)
     if baseline is Baseline.BLUR:
         _, height, width = image.shape

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from sufficio.audit.probes import Floats
+from sufficio.audit.probes import Floats, MapRequest
 from sufficio.audit.settings import Precision
 from sufficio.errors import ModelError
 
@@ -41,6 +41,32 @@ class DecisionRule:
         own, scores[target] = scores[target], -np.inf
         return float(own - scores.max())
 
+    def answer_margin(self, logits: Floats) -> float:
+        """How far the logits are from giving another answer."""
+        return self.margin(logits, int(self.scores(logits).argmax()))
+
+    def probabilities(self, logits: Floats) -> NDArray[np.float64]:
+        return probabilities(logits)
+
+    def entropy(self, logits: Floats) -> float:
+        chances = probabilities(logits)
+        return -float(chances @ np.log(np.maximum(chances, 1e-30)))
+
+    def classes_given(self, logits: Floats) -> list[int]:
+        """Every class that the logits give. Only a multi-label model has more than one."""
+        return [int(self.scores(logits).argmax())]
+
+    def rivals(self, logits: Floats, target: int) -> list[int]:
+        """The classes that rule out the target, the nearest first."""
+        return [index for index in self.ranking(logits).tolist() if index != target]
+
+    def map_request(self, target: int, contrast: float) -> MapRequest:
+        return MapRequest(target, contrast)
+
+    def map_sign(self, target: int) -> int:
+        """−1 if the map that `map_request` asks for is evidence against the target, and otherwise 1."""
+        return 1
+
 
 def probabilities(logits: Floats) -> NDArray[np.float64]:
     per_class = _per_class(logits)
@@ -54,8 +80,12 @@ def noise_floor(logits: Floats, precision: Precision) -> float:
     return max(least, share * abs(float(logits.max())))
 
 
-def _per_class(logits: Floats) -> NDArray[np.float64]:
+def finite(logits: Floats) -> NDArray[np.float64]:
     if not np.isfinite(logits).all():
         raise ModelError("the model gave NaN or infinite logits; check its precision and preprocessing")
+    return logits.astype(np.float64)
+
+
+def _per_class(logits: Floats) -> NDArray[np.float64]:
     # A single logit is class 1's lead over class 0.
-    return np.array([0.0, logits[0]]) if len(logits) == 1 else logits.astype(np.float64)
+    return np.array([0.0, finite(logits)[0]]) if len(logits) == 1 else finite(logits)

@@ -4,10 +4,8 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from sufficio.audit.decision import probabilities
-from sufficio.audit.probes import Floats
+from sufficio.audit.decision import DecisionRule
+from sufficio.audit.multi_label import MultiLabelRule
 from sufficio.audit.results import Evidence, MpsStatus, RegionSource
 
 
@@ -19,16 +17,23 @@ class LogitScores:
     top_logit: float
 
     @classmethod
-    def of(cls, logits: Floats, predicted: int, margin: float) -> "LogitScores":
-        chances = probabilities(logits)
-        entropy = -float(chances @ np.log(np.maximum(chances, 1e-30)))
-        top_logit = logits[predicted] if len(logits) > 1 else abs(logits[0])
-        return cls(margin, float(chances[predicted]), entropy, float(top_logit))
+    def of(cls, evidence: Evidence) -> "LogitScores":
+        logits, prediction = evidence.logits, evidence.prediction
+        if evidence.multi_label:
+            entropy, top_logit = MultiLabelRule().entropy(logits), logits.max()
+        else:
+            entropy = DecisionRule().entropy(logits)
+            top_logit = logits[prediction.index] if len(logits) > 1 else abs(logits[0])
+        return cls(evidence.band.margin, prediction.probability, entropy, float(top_logit))
 
 
 @dataclass(frozen=True)
 class Observation:
-    """`profiles` holds each region's IoR by name, under the source of the regions."""
+    """`profiles` holds each region's IoR by name, under the source of the regions.
+
+    Only a multi-label model has `labels_on`. An audit that explains another class than the predicted one has no area or
+    profile here, since the reference's are of predictions.
+    """
 
     predicted: int
     scores: LogitScores
@@ -36,13 +41,18 @@ class Observation:
     area: float | None
     coarse_area: float | None
     profiles: Mapping[RegionSource, Mapping[str, float]]
+    labels_on: tuple[int, ...] | None = None
 
     @classmethod
     def of(cls, evidence: Evidence) -> "Observation":
-        predicted, mps = evidence.prediction.index, evidence.mps
-        scores = LogitScores.of(evidence.logits, predicted, evidence.band.margin)
-        profile = {region.name: region.ior for region in evidence.regions}
-        return cls(predicted, scores, mps.status, mps.area, mps.coarse_area, {evidence.region_source: profile})
+        predicted, mps, labels = evidence.prediction.index, evidence.mps, evidence.multi_label
+        profiles = {evidence.region_source: {region.name: region.ior for region in evidence.regions}}
+        on = tuple(label.index for label in labels.labels if label.on) if labels else None
+        seen = cls(predicted, LogitScores.of(evidence), mps.status, mps.area, mps.coarse_area, profiles, on)
+        return seen if evidence.explained.index == predicted else seen.without_explanation()
+
+    def without_explanation(self) -> "Observation":
+        return replace(self.without_search(), profiles={})
 
     def without_search(self) -> "Observation":
         return replace(self, status=MpsStatus.NOT_REQUESTED, area=None, coarse_area=None)

@@ -5,16 +5,23 @@ way against any backend, alone or merged with other audits.
 """
 
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image, ImageFilter
 
 Floats = NDArray[np.float32]
 Mask = NDArray[np.bool_]
+Pixels = NDArray[np.uint8]
 
 _CELLS_ON_SHORT_SIDE = 56
+_FEATHER_SHARE_OF_SHORT_SIDE = 0.03
+# A kept pixel's opacity, by how much of its surroundings is kept, from 0 to 255. It comes in fifteenths, so that a
+# blend is never half way between two levels, where runtimes might round differently.
+_OPACITIES = (np.clip(np.rint(30 * (np.arange(256) / 255 - 0.45)), 1, 15) / 15).astype(np.float32)
 
 
 def search_grid(shape: tuple[int, ...]) -> tuple[int, int]:
@@ -37,18 +44,48 @@ def expand(keep: Mask, shape: tuple[int, ...]) -> Mask:
 
 @dataclass(frozen=True, eq=False)
 class MaskableImage:
-    """A model's normalised input, and the baseline that replaces its hidden pixels: channels × height × width."""
+    """A model's normalised input, and the baseline that replaces its hidden pixels: channels × height × width.
+
+    With `level_steps`, which is one of 255 levels in each channel, a mask fades in from its edge. Blends are rounded to
+    whole levels, so that an 8-bit picture can show exactly what the model was given.
+    """
 
     image: Floats
     baseline: Floats
+    level_steps: Floats | None = None
+
+    def opacity(self, keep: Mask) -> Mask | Floats:
+        """How much of the image shows at each cell or pixel, from 0 to 1. Outside the mask, none does."""
+        if self.level_steps is None:
+            return keep
+        inside = expand(keep, self.image.shape[1:])
+        blur = ImageFilter.GaussianBlur(_FEATHER_SHARE_OF_SHORT_SIDE * min(inside.shape))
+        opacity: Floats = _OPACITIES.take(np.asarray(Image.fromarray(inside * np.uint8(255)).filter(blur))) * inside
+        return opacity
 
     def paint(self, keep: Mask | None, out: Floats) -> None:
         """Writes the image into `out`, with the baseline wherever `keep` is false."""
         if keep is None:
             out[...] = self.image
-        else:
+        elif self.level_steps is None:
             out[...] = self.baseline
             np.copyto(out, self.image, where=expand(keep, self.image.shape[1:]))
+        else:
+            opacity = self.opacity(keep)
+            np.rint(opacity * self._levels_apart, out=out)
+            out *= self.level_steps
+            out += self.baseline
+            np.copyto(out, self.image, where=opacity == 1)
+
+    def painted(self, keep: Mask) -> Floats:
+        out = np.empty_like(self.image)
+        self.paint(keep, out)
+        return out
+
+    @cached_property
+    def _levels_apart(self) -> Floats:
+        assert self.level_steps is not None
+        return (self.image - self.baseline) / self.level_steps
 
 
 @dataclass(frozen=True)
@@ -66,13 +103,15 @@ class MapRequest:
 class Probe:
     """One pass on the pixels in `keep` (default: all of them), which may be a coarser grid: see `expand`.
 
-    With `proxy`, a cheaper copy of the model may answer, so the outcome proves nothing.
+    With `proxy`, a cheaper copy of the model may answer, so the outcome proves nothing. `image` takes the place of the
+    audit's own, for a baseline that depends on the prediction.
     """
 
     keep: Mask | None = None
     map: MapRequest | None = None
     embedding: bool = False
     proxy: bool = False
+    image: MaskableImage | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)

@@ -7,33 +7,17 @@ import numpy as np
 
 from sufficio.audit.attribution import make_attribution
 from sufficio.audit.baselines import seed_of
-from sufficio.audit.decision import DecisionRule, probabilities
+from sufficio.audit.classifier import Classifier
 from sufficio.audit.occlusion import occlusion_map
 from sufficio.audit.probes import Floats, MapRequest, Outcome, Probe, Steps, expand
 from sufficio.audit.regions import RegionMap, profile
-from sufficio.audit.results import AttributionMethod, Band, Evidence, Mps, MpsStatus, Prediction
+from sufficio.audit.results import AttributionMethod, Band, Evidence, Mps, MpsStatus, Rival
 from sufficio.audit.searches import SEARCHES
 from sufficio.audit.settings import Baseline, SearchSettings
-from sufficio.audit.verifier import MaskVerifier
+from sufficio.audit.verifier import MaskVerifier, Trial
 
-
-@dataclass(frozen=True)
-class Classifier:
-    """What an audit must know of a model."""
-
-    labels: tuple[str, ...]
-    rule: DecisionRule
-    band_width: float
-    # The zero baseline is the same for every image, so its logits cost no audit a pass.
-    zero_logits: Floats
-
-
-def rank_classes(classifier: Classifier, logits: Floats, count: int) -> tuple[Prediction, ...]:
-    chances = probabilities(logits)
-    return tuple(
-        Prediction(int(index), classifier.labels[index], float(chances[index]))
-        for index in classifier.rule.ranking(logits)[:count]
-    )
+# Under this many passes, none is spared for a better map.
+_LEAST_BUDGET_FOR_GUIDE = 6
 
 
 @dataclass(frozen=True)
@@ -45,23 +29,45 @@ class PartialAudit:
 
 
 def start_audit(
-    classifier: Classifier, image: Floats, regions: RegionMap, search: SearchSettings, top_k: int, reseed: int = 0
+    classifier: Classifier,
+    image: Floats,
+    regions: RegionMap,
+    search: SearchSettings,
+    top_k: int,
+    reseed: int = 0,
+    target_label: int | None = None,
 ) -> Steps[PartialAudit]:
-    """Predicts, and attributes the prediction to regions. Another `reseed` gives the search other random choices."""
-    (plain,) = yield [Probe(map=MapRequest(), embedding=True)]
-    ranked = rank_classes(classifier, plain.logits, max(top_k, 1))
-    verifier = MaskVerifier(classifier.rule, ranked[0].index, (image.shape[1], image.shape[2]), plain, search)
-    margin = verifier.whole_image.margin
+    """Predicts, and attributes the prediction to regions. Another `reseed` gives the search other random choices.
 
-    if plain.map is None:
-        method = AttributionMethod.OCCLUSION
+    With `target_label`, a multi-label model's audit explains why that label is on or off.
+    """
+    (plain,) = yield [Probe(map=MapRequest(target_label), embedding=True)]
+    rule, ranked = classifier.rule, classifier.ranked(plain.logits, max(top_k, 1))
+    labels = classifier.multi_label(plain.logits, target_label)
+    explained = labels.explained.index if labels else ranked[0].index
+    verifier = MaskVerifier(rule, explained, (image.shape[1], image.shape[2]), plain, search)
+
+    def set_against_rival() -> Rival | None:
+        if search.baseline is not Baseline.RIVAL or classifier.backgrounds is None:
+            return None
+        if not (nearest := classifier.backgrounds.nearest(image, rule.rivals(plain.logits, explained))):
+            return None
+        index, background = nearest
+        verifier.image = classifier.backgrounds.behind(image, background)
+        return Rival(index, classifier.labels[index], background)
+
+    rival, signed_map = None, verifier.whole_image.map
+    if signed_map is None:
+        method, rival = AttributionMethod.OCCLUSION, set_against_rival()
         signed_map = yield from occlusion_map(verifier, SEARCHES[search.version].occlusion_grid_side(search.budget))
     else:
-        method, signed_map = AttributionMethod.GRAD_CAM, plain.map
+        method = AttributionMethod.GRAD_CAM
     attribution = make_attribution(signed_map, verifier.shape, method, verifier.passes)
+    margin = rule.answer_margin(plain.logits)
     evidence = Evidence(
         prediction=ranked[0],
         top_classes=ranked[:top_k],
+        multi_label=labels,
         mps=Mps(MpsStatus.NOT_REQUESTED, search.baseline),
         attribution=attribution,
         regions=profile(regions, attribution.heat_map, None),
@@ -74,20 +80,28 @@ def start_audit(
     def search_steps() -> Steps[Evidence]:
         if not search.budget:
             return evidence
-        mps = yield from _find_mps(classifier, verifier, signed_map, search, seed_of(image) + reseed)
+        mps = yield from _find_mps(
+            classifier, verifier, signed_map, rival or set_against_rival(), seed_of(image) + reseed
+        )
         return replace(evidence, mps=mps, regions=profile(regions, attribution.heat_map, mps.mask))
 
     return PartialAudit(evidence, search_steps)
 
 
 def _find_mps(
-    classifier: Classifier, verifier: MaskVerifier, guide: Floats, search: SearchSettings, seed: int
+    classifier: Classifier, verifier: MaskVerifier, guide: Floats, rival: Rival | None, seed: int
 ) -> Steps[Mps]:
-    nothing = np.zeros(verifier.grid, bool)
-    if search.baseline is Baseline.ZERO:
-        verifier.judge(nothing, Outcome(classifier.zero_logits))
+    search, nothing = verifier.search, np.zeros(verifier.grid, bool)
+    # A class that no background opposes is searched on the zero baseline.
+    baseline = Baseline.ZERO if search.baseline is Baseline.RIVAL and not rival else search.baseline
+    if baseline is Baseline.ZERO:
+        bare = verifier.judge(nothing, Outcome(classifier.zero_logits))
+    elif rival and verifier.whole_image.map is not None and search.budget >= _LEAST_BUDGET_FOR_GUIDE:
+        bare, guide = yield from _guide_against_background(verifier, guide)
     else:
-        yield from verifier.try_masks([nothing])
+        (bare,) = yield from verifier.try_masks([nothing])
+    if bare.is_finite and abs(bare.margin) < classifier.tie_width:
+        verifier.demand_clear_lead()
 
     coarse_area = 0.0
     if verifier.smallest.cells:
@@ -99,11 +113,24 @@ def _find_mps(
     statuses = {0: MpsStatus.BASELINE_SUFFICES, best.keep.size: MpsStatus.WHOLE_IMAGE_NEEDED}
     return Mps(
         status=statuses.get(best.cells, MpsStatus.FOUND),
-        baseline=search.baseline,
+        baseline=baseline,
         passes=verifier.passes,
         budget=search.budget,
         area=area,
         coarse_area=max(coarse_area, area),
-        margin=best.margin,
+        margin=best.margin + verifier.least_lead,
+        rival=rival,
         mask=mask,
     )
+
+
+def _guide_against_background(verifier: MaskVerifier, plain_map: Floats) -> Steps[tuple[Trial, Floats]]:
+    """Tries the bare background, and maps what each place gains when the image replaces it.
+
+    A mask may win by showing the image's evidence or by covering the background's, and this map has both.
+    """
+    everything = verifier.whole_image.keep
+    bare, whole = yield from verifier.try_masks([~everything, everything], contrasts=[1.0, 1.0])
+    guide = plain_map if whole.map is None or bare.map is None else whole.map - bare.map
+    verifier.guide_whole_image(guide)
+    return bare, guide

@@ -1,48 +1,14 @@
 """What normal traffic looks like for one model version and search id. `docs/bundles.md` describes each field."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
-from sufficio.audit.observation import Observation, log_area
-from sufficio.audit.ranks import Distribution, Ranker
-from sufficio.audit.results import AreaFlag, MpsStatus, RegionSource
+from sufficio.audit.areas import Areas
+from sufficio.audit.observation import Observation
+from sufficio.audit.ranks import Ranker
+from sufficio.audit.results import MpsStatus, RegionSource
 from sufficio.audit.risk import Risks
-
-UNUSUAL_PERCENT = 5
-COARSE_WEIGHT = 0.75
-
-
-def blend(area: float, coarse_area: float, coarse_weight: float) -> float:
-    """One number for a mask's size. The coarse area drifts more clearly, and the final one shows a small shortcut."""
-    return coarse_weight * log_area(coarse_area) + (1 - coarse_weight) * log_area(area)
-
-
-def flag_for(percentile: float) -> AreaFlag:
-    if percentile < UNUSUAL_PERCENT:
-        return AreaFlag.SMALL
-    return AreaFlag.LARGE if percentile > 100 - UNUSUAL_PERCENT else AreaFlag.TYPICAL
-
-
-@dataclass(frozen=True)
-class Areas:
-    final: Ranker
-    blended: Ranker
-    coarse_weight: float
-    # Where the baseline often suffices, its zeros would fill the lowest ranks and hide a shortcut.
-    ranks_zeros: bool
-    right_answers: Distribution | None
-    wrong_answers: Distribution | None
-
-    def percentile(self, seen: Observation) -> float | None:
-        if seen.area is None or not (seen.area or self.ranks_zeros):
-            return None
-        return 100 * self.final.rank(seen.predicted, seen.area)
-
-    def drift_rank(self, seen: Observation, tie_break: float = 0.5) -> float | None:
-        if seen.area is None or seen.coarse_area is None or not (seen.area or self.ranks_zeros):
-            return None
-        return self.blended.rank(seen.predicted, blend(seen.area, seen.coarse_area, self.coarse_weight), tie_break)
 
 
 @dataclass(frozen=True)
@@ -61,6 +27,8 @@ class Reference:
     regions: Mapping[RegionSource, Mapping[str, Ranker]]
     risks: Risks | None
     estimated_accuracy: float | None
+    class_band_rates: Mapping[int, float] = field(default_factory=dict)
+    class_statuses: Mapping[int, Mapping[MpsStatus, int]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.images < 1 or self.band_width < 0 or not 0 <= self.band_rate <= 1:
@@ -74,3 +42,6 @@ class Reference:
 
     def status_rate(self, status: MpsStatus) -> float:
         return self.statuses.get(status, 0) / max(self.searches, 1)
+
+    def risk(self, seen: Observation) -> float | None:
+        return self.risks.risk(seen, self.areas) if self.risks else None

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from sufficio.audit.probes import Floats, Mask
+from sufficio.audit.probes import Floats, Mask, Pixels
 from sufficio.audit.settings import Baseline
 
 
@@ -43,6 +43,31 @@ class Prediction:
 
 
 @dataclass(frozen=True)
+class LabelDecision:
+    index: int
+    label: str
+    probability: float
+    threshold: float
+    on: bool
+    margin: float
+    flagged: bool
+
+
+@dataclass(frozen=True)
+class MultiLabel:
+    on: tuple[str, ...]
+    labels: tuple[LabelDecision, ...]
+    explained: Prediction
+
+
+@dataclass(frozen=True)
+class Rival:
+    index: int
+    label: str
+    background: str
+
+
+@dataclass(frozen=True)
 class Mps:
     status: MpsStatus
     baseline: Baseline
@@ -54,6 +79,9 @@ class Mps:
     percentile: float | None = None
     flag: AreaFlag | None = None
     mask: Mask | None = field(default=None, repr=False, compare=False)
+    rival: Rival | None = None
+    evidence: Pixels | None = field(default=None, repr=False, compare=False)
+    evidence_background: Pixels | None = field(default=None, repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -92,3 +120,9 @@ class Evidence:
     band: Band
     logits: Floats = field(repr=False, compare=False)
     embedding: Floats | None = field(repr=False, compare=False)
+    multi_label: MultiLabel | None = field(default=None, kw_only=True)
+
+    @property
+    def explained(self) -> Prediction:
+        """The class that the MPS and the attribution are about."""
+        return self.multi_label.explained if self.multi_label else self.prediction

@@ -13,6 +13,7 @@ class Baseline(StrEnum):
     MEAN = "mean"
     BLUR = "blur"
     NOISE = "noise"
+    RIVAL = "rival"
 
 
 class SearchMethod(StrEnum):
@@ -40,7 +41,7 @@ class SearchSettings:
 
     `budget` is the most masked passes, and `width` the masks tried in a round. `precision` is the served model's.
     `proxy` says whether a cheaper copy of the model is used, and `proxy_hash` which one. `version` is a key of
-    `SEARCHES`.
+    `SEARCHES`. `backgrounds_hash` says which backgrounds the rival baseline has.
     """
 
     method: SearchMethod
@@ -51,8 +52,16 @@ class SearchSettings:
     proxy: bool = False
     proxy_hash: str = ""
     version: int = 1
+    backgrounds_hash: str = ""
 
     @cached_property
     def search_id(self) -> str:
         parts = f"{self.method}{self.version}-b{self.budget}-w{self.width}-{self.baseline}-{self.precision}"
+        if self.baseline is Baseline.RIVAL:
+            return f"{parts}-{self.backgrounds_hash}"
         return f"{parts}-proxy-{self.proxy_hash}".removesuffix("-") if self.proxy else parts
+
+
+def baseline_in(search_id: str) -> Baseline | None:
+    """The baseline that a search id names, for a search that ran elsewhere."""
+    return next((baseline for baseline in Baseline if baseline in search_id.split("-")), None)

@@ -1,14 +1,17 @@
 """Tries masks on the model, within a budget, and remembers the smallest that passed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from sufficio.audit.decision import DecisionRule, noise_floor
-from sufficio.audit.probes import Floats, MapRequest, Mask, Outcome, Probe, Steps, search_grid
+from sufficio.audit.probes import Floats, Mask, MaskableImage, Outcome, Probe, Steps, search_grid
 from sufficio.audit.settings import SearchSettings
+
+# Where the baseline is a tie, a mask must lead by this many logits, or by this share of the whole image's lead.
+_CLEAR_LEAD, _CLEAR_SHARE = 1.0, 0.5
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,7 @@ class Trial:
     margin: float
     passed: bool
     map: Floats | None = None
+    is_finite: bool = True
 
     @cached_property
     def cells(self) -> int:
@@ -33,28 +37,42 @@ class Trial:
 
 
 class MaskVerifier:
-    """Runs every masked pass of an audit, so that each is counted and `smallest` has passed on the served model."""
+    """Runs every masked pass of an audit, so that each is counted and `smallest` has passed on the served model.
+
+    `image`, if set, takes the place of the audit's own. Each trial's margin is counted from `least_lead`.
+    """
 
     def __init__(
         self, rule: DecisionRule, target: int, shape: tuple[int, int], plain: Outcome, search: SearchSettings
     ) -> None:
         self.target, self.shape, self.grid = target, shape, search_grid(shape)
-        self.whole_image = Trial(np.ones(self.grid, bool), rule.margin(plain.logits, target), True, plain.map)
+        self._rule, self.search = rule, search
+        self.whole_image = Trial(np.ones(self.grid, bool), rule.margin(plain.logits, target), True, self._map(plain))
         self.smallest = self.whole_image
-        self.passes = 0
-        self._rule = rule
-        self.search = search
+        self.passes, self.least_lead = 0, 0.0
+        self.image: MaskableImage | None = None
 
     @property
     def remaining(self) -> int:
         return self.search.budget - self.passes
 
+    def demand_clear_lead(self) -> None:
+        """Starts again, and passes only masks that do more than break a tie, which any one pixel can."""
+        self.least_lead = min(_CLEAR_LEAD, _CLEAR_SHARE * self.whole_image.margin)
+        self.smallest = self.whole_image = replace(self.whole_image, margin=self.whole_image.margin - self.least_lead)
+
+    def guide_whole_image(self, guide: Floats) -> None:
+        """Gives a search that must start from the whole image this map, in place of the prediction's."""
+        self.whole_image = replace(self.whole_image, map=guide)
+        if self.smallest.area == 1:
+            self.smallest = self.whole_image
+
     def judge(self, keep: Mask, outcome: Outcome, *, proxy: bool = False) -> Trial:
         if not np.isfinite(outcome.logits).all():
             # A model that normalises each image divides by zero on a blank one. That mask just fails.
-            return Trial(keep, 0.0, passed=False)
-        margin = self._rule.margin(outcome.logits, self.target)
-        trial = Trial(keep, margin, margin > noise_floor(outcome.logits, self.search.precision), outcome.map)
+            return Trial(keep, 0.0, passed=False, is_finite=False)
+        margin = self._rule.margin(outcome.logits, self.target) - self.least_lead
+        trial = Trial(keep, margin, margin > noise_floor(outcome.logits, self.search.precision), self._map(outcome))
         if trial.passed and not proxy and trial.area < self.smallest.area:
             self.smallest = trial
         return trial
@@ -64,6 +82,11 @@ class MaskVerifier:
     ) -> Steps[list[Trial]]:
         """Runs one round of masks. Given `contrasts` (see `MapRequest`), each trial gets its Grad-CAM map too."""
         self.passes += len(masks)
-        maps = [MapRequest(self.target, each) for each in contrasts] if contrasts else [None] * len(masks)
-        outcomes = yield [Probe(keep, wanted, proxy=proxy) for keep, wanted in zip(masks, maps, strict=True)]
+        maps = [self._rule.map_request(self.target, each) for each in contrasts] if contrasts else [None] * len(masks)
+        outcomes = yield [
+            Probe(keep, wanted, proxy=proxy, image=self.image) for keep, wanted in zip(masks, maps, strict=True)
+        ]
         return [self.judge(keep, outcome, proxy=proxy) for keep, outcome in zip(masks, outcomes, strict=True)]
+
+    def _map(self, outcome: Outcome) -> Floats | None:
+        return outcome.map if outcome.map is None or self._rule.map_sign(self.target) > 0 else -outcome.map

@@ -4,8 +4,6 @@ import os
 from collections.abc import Sequence
 from typing import Self
 
-from sufficio.audit.probes import Probe
-from sufficio.audit.procedure import rank_classes
 from sufficio.audit.results import Prediction
 from sufficio.auditing.model import LoadedModel
 from sufficio.auditing.options import ModelOptions
@@ -52,14 +50,14 @@ class Auditor:
         region_mask: ImageSource | None = None,
         region_names: Sequence[str] | None = None,
         region_mask_upright: bool = False,
+        target: str | int | None = None,
+        return_evidence: bool = False,
     ) -> Audit:
         """Audits a file's bytes, a path, a uint8 array or a Pillow image. `docs/api.md` has the options."""
-        return self._model.audit(
-            AuditRequest(image, top_k, budget, baseline, search, region_mask, region_names or (), region_mask_upright)
-        )
+        regions = region_mask, region_names or (), region_mask_upright
+        label = None if target is None else str(target)
+        return self._model.audit(AuditRequest(image, top_k, budget, baseline, search, *regions, label, return_evidence))
 
     def predict(self, image: ImageSource) -> Prediction:
         """The prediction alone, in one pass."""
-        prepared = self._model.prepare(AuditRequest(image))
-        (outcome,) = self._model.backend.run([(prepared.maskable, Probe())])
-        return rank_classes(self._model.classifier, outcome.logits, 1)[0]
+        return self._model.classifier.ranked(self._model.prepare(AuditRequest(image)).logits(), 1)[0]

@@ -3,30 +3,34 @@
 `LoadedModel.audit` goes through those stages at once. A server goes through the same ones, with a queue before each.
 """
 
+import copy
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
 from PIL import Image
 
+from sufficio.audit.areas import flag_for
+from sufficio.audit.backgrounds import Backgrounds
 from sufficio.audit.baselines import make_maskable
-from sufficio.audit.decision import DecisionRule
+from sufficio.audit.classifier import Classifier
 from sufficio.audit.observation import Observation
-from sufficio.audit.probes import Floats, MaskableImage, Probe, Steps, drive
-from sufficio.audit.procedure import Classifier, PartialAudit, start_audit
-from sufficio.audit.reference import flag_for
+from sufficio.audit.probes import Floats, Mask, MaskableImage, Probe, Steps, drive
+from sufficio.audit.procedure import PartialAudit, start_audit
 from sufficio.audit.regions import RegionMap, grid_regions
-from sufficio.audit.results import Evidence, RegionSource
+from sufficio.audit.results import Evidence, Mps, RegionSource
 from sufficio.audit.settings import SearchSettings
 from sufficio.auditing.options import ModelOptions
 from sufficio.auditing.request import Audit, AuditRequest, ModelIdentity
+from sufficio.bundle.names import class_index
 from sufficio.bundle.reading import MANIFEST_FILE, MODEL_FILE, PARSER_FILE, Bundle
 from sufficio.bundle.references import omits_proxy_hash, references_for
-from sufficio.errors import BundleError, ModelError
+from sufficio.errors import BundleError, InvalidInputError, ModelError
 from sufficio.inputs.decoding import OpenedImage, open_image
 from sufficio.inputs.framing import Frame, Geometry
 from sufficio.inputs.region_masks import RegionMask, name_regions, open_region_mask
-from sufficio.inputs.tensors import DecodedImage, InputTensor, decode_for, to_picture
+from sufficio.inputs.tensors import DecodedImage, InputTensor, decode_for, normalise, to_picture
 from sufficio.runtime.backend import blank_pass
 from sufficio.runtime.backends import open_backend
 from sufficio.runtime.onnx_backend import ProxiedBackend
@@ -43,6 +47,7 @@ class OpenedRequest:
     image: OpenedImage | Floats
     mask: RegionMask | None
     search: SearchSettings
+    target_label: int | None = None
 
     @property
     def pixels(self) -> int:
@@ -61,13 +66,22 @@ class PreparedImage:
     search: SearchSettings
     top_k: int
     request_id: str
+    target_label: int | None = None
+    return_evidence: bool = False
 
     def start(self, reseed: int = 0) -> Steps[PartialAudit]:
-        return start_audit(self.model.classifier, self.maskable.image, self.regions, self.search, self.top_k, reseed)
+        classifier, image = self.model.classifier, self.maskable.image
+        return start_audit(classifier, image, self.regions, self.search, self.top_k, reseed, self.target_label)
 
     def run(self, steps: Steps[Result]) -> Result:
         """Runs steps of this image's audit on the calling thread, with no batch-mates."""
-        return drive(steps, lambda probes: self.model.backend.run([(self.maskable, probe) for probe in probes]))
+        return drive(
+            steps, lambda probes: self.model.backend.run([(each.image or self.maskable, each) for each in probes])
+        )
+
+    def logits(self) -> Floats:
+        """The model's outputs for the whole image, in one pass."""
+        return self.model.backend.run([(self.maskable, Probe())])[0].logits
 
     def conclude(self, evidence: Evidence) -> Audit:
         """Adds the model's identity and, where it is calibrated, the area's percentile and the error risk."""
@@ -79,9 +93,12 @@ class PreparedImage:
                     evidence, mps=replace(evidence.mps, percentile=percentile, flag=flag_for(percentile))
                 )
             if own and own.reference.risks:
-                risk = own.reference.risks.risk(seen)
+                risk = own.reference.risk(seen)
             elif risks := model.any_reference.risks:
                 risk = risks.from_logits.risk(seen)
+        if self.return_evidence and (mask := evidence.mps.mask) is not None:
+            passed, bare = (np.asarray(self.masked_picture(evidence.mps, keep)) for keep in (mask, mask & False))
+            evidence = replace(evidence, mps=replace(evidence.mps, evidence=passed, evidence_background=bare))
         identity = ModelIdentity(model.name, model.version, self.search.search_id)
         return Audit(
             **vars(evidence), model=identity, geometry=self.geometry, error_risk=risk, request_id=self.request_id
@@ -93,6 +110,17 @@ class PreparedImage:
     def picture(self) -> Image.Image:
         """The image as the model sees it."""
         return to_picture(self.maskable.image, self.model.manifest.preprocessing)
+
+    def maskable_for(self, mps: Mps) -> MaskableImage:
+        """The image over the baseline that a search used."""
+        backgrounds = self.model.classifier.backgrounds
+        if mps.rival and backgrounds:
+            return backgrounds.behind(self.maskable.image, mps.rival.background)
+        return self.maskable
+
+    def masked_picture(self, mps: Mps, keep: Mask) -> Image.Image:
+        """What the model is given for a mask of this search."""
+        return to_picture(self.maskable_for(mps).painted(keep), self.model.manifest.preprocessing)
 
 
 class LoadedModel:
@@ -117,12 +145,21 @@ class LoadedModel:
         except ModelError as error:
             raise BundleError(f"{error} Copy the whole bundle, or export it again") from error
         band_width = self.any_reference.band_width if self.any_reference else self.manifest.audit.band_width
-        rule = DecisionRule(self.manifest.threshold)
-        self.classifier = Classifier(self.manifest.labels, rule, band_width, self._logits_of_blank())
+        self.classifier = Classifier(
+            self.manifest.classes.names, self.manifest.rule, band_width, self._logits_of_blank(), self._backgrounds()
+        )
 
     @property
     def identity(self) -> ModelIdentity:
         return ModelIdentity(self.name, self.version, self.default_search.search_id)
+
+    def with_search(self, bundle: Bundle, options: ModelOptions) -> "LoadedModel":
+        """This model on the same backend, with other backgrounds or search options."""
+        other = copy.copy(self)
+        other.bundle, other.manifest, other.options = bundle, bundle.manifest, options
+        other.default_search = other._search_for()
+        other.classifier = replace(self.classifier, backgrounds=other._backgrounds())
+        return other
 
     def warm_up(self) -> None:
         """Runs every batch size and the parser once, so that no request waits for their set-up."""
@@ -142,7 +179,7 @@ class LoadedModel:
         if request.region_mask is not None:
             names = request.region_names or self.manifest.regions.names
             mask = open_region_mask(request.region_mask, names, upright=request.region_mask_upright)
-        return OpenedRequest(request, opened, mask, search)
+        return OpenedRequest(request, opened, mask, search, self.label_index(request.target))
 
     def decode(self, opened: OpenedRequest) -> PreparedImage:
         preprocessing, scheme = self.manifest.preprocessing, self.manifest.regions
@@ -160,9 +197,26 @@ class LoadedModel:
         else:
             regions = grid_regions(preprocessing.size)
         maskable, geometry = make_maskable(tensor, opened.search.baseline), frame.geometry(decoded.orientation)
-        return PreparedImage(
-            self, maskable, regions, geometry, opened.search, opened.request.top_k, opened.request.request_id
-        )
+        request = opened.request
+        options = request.top_k, request.request_id, opened.target_label, request.return_evidence
+        return PreparedImage(self, maskable, regions, geometry, opened.search, *options)
+
+    def label_index(self, target: str | None) -> int | None:
+        """The label that a request's `target` names."""
+        if not target:
+            return None
+        if not self.manifest.multi_label:
+            raise InvalidInputError(
+                f"a target is for a multi-label model, and {self.name} gives one class, which is the one explained; "
+                "leave it out, or export the model with --multi-label"
+            )
+        return class_index(target, self.manifest.labels)
+
+    def _backgrounds(self) -> Backgrounds | None:
+        if (stored := self.bundle.backgrounds) is None:
+            return None
+        preprocessing = self.manifest.preprocessing
+        return Backgrounds(stored.pictures, partial(normalise, preprocessing=preprocessing), preprocessing.level_steps)
 
     def _search_for(
         self, search: str | None = None, budget: int | None = None, baseline: str | None = None
@@ -178,6 +232,6 @@ class LoadedModel:
             (blank,) = self.backend.run([(blank_pass(manifest.preprocessing)[0], Probe())])
         except ModelError as error:
             raise BundleError(f"{mismatch}: {error}. Undo the edit, or export again") from error
-        if max(len(blank.logits), 2) != len(manifest.labels):
+        if max(len(blank.logits), 1 if manifest.multi_label else 2) != len(manifest.labels):
             raise BundleError(f"{mismatch}: {len(manifest.labels)} labels for {len(blank.logits)} outputs")
         return blank.logits

@@ -65,7 +65,15 @@ class ModelOptions:
                 f"{bundle.name} has audit.search_version {stored.search_version}, and this Sufficio has "
                 f"{', '.join(map(str, SEARCHES))}; upgrade it, or mend the manifest"
             )
-        algorithm, width, proxy = SEARCHES[stored.search_version], self.search_width, self.uses_proxy(bundle)
+        fill = choose(Baseline, baseline or self.baseline or stored.baseline, "baseline")
+        if fill is Baseline.RIVAL and bundle.backgrounds is None:
+            raise InvalidInputError(
+                f"the rival baseline needs backgrounds, and {bundle.name} has none that fit its model; store some with "
+                "`sufficio calibrate BUNDLE DATASET --baseline rival`"
+            )
+        # A proxy is made for, and checked on, masks over a blank picture.
+        proxy = self.uses_proxy(bundle) and fill is not Baseline.RIVAL
+        algorithm, width = SEARCHES[stored.search_version], self.search_width
         method = choose(SearchMethod, search or self.search or stored.search, "search")
         # A budget set for one preset would not suit another.
         budgets = (
@@ -75,11 +83,11 @@ class ModelOptions:
             algorithm.default_budget(method, has_grad_cam=bool(manifest.graph.grad_cam), width=width, proxy=proxy),
         )
         budget = min(next(value for value in budgets if value is not None), self.max_budget)
-        fill = choose(Baseline, baseline or self.baseline or stored.baseline, "baseline")
+        settings = SearchSettings(
+            method, budget, fill, width, manifest.precision, proxy, bundle.proxy_hash, stored.search_version
+        )
         return algorithm.settle(
-            SearchSettings(
-                method, budget, fill, width, manifest.precision, proxy, bundle.proxy_hash, stored.search_version
-            )
+            replace(settings, backgrounds_hash=bundle.backgrounds.hash if bundle.backgrounds else "")
         )
 
 

@@ -30,6 +30,8 @@ class AuditRequest:
     region_mask: ImageSource | None = field(default=None, repr=False)
     region_names: Sequence[str] = ()
     region_mask_upright: bool = False
+    target: str | None = None
+    return_evidence: bool = False
 
     model: str = ""
     request_id: str = ""
@@ -47,6 +49,8 @@ class AuditRequest:
         for name in ("request_id", "source"):
             if len(getattr(self, name)) > MAX_TAG_LENGTH:
                 raise InvalidInputError(f"{name} is over {MAX_TAG_LENGTH} characters; shorten it")
+        if len(self.target or "") > 4 * MAX_TAG_LENGTH:
+            raise InvalidInputError(f"target is over {4 * MAX_TAG_LENGTH} characters; give a label's name or index")
         if self.sample_rate is not None and not 0 <= self.sample_rate <= 1:
             raise InvalidInputError(f"sample_rate is {self.sample_rate}; give a share from 0 to 1")
         if self.mode is not None:

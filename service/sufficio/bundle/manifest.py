@@ -2,15 +2,21 @@
 
 from typing import Annotated, Literal, Self
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from sufficio.audit.decision import DecisionRule
+from sufficio.audit.multi_label import MultiLabelRule
+from sufficio.audit.probes import Floats
 from sufficio.audit.regions import MAX_REGIONS
 from sufficio.audit.settings import MAX_BUDGET, Baseline, Precision, SearchMethod, SearchMode
+from sufficio.bundle.classes import Classes
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Name = Annotated[str, Field(min_length=1)]
 Side = Annotated[int, Field(ge=1, le=4096)]
+Probability = Annotated[float, Field(gt=0, lt=1)]
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
 
 
@@ -49,6 +55,11 @@ class Preprocessing(_Section):
     @property
     def channels(self) -> int:
         return len(self.mean)
+
+    @property
+    def level_steps(self) -> Floats:
+        """What one of a picture's 255 levels comes to in each channel of the input, as channels × 1 × 1."""
+        return self.scale / np.array(self.std[::-1] if self.bgr else self.std, np.float32)[:, None, None]
 
     @model_validator(mode="after")
     def _check_channels(self) -> Self:
@@ -136,10 +147,11 @@ class Remote(_Section):
 
 
 class Manifest(_Section):
-    format_version: Literal[1]
+    format_version: Literal[1, 2]
     source: str
     preprocessing: Preprocessing
-    threshold: Annotated[float, Field(gt=0, lt=1)] | None = None
+    threshold: Probability | None = None
+    label_thresholds: tuple[Probability, ...] | None = None
     audit: AuditDefaults = AuditDefaults()
     graph: Graph
     precision: Precision = "fp32"
@@ -148,10 +160,32 @@ class Manifest(_Section):
     regions: Regions = Regions()
     labels: Annotated[tuple[str, ...], Field(min_length=2)]
 
+    @property
+    def multi_label(self) -> bool:
+        return self.label_thresholds is not None
+
+    @property
+    def rule(self) -> DecisionRule:
+        return MultiLabelRule(None, self.label_thresholds) if self.label_thresholds else DecisionRule(self.threshold)
+
+    @property
+    def classes(self) -> Classes:
+        return Classes(self.labels, self.multi_label)
+
+    def with_baseline(self, baseline: Baseline) -> Self:
+        return self.model_copy(update={"audit": self.audit.model_copy(update={"baseline": baseline})})
+
     @model_validator(mode="after")
     def _check_threshold(self) -> Self:
+        if self.label_thresholds is not None and (self.threshold or len(self.label_thresholds) != len(self.labels)):
+            raise ValueError(
+                f"label_thresholds needs one value for each of {len(self.labels)} labels, and no threshold"
+            )
         if self.threshold is not None and len(self.labels) != 2:
-            raise ValueError(f"a threshold needs a binary model, and this one has {len(self.labels)} classes")
+            raise ValueError(
+                f"a threshold needs a binary model, and this one has {len(self.labels)} classes. If each is on or "
+                "off by itself, export with --multi-label"
+            )
         if self.proxy and not self.graph.grad_cam:
             raise ValueError("a proxy needs graph.grad_cam; set proxy to false")
         if self.remote and (self.graph.grad_cam or self.graph.embedding):

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from sufficio.bundle.backgrounds import StoredBackgrounds, read_backgrounds
 from sufficio.bundle.manifest import FORMAT_VERSION, Manifest, describe_errors
-from sufficio.errors import BundleError
+from sufficio.errors import BundleError, InvalidInputError
 
 MANIFEST_FILE = "manifest.json"
 MODEL_FILE = "model.onnx"
@@ -29,13 +30,21 @@ class Bundle:
     manifest: Manifest
     version: str
     proxy_hash: str
+    backgrounds: StoredBackgrounds | None = None
 
     @property
     def name(self) -> str:
         return self.folder.name
 
+    def refuse_multi_label(self, work: str) -> None:
+        if self.manifest.multi_label:
+            raise InvalidInputError(
+                f"{self.name} is multi-label, and {work} needs one class for each image; export the label that "
+                "matters as a binary model"
+            )
 
-def open_bundle(path: str | os.PathLike[str]) -> Bundle:
+
+def open_bundle(path: str | os.PathLike[str], *, with_backgrounds: bool = True) -> Bundle:
     # Not resolved: a symbolic link's own name is the model's.
     folder = Path(os.path.abspath(path))  # noqa: PTH100
     if not (folder / MANIFEST_FILE).is_file():
@@ -47,7 +56,8 @@ def open_bundle(path: str | os.PathLike[str]) -> Bundle:
         if is_needed and not (folder / name).is_file():
             raise BundleError(f"{path} has no {name}; copy the whole bundle, or export it again")
     proxy_hash = _hash_of(folder / PROXY_FILE).hexdigest()[:8] if manifest.proxy else ""
-    return Bundle(folder, manifest, _version(folder / MODEL_FILE, manifest), proxy_hash)
+    backgrounds = read_backgrounds(folder, manifest) if with_backgrounds else None
+    return Bundle(folder, manifest, _version(folder / MODEL_FILE, manifest), proxy_hash, backgrounds)
 
 
 def earlier_manifest(folder: Path) -> Manifest | None:
@@ -80,7 +90,7 @@ def _version(model_file: Path, manifest: Manifest) -> str:
     else:
         digest = _hash_of(model_file)
     # Defaults are left out, so that a field added later does not change a stored bundle's version.
-    settings = manifest.model_dump(include={"preprocessing", "threshold"}, exclude_defaults=True)
+    settings = manifest.model_dump(include={"preprocessing", "threshold", "label_thresholds"}, exclude_defaults=True)
     digest.update(json.dumps(settings, sort_keys=True).encode())
     return digest.hexdigest()[:12]
 

@@ -18,14 +18,14 @@ from sufficio.bundle.reading import Bundle, open_bundle
 from sufficio.errors import BundleError
 from sufficio.files import write_atomically
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 REFERENCES_FOLDER = "references"
 
 
 class _Document(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
-    format_version: Literal[1]
+    format_version: Literal[1, 2]
     reference: Reference
 
 
@@ -112,4 +112,4 @@ def keep_references_from_new_proxy(old_folder: Path, new_folder: Path) -> None:
 
 
 def _to_document(reference: Reference) -> bytes:
-    return _Document(format_version=1, reference=reference).model_dump_json().encode() + b"\n"
+    return _Document(format_version=2, reference=reference).model_dump_json().encode() + b"\n"

@@ -5,17 +5,25 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
+from sufficio.audit.settings import Baseline
 from sufficio.bundle.manifest import Manifest
 from sufficio.bundle.reading import EXPORTED_FILES, MANIFEST_FILE, MODEL_FILE
 from sufficio.errors import BundleError
-from sufficio.files import replacing
+from sufficio.files import replacing, write_atomically
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
-    # Releases that have only the first search refuse the key, and could otherwise serve this bundle.
-    left_out = {"audit": {"search_version"}} if manifest.audit.search_version == 1 else None
-    (folder / MANIFEST_FILE).write_text(manifest.model_dump_json(indent=2, exclude=left_out) + "\n", encoding="utf-8")
+    """Writes the oldest format that can hold the manifest, so that earlier releases serve whatever they can."""
+    left_out: dict[str, Any] = {}
+    if manifest.audit.search_version == 1:
+        left_out["audit"] = {"search_version"}
+    if not manifest.multi_label:
+        left_out["label_thresholds"] = True
+    version = 2 if manifest.multi_label or manifest.audit.baseline is Baseline.RIVAL else 1
+    text = manifest.model_copy(update={"format_version": version}).model_dump_json(indent=2, exclude=left_out)
+    write_atomically(folder / MANIFEST_FILE, text.encode() + b"\n")
 
 
 def check_destination(destination: Path) -> None:

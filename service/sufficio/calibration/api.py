@@ -1,14 +1,15 @@
 """`sufficio.calibrate`: stores a reference of normal traffic in a bundle."""
 
 import os
-from collections.abc import Sequence
-from contextlib import closing, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
+from sufficio.audit.multi_label import Truth
 from sufficio.audit.ranks import LEAST_ROWS
-from sufficio.audit.settings import MAX_BUDGET
+from sufficio.audit.settings import MAX_BUDGET, Baseline
 from sufficio.auditing.model import LoadedModel
 from sufficio.auditing.options import ModelOptions, check_range
 from sufficio.bundle.reading import Bundle, open_bundle
@@ -16,9 +17,11 @@ from sufficio.bundle.references import REFERENCES_FOLDER, without_proxy_hash
 from sufficio.calibration.examples import DEFAULT_BAND_SHARE, RECOMMENDED_IMAGES
 from sufficio.calibration.from_dataset import audited_examples
 from sufficio.calibration.from_log import logged_examples, logged_name
+from sufficio.calibration.search_setup import AUTO, BaselinePlan, SearchSetup
 from sufficio.calibration.storing import CalibrationResult, store_reference
 from sufficio.errors import InvalidInputError
-from sufficio.inputs.datasets import Row, class_indices, read_dataset
+from sufficio.inputs.datasets import Row, read_dataset
+from sufficio.inputs.truths import truths_of
 from sufficio.log.database import LogDatabase
 from sufficio.log.queries import AuditQuery, series_in
 from sufficio.log.times import parse_time
@@ -44,6 +47,8 @@ def calibrate(
     split: str | None = None,
     budget: int | None = None,
     baseline: str | None = None,
+    new_backgrounds: bool = False,
+    no_backgrounds: bool = False,
     search: str | None = None,
     backend: str | None = None,
     width: int | None = None,
@@ -53,12 +58,17 @@ def calibrate(
 ) -> CalibrationResult:
     """Stores a reference in a bundle, as `sufficio calibrate` does. See `docs/monitoring.md`."""
     check_range("band_share", band_share, 0.001, 0.5)
-    opened = open_bundle(bundle)
+    if (server or from_log) and (baseline == AUTO or new_backgrounds or no_backgrounds):
+        raise InvalidInputError(
+            "--server and --from-log take the search that the server runs; to choose a baseline or backgrounds, "
+            "calibrate on a data set without them"
+        )
+    opened = open_bundle(bundle, with_backgrounds=not (new_backgrounds or no_backgrounds))
     options = ModelOptions(search, budget, baseline, backend, width, threads).capped_as_by_a_server(max_budget)
-    search_id = options.search_settings(opened).search_id
     if from_log:
         if server or label_column or split:
             raise InvalidInputError("--server, --label-column and --split go with a data set, not with --from-log")
+        search_id = options.search_settings(opened).search_id
         with closing(LogDatabase.open(dataset or log)) as database:
             name = model or logged_name(database, opened)
             window = AuditQuery(parse_time(since), parse_time(until), name, opened.version, source, monitored=True)
@@ -68,8 +78,8 @@ def calibrate(
             # Of the searches that the servers really ran, the latest.
             search_id = ran[-1] if ran else search_id
             # People label what they doubt, and a risk fitted on that would be far too high.
-            names = opened.manifest.labels if refit_risk and not no_labels else ()
-            examples, origin = logged_examples(database, replace(window, search_id=search_id), names)
+            classes = opened.manifest.classes if refit_risk and not no_labels else None
+            examples, origin = logged_examples(database, replace(window, search_id=search_id), classes)
         return store_reference(opened, examples, search_id, origin, band_share, keep_risk=True)
 
     if dataset is None or since or until or source:
@@ -77,23 +87,50 @@ def calibrate(
             "give a data set of normal images, or --from-log, which --since, --until and --source need"
         )
     rows, labels = _labelled_rows(Path(dataset), opened, label_column, split, no_labels=no_labels)
-    if not server:
-        _say_if_capped(opened, options)
-    with (
-        closing(ServerAuditor(server, model, options, opened))
-        if server
-        # With no references, so that a damaged one can be replaced.
-        else nullcontext(LoadedModel(opened, options, with_references=False))
-    ) as auditor:
-        search_id = auditor.identity.search_id
-        progress = opened.folder / REFERENCES_FOLDER / f".{search_id}.progress"
-        with closing(MeasurementCache(progress, "Delete it, or calibrate a writable copy of the bundle")) as cache:
-            examples, skipped = audited_examples(auditor, opened, rows, labels, cache)
+    origin = Path(dataset).resolve().name
+    if server:
+        with closing(ServerAuditor(server, model, options, opened)) as auditor:
+            search_id = auditor.identity.search_id
+            with _progress(opened, search_id) as cache:
+                examples, skipped = audited_examples(auditor, opened, rows, labels, cache)
+                return store_reference(opened, examples, search_id, origin, band_share, skipped=skipped.count)
+
+    plan = BaselinePlan.of(opened, baseline, new_backgrounds=new_backgrounds, no_backgrounds=no_backgrounds)
+    options = replace(options, baseline=Baseline.ZERO if plan.baseline in (None, Baseline.RIVAL) else plan.baseline)
+    _say_if_capped(opened, options)
+    # With no references, so that a damaged one can be replaced.
+    loaded = LoadedModel(opened, options, with_references=False)
+    with _progress(opened, loaded.identity.search_id) as cache:
+        return calibrate_locally(loaded, plan, rows, labels, cache, origin, band_share)
+
+
+def calibrate_locally(
+    model: LoadedModel,
+    plan: BaselinePlan,
+    rows: Sequence[Row],
+    labels: Sequence[Truth | None],
+    cache: MeasurementCache,
+    origin: str,
+    band_share: float = DEFAULT_BAND_SHARE,
+) -> CalibrationResult:
+    """Settles the baseline, audits the rows in this process, and stores the outcome in the model's bundle."""
+    setup, bundle = SearchSetup.of(model, plan, rows, cache), model.bundle
+    examples, skipped = audited_examples(setup.model, bundle, rows, labels, cache, setup.survey)
+    search_id = setup.model.identity.search_id
     result = store_reference(
-        opened, examples, search_id, Path(dataset).resolve().name, band_share, skipped=skipped.count
+        bundle, examples, search_id, origin, band_share, skipped=skipped.count, setup_notes=setup.notes
     )
-    progress.unlink(missing_ok=True)
+    setup.store()
     return result
+
+
+@contextmanager
+def _progress(bundle: Bundle, search_id: str) -> Iterator[MeasurementCache]:
+    """The cache through which an interrupted calibration resumes. It is deleted on success."""
+    file = bundle.folder / REFERENCES_FOLDER / f".{search_id}.progress"
+    with closing(MeasurementCache(file, "Delete it, or calibrate a writable copy of the bundle")) as cache:
+        yield cache
+    file.unlink(missing_ok=True)
 
 
 def _say_if_capped(bundle: Bundle, options: ModelOptions) -> None:
@@ -106,14 +143,14 @@ def _say_if_capped(bundle: Bundle, options: ModelOptions) -> None:
 
 def _labelled_rows(
     dataset: Path, bundle: Bundle, label_column: str | None, split: str | None, *, no_labels: bool
-) -> tuple[list[Row], Sequence[int | None]]:
-    rows = read_dataset(dataset, label_column=label_column, split=split)
+) -> tuple[list[Row], Sequence[Truth | None]]:
+    rows = read_dataset(dataset, label_column=label_column, split=split, keep_cells=bundle.manifest.multi_label)
     if len(rows) < LEAST_ROWS:
         raise InvalidInputError(
             f"{dataset} is too small, with {len(rows)} images; a reference needs at least {LEAST_ROWS}, and "
             f"{RECOMMENDED_IMAGES:,} are recommended"
         )
     try:
-        return rows, [None] * len(rows) if no_labels else class_indices(rows, bundle.manifest.labels)
+        return rows, [None] * len(rows) if no_labels else truths_of(rows, bundle.manifest.classes)
     except InvalidInputError as error:
         raise InvalidInputError(f"{error}. To calibrate without labels, add --no-labels") from error

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import rankdata
 
+from sufficio.audit.areas import Areas
 from sufficio.calibration.examples import Example, labelled_part
 from sufficio.calibration.risk_fit import can_fit, fit_risks, folds
 
@@ -39,7 +40,7 @@ class HeldOut:
     band_enrichment: Estimate | None
 
 
-def evaluate(examples: Sequence[Example], band_share: float) -> HeldOut | None:
+def evaluate(examples: Sequence[Example], band_share: float, areas: Areas | None) -> HeldOut | None:
     """None if there are too few wrong or right answers to judge by."""
     observations, wrong = labelled_part(examples)
     if not can_fit(wrong):
@@ -48,21 +49,21 @@ def evaluate(examples: Sequence[Example], band_share: float) -> HeldOut | None:
     unlabelled_margins = [example.seen.scores.margin for example in examples if example.label is None]
     risks, flagged = np.empty(len(wrong)), np.empty(len(wrong), bool)
     for fitted_on, held_out in folds(wrong).split(margins, wrong):
-        model = fit_risks([observations[row] for row in fitted_on], wrong[fitted_on])
-        risks[held_out] = [model.risk(observations[row]) for row in held_out]
+        model = fit_risks([observations[row] for row in fitted_on], wrong[fitted_on], areas)
+        risks[held_out] = [model.risk(observations[row], areas) for row in held_out]
         flagged[held_out] = margins[held_out] < np.quantile([*margins[fitted_on], *unlabelled_margins], band_share)
-    areas = np.array([seen.area for seen in observations], float)
-    searched = ~np.isnan(areas)
+    percentiles = np.array([areas and areas.percentile(seen) for seen in observations], float)
+    searched = ~np.isnan(percentiles)
     return HeldOut(
         labelled=len(wrong),
         errors=int(wrong.sum()),
-        accuracy=_estimate(lambda _, wrong: 1 - wrong.mean(), wrong, wrong),
-        area_auroc=_estimate(auroc, areas[searched], wrong[searched]) if can_fit(wrong[searched]) else None,
-        margin_auroc=_estimate(auroc, -margins, wrong),
-        risk_auroc=_estimate(auroc, risks, wrong),
-        risk_calibration_error=_estimate(calibration_error, risks, wrong),
-        band_error_capture=_estimate(lambda inside, wrong: (inside & wrong).sum() / wrong.sum(), flagged, wrong),
-        band_enrichment=_estimate(
+        accuracy=estimate(lambda _, wrong: 1 - wrong.mean(), wrong, wrong),
+        area_auroc=estimate(auroc, percentiles[searched], wrong[searched]) if can_fit(wrong[searched]) else None,
+        margin_auroc=estimate(auroc, -margins, wrong),
+        risk_auroc=estimate(auroc, risks, wrong),
+        risk_calibration_error=estimate(calibration_error, risks, wrong),
+        band_error_capture=estimate(lambda inside, wrong: (inside & wrong).sum() / wrong.sum(), flagged, wrong),
+        band_enrichment=estimate(
             lambda inside, wrong: (inside & wrong).sum() / inside.sum() / wrong.mean(), flagged, wrong
         ),
     )
@@ -80,7 +81,7 @@ def calibration_error(risks: NDArray[Any], wrong: Flags) -> float:
     return float(np.abs(np.bincount(bins, risks - wrong)).sum() / len(risks))
 
 
-def _estimate(statistic: Callable[[NDArray[Any], Flags], float], scores: NDArray[Any], wrong: Flags) -> Estimate | None:
+def estimate(statistic: Callable[[NDArray[Any], Flags], float], scores: NDArray[Any], wrong: Flags) -> Estimate | None:
     rng = np.random.default_rng(0)
     draws = (rng.integers(len(wrong), size=len(wrong)) for _ in range(_RESAMPLES))
     # A resample may hold no error, or nothing inside the band.

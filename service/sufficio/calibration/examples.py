@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from sufficio.audit.multi_label import LabelSet, Truth, is_right
 from sufficio.audit.observation import Observation
 
 RECOMMENDED_IMAGES = 2000
@@ -14,14 +15,26 @@ DEFAULT_BAND_SHARE = 0.1
 
 @dataclass(frozen=True)
 class Example:
-    """One image's audit, with its true class if that is known."""
+    """One image's audit, with its truth if that is known.
+
+    `rival` is the class that its MPS was set against, and `outline_decides` the result of the outline control.
+    """
 
     seen: Observation
-    label: int | None = None
+    label: Truth | None = None
+    rival: int | None = None
+    outline_decides: bool | None = None
 
     @property
     def wrong(self) -> bool | None:
-        return None if self.label is None else self.label != self.seen.predicted
+        return None if self.label is None else not is_right(self.label, self.seen.predicted, self.seen.labels_on)
+
+    @property
+    def class_is_wrong(self) -> bool | None:
+        """As `wrong`, but for a multi-label model it judges only the predicted label, which the MPS explains."""
+        if not isinstance(self.label, LabelSet) or not self.seen.labels_on:
+            return self.wrong
+        return None if self.seen.predicted in self.label.unknown else self.seen.predicted not in self.label.on
 
 
 def labelled_part(examples: Sequence[Example]) -> tuple[list[Observation], NDArray[np.bool_]]:

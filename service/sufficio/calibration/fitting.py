@@ -6,11 +6,12 @@ from datetime import UTC, datetime
 
 import numpy as np
 
+from sufficio.audit.areas import COARSE_WEIGHT, Areas, blend
 from sufficio.audit.observation import Observation
 from sufficio.audit.ranks import LEAST_ROWS, Distribution, Ranker
-from sufficio.audit.reference import COARSE_WEIGHT, Areas, Reference, blend
+from sufficio.audit.reference import Reference
 from sufficio.audit.regions import MAX_REGIONS
-from sufficio.audit.results import RegionSource
+from sufficio.audit.results import MpsStatus, RegionSource
 from sufficio.audit.risk import Risks
 from sufficio.calibration.examples import RECOMMENDED_IMAGES, Example, labelled_part
 from sufficio.calibration.risk_fit import can_fit, fit_risks
@@ -36,8 +37,10 @@ def fit_reference(
             f"and {RECOMMENDED_IMAGES:,} are recommended"
         )
     labelled, wrong = labelled_part(examples)
-    risks = fit_risks(labelled, wrong) if can_fit(wrong) else earlier_risks
+    areas = _areas(examples)
+    risks = fit_risks(labelled, wrong, areas) if can_fit(wrong) else earlier_risks
     band_width = float(np.quantile([seen.scores.margin for seen in observations], band_share))
+    by_class = {index: [seen for seen in observations if seen.predicted == index] for index in margins.by_class}
     return Reference(
         model_version=model_version,
         search_id=search_id,
@@ -45,15 +48,25 @@ def fit_reference(
         origin=origin,
         images=len(examples),
         classes=dict(sorted(Counter(seen.predicted for seen in observations).items())),
-        statuses=Counter(seen.status for seen in observations if seen.area is not None),
+        statuses=_statuses(observations),
         band_width=band_width,
-        band_rate=float(np.mean([seen.scores.margin < band_width for seen in observations])),
+        band_rate=_band_rate(observations, band_width),
         margins=margins,
-        areas=_areas(examples),
+        areas=areas,
         regions=_regions(observations),
         risks=risks,
-        estimated_accuracy=1 - float(np.mean([risks.risk(seen) for seen in observations])) if risks else None,
+        estimated_accuracy=1 - float(np.mean([risks.risk(seen, areas) for seen in observations])) if risks else None,
+        class_band_rates={index: _band_rate(own, band_width) for index, own in by_class.items()},
+        class_statuses={index: _statuses(own) for index, own in by_class.items()},
     )
+
+
+def _band_rate(observations: Sequence[Observation], band_width: float) -> float:
+    return float(np.mean([seen.scores.margin < band_width for seen in observations]))
+
+
+def _statuses(observations: Sequence[Observation]) -> dict[MpsStatus, int]:
+    return Counter(seen.status for seen in observations if seen.area is not None)
 
 
 def _areas(examples: Sequence[Example]) -> Areas | None:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
+from sufficio.audit.multi_label import Truth
 from sufficio.audit.observation import Observation
 from sufficio.audit.results import MpsStatus
 from sufficio.audit.settings import SearchMode
@@ -11,6 +12,8 @@ from sufficio.auditing.model import LoadedModel
 from sufficio.auditing.request import AuditRequest
 from sufficio.bundle.reading import Bundle
 from sufficio.calibration.examples import Example
+from sufficio.calibration.outline_control import outline_decides
+from sufficio.calibration.survey import Survey
 from sufficio.errors import InvalidInputError, ModelError, SetupError, SufficioError, UnavailableError
 from sufficio.inputs.datasets import Row
 from sufficio.offline.cache import CacheRecord, MeasurementCache, key_of
@@ -23,16 +26,22 @@ _PAUSES_AFTER_SHEDDING = (1, 2, 4, 8, 15, 30, 60, 60)
 
 class _Observed(CacheRecord):
     seen: Observation
+    rival: int | None = None
+    outline_decides: bool | None = None
 
 
 def audited_examples(
     auditor: LoadedModel | ServerAuditor,
     bundle: Bundle,
     rows: Sequence[Row],
-    labels: Sequence[int | None],
+    labels: Sequence[Truth | None],
     cache: MeasurementCache,
+    survey: Survey | None = None,
 ) -> tuple[list[Example], SkippedImages]:
-    """Gives an example for each distinct image that can be audited. What the cache holds is not audited again."""
+    """Gives an example for each distinct image that can be audited. What the cache holds is not audited again.
+
+    The outline control needs a `survey`, and a model in this process.
+    """
     names, reused = bundle.manifest.regions.names, cache.reused
     options = AuditRequest(
         b"", region_names=names, mode=SearchMode.INLINE, sample_rate=1, unmonitored=True, return_logits=True
@@ -41,11 +50,11 @@ def audited_examples(
     backend = auditor.options.backend_choice.name if isinstance(auditor, LoadedModel) else "server"
     settings = key_of("calibration", backend, auditor.identity, bundle.manifest.regions)
 
-    def observe(row: Row) -> tuple[bytes, Observation] | SufficioError:
+    def observe(row: Row) -> tuple[bytes, _Observed] | SufficioError:
         try:
             request = request_for(row, options)
             key = key_of(settings, image_key := key_of(request.image), request.region_mask)
-            return image_key, cache.fill(key, _Observed, lambda: _Observed(seen=_observe(auditor, request))).seen
+            return image_key, cache.fill(key, _Observed, lambda: _observe(auditor, request, survey))
         except (InvalidInputError, ModelError) as error:
             return error
         except UnavailableError as error:
@@ -57,7 +66,7 @@ def audited_examples(
         if isinstance(outcome, SufficioError):
             skipped.add(row.file, outcome)
         elif outcome[0] not in found or found[outcome[0]].label is None:
-            found[outcome[0]] = Example(outcome[1], label)
+            found[outcome[0]] = Example(outcome[1].seen, label, outcome[1].rival, outcome[1].outline_decides)
     if cache.reused > reused:
         say(f"Resumed: {cache.reused - reused:,} audits came from an earlier run.")
     if repeats := len(rows) - skipped.count - len(found):
@@ -73,7 +82,7 @@ def audited_examples(
     return list(found.values()), skipped
 
 
-def _observe(auditor: LoadedModel | ServerAuditor, request: AuditRequest) -> Observation:
+def _observe(auditor: LoadedModel | ServerAuditor, request: AuditRequest, survey: Survey | None) -> _Observed:
     for pause in (0, *_PAUSES_AFTER_SHEDDING):
         time.sleep(pause)
         audit = auditor.audit(replace(request, region_mask=None))
@@ -86,9 +95,11 @@ def _observe(auditor: LoadedModel | ServerAuditor, request: AuditRequest) -> Obs
             f"the server answered with version {audit.model.version} and search {audit.model.search_id}, not "
             f"{expected.version} and {expected.search_id}; calibrate once every replica has this bundle and one search"
         )
-    seen = Observation.of(audit)
-    if request.region_mask is None:
-        return seen
-    # Live requests may come with masks or without, so the reference needs both profiles.
-    masked = Observation.of(auditor.audit(replace(request, budget=0)))
-    return replace(seen, profiles={**seen.profiles, **masked.profiles})
+    seen, control = Observation.of(audit), None
+    if survey and isinstance(auditor, LoadedModel):
+        control = outline_decides(auditor.prepare(replace(request, region_mask=None)), audit, survey)
+    if request.region_mask is not None:
+        # Live requests may come with masks or without, so the reference needs both profiles.
+        masked = Observation.of(auditor.audit(replace(request, budget=0)))
+        seen = replace(seen, profiles={**seen.profiles, **masked.profiles})
+    return _Observed(seen=seen, rival=audit.mps.rival.index if audit.mps.rival else None, outline_decides=control)

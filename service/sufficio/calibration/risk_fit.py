@@ -12,8 +12,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 
+from sufficio.audit.areas import Areas
 from sufficio.audit.observation import Observation
-from sufficio.audit.risk import AREA_FEATURES, LOGIT_FEATURES, RiskModel, Risks, features
+from sufficio.audit.risk import LOGIT_FEATURES, RANK_FEATURES, RiskModel, Risks, features
 
 # Of wrong answers, and of right ones.
 LEAST_OF_EACH = 5
@@ -28,13 +29,13 @@ def can_fit(wrong: NDArray[np.bool_]) -> bool:
     return min(int(wrong.sum()), int((~wrong).sum())) >= LEAST_OF_EACH
 
 
-def fit_risks(observations: Sequence[Observation], wrong: NDArray[np.bool_]) -> Risks:
+def fit_risks(observations: Sequence[Observation], wrong: NDArray[np.bool_], areas: Areas | None) -> Risks:
     """Needs at least two wrong answers and two right ones."""
-    rows = [features(seen) for seen in observations]
+    rows = [features(seen, areas) for seen in observations]
     searched = np.array([seen.area is not None for seen in observations])
     with_areas = None
-    if searched.all() or can_fit(wrong[searched]):
-        with_areas = _fit([rows[i] for i in np.flatnonzero(searched)], wrong[searched], LOGIT_FEATURES + AREA_FEATURES)
+    if areas and (searched.all() or can_fit(wrong[searched])):
+        with_areas = _fit([rows[i] for i in np.flatnonzero(searched)], wrong[searched], LOGIT_FEATURES + RANK_FEATURES)
     return Risks(_fit(rows, wrong, LOGIT_FEATURES), with_areas)
 
 

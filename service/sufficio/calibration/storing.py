@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from sufficio.audit.ranks import LEAST_ROWS
+from sufficio.audit.settings import baseline_in
 from sufficio.bundle.reading import Bundle
 from sufficio.bundle.references import references_for, without_proxy_hash, write_reference
+from sufficio.calibration.class_figures import ClassFigures, class_figures, class_lines
 from sufficio.calibration.evaluation import HeldOut, evaluate
 from sufficio.calibration.examples import DEFAULT_BAND_SHARE, Example
 from sufficio.calibration.fitting import fit_reference
@@ -27,12 +29,14 @@ class CalibrationResult:
     file: Path
     model_version: str
     search_id: str
+    baseline: str | None
     images: int
     band_width: float
     band_rate: float
     estimated_accuracy: float | None
     median_area: float | None
     held_out: HeldOut | None
+    classes: tuple[ClassFigures, ...]
     notes: tuple[str, ...]
     skipped: int
     summary: str = field(repr=False)
@@ -47,6 +51,7 @@ def store_reference(
     *,
     keep_risk: bool = False,
     skipped: int = 0,
+    setup_notes: Sequence[str] = (),
 ) -> CalibrationResult:
     """With `keep_risk`, the earlier reference's error risk stays unless the examples have labels for a new one."""
     earlier = None
@@ -61,20 +66,23 @@ def store_reference(
             f"under {LEAST_ROWS} of these images have an MPS, so area could no longer be watched. "
             "The earlier reference is kept; use more images, or a longer window"
         )
-    held_out = evaluate(examples, band_share)
-    notes = tuple(cautions(reference, held_out, examples))
+    held_out = evaluate(examples, band_share, reference.areas)
+    classes = class_figures(examples, bundle.manifest.classes.names)
+    notes = (*setup_notes, *cautions(reference, held_out, examples))
     title = f"Calibrated {bundle.name} (version {bundle.version}, search {search_id}) on {origin}"
-    lines = (title, *summary_lines(reference, held_out), *(f"Note: {note}" for note in notes))
+    lines = (title, *summary_lines(reference, held_out), *class_lines(classes), *(f"Note: {note}" for note in notes))
     return CalibrationResult(
         file=write_reference(bundle.folder, reference),
         model_version=bundle.version,
         search_id=search_id,
+        baseline=baseline_in(search_id),
         images=reference.images,
         band_width=reference.band_width,
         band_rate=reference.band_rate,
         estimated_accuracy=reference.estimated_accuracy,
         median_area=reference.areas.final.pooled.quantile(0.5) if reference.areas else None,
         held_out=held_out,
+        classes=classes,
         notes=notes,
         skipped=skipped,
         summary="\n  ".join(map(printable, lines)),

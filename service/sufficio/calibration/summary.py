@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from sufficio.audit.reference import Reference
 from sufficio.audit.results import MpsStatus
+from sufficio.audit.settings import Baseline, baseline_in
 from sufficio.calibration.evaluation import Estimate, HeldOut
 from sufficio.calibration.examples import RECOMMENDED_IMAGES, Example
 from sufficio.calibration.risk_fit import LEAST_OF_EACH
@@ -26,7 +27,7 @@ def summary_lines(reference: Reference, held_out: HeldOut | None) -> Iterator[st
         yield f"On held-out rows ({held_out.labelled:,} labelled, {held_out.errors:,} wrong), with 95% intervals:"
         for title, estimate, form in (
             ("Accuracy", held_out.accuracy, ".1%"),
-            ("AUROC of the area", held_out.area_auroc, ".2f"),
+            ("AUROC of the area's percentile", held_out.area_auroc, ".2f"),
             ("AUROC of the margin", held_out.margin_auroc, ".2f"),
             ("AUROC of the error risk", held_out.risk_auroc, ".2f"),
             ("Calibration error of the risk", held_out.risk_calibration_error, ".3f"),
@@ -37,6 +38,7 @@ def summary_lines(reference: Reference, held_out: HeldOut | None) -> Iterator[st
 
 
 def cautions(reference: Reference, held_out: HeldOut | None, examples: Sequence[Example]) -> Iterator[str]:
+    is_rival = baseline_in(reference.search_id) is Baseline.RIVAL
     if reference.images < RECOMMENDED_IMAGES:
         yield (
             f"{reference.images:,} images is a small set, and {RECOMMENDED_IMAGES:,} are recommended. To keep false "
@@ -51,12 +53,16 @@ def cautions(reference: Reference, held_out: HeldOut | None, examples: Sequence[
         yield f"{cause}, so {outcome}. Fitting one takes at least {LEAST_OF_EACH} wrong answers and as many right ones."
     elif errors < _FEW_ERRORS:
         yield f"The error risk rests on {errors} errors, so it is rough."
-    if errors > labelled / 2:
+    if errors > labelled / 2 and examples[0].seen.labels_on is None:
         yield "Most labelled images are wrong. Check the labels, and the bundle's preprocessing and class order."
     if held_out and held_out.area_auroc and held_out.area_auroc.low <= 0.5:
         yield "On this set, area does not clearly tell one wrong answer from a right one. It may still show drift."
     if (rate := reference.status_rate(MpsStatus.BASELINE_SUFFICES)) > _PLAIN_SHARE:
-        yield f"The bare baseline is enough for {rate:.0%} of images, which then have no area. Try --baseline blur."
+        yield f"The bare baseline is enough for {rate:.0%} of images, which then have no area. " + (
+            "Calibrate on images of every class." if is_rival else "Try --baseline auto."
+        )
+    if len(reference.classes) == 1:
+        yield "The model gives every image one class. Add images of the others, or their percentiles will mislead."
     if not reference.areas:
         yield "Too few images have an MPS, so area will not be watched."
 

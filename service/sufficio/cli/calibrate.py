@@ -2,17 +2,23 @@
 
 import json
 from dataclasses import asdict
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import sufficio
-from sufficio.audit.settings import MAX_BUDGET
+from sufficio.audit.settings import MAX_BUDGET, Baseline
 from sufficio.auditing.options import DEFAULT_MAX_BUDGET
 from sufficio.calibration.examples import DEFAULT_BAND_SHARE
 from sufficio.cli import options
 from sufficio.log.database import DEFAULT_LOG
+
+
+class _BaselineChoice(StrEnum):
+    AUTO = "auto"
+    ZERO, MEAN, BLUR, NOISE, RIVAL = Baseline
 
 
 def calibrate(
@@ -42,7 +48,16 @@ def calibrate(
     ] = False,
     split: options.SplitOption = None,
     budget: options.BudgetOption = None,
-    baseline: options.BaselineOption = None,
+    baseline: Annotated[
+        _BaselineChoice | None,
+        typer.Option(help="What replaces hidden pixels. Default: auto the first time, and then the bundle's own."),
+    ] = None,
+    new_backgrounds: Annotated[
+        bool, typer.Option("--new-backgrounds", help="Replace the rival baseline's backgrounds from this data set.")
+    ] = False,
+    no_backgrounds: Annotated[
+        bool, typer.Option("--no-backgrounds", help="Keep none of your images in the bundle, and so do without rival.")
+    ] = False,
     search: options.SearchOption = None,
     backend: options.BackendOption = None,
     width: options.WidthOption = None,

@@ -21,9 +21,15 @@ def export(
     ] = None,
     labels: Annotated[Path | None, typer.Option(metavar="FILE", help="Class names: text, CSV or JSON.")] = None,
     threshold: Annotated[
-        float | None,
-        typer.Option(metavar="P", help="The probability above which a binary model predicts its second class."),
+        str | None,
+        typer.Option(
+            metavar="P|FILE",
+            help="The probability above which a binary model's second class, or a label, is on; or a file of them.",
+        ),
     ] = None,
+    multi_label: Annotated[
+        bool, typer.Option("--multi-label", help="Each output is a label that is on or off, whatever the others are.")
+    ] = False,
     size: Annotated[str | None, typer.Option(metavar="N|HxW", help="The model's input size, in pixels.")] = None,
     resize: Annotated[
         int | None, typer.Option(metavar="N", min=0, help="Resize the short side to N, then crop; 0 for no crop.")

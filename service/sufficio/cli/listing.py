@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from sufficio.offline.phrases import describe_mps, short_label, top_regions
+from sufficio.offline.phrases import describe_answer, describe_mps, short_label, top_regions
 from sufficio.offline.runs import FileResult
 from sufficio.progress import printable
 from sufficio.server.audit_service import to_json, to_response
@@ -17,10 +17,10 @@ from sufficio.server.audit_service import to_json, to_response
 _UNWRAPPED = 400
 
 
-def json_line(result: FileResult, pictures: Mapping[str, str]) -> str:
+def json_line(result: FileResult, extras: Mapping[str, str]) -> str:
     if result.audit is None:
         return json.dumps({"file": str(result.file), "error": result.error})
-    return json.dumps({"file": str(result.file), **to_json(to_response(result.audit)), **pictures})
+    return json.dumps({"file": str(result.file), **to_json(to_response(result.audit)), **extras})
 
 
 class AuditTable:
@@ -33,9 +33,9 @@ class AuditTable:
         cells = ["failed"]
         if audit := result.audit:
             cells = [
-                short_label(audit.prediction.label),
+                describe_answer(audit),
                 f"{audit.prediction.probability:.2f}",
-                describe_mps(audit.mps),
+                describe_mps(audit.mps) + f" for {short_label(audit.explained.label)}" * bool(audit.multi_label),
                 f"{audit.band.margin:.2f}",
                 "yes" if audit.band.flagged else "no",
                 top_regions(audit, 1),

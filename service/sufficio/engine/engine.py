@@ -149,7 +149,7 @@ class Engine:
         if not (0 < len(request_id) <= MAX_TAG_LENGTH and label.strip() and len(label) <= 4 * MAX_TAG_LENGTH):
             raise InvalidInputError("feedback needs the audit's request_id, and a label: a class's name or index")
         asked = [self.repository.get(model)] if model else self.repository.models.values()
-        models = models_that_know(label.strip(), [(served.name, served.model.manifest.labels) for served in asked])
+        models = models_that_know(label.strip(), [(served.name, served.model.manifest.classes) for served in asked])
         await self._recorder.log.add_labels([Label(request_id, name, label.strip()) for name in sorted(models)])
 
     async def _predict(

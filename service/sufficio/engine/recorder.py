@@ -25,6 +25,8 @@ from sufficio.log.entries import LoggedAudit, pack_mask
 from sufficio.log.retention import Retention
 from sufficio.log.writer import LogWriter
 
+_EVIDENCE_PIXELS = 160
+
 
 @dataclass(frozen=True)
 class PredictedRequest:
@@ -63,7 +65,7 @@ class Recorder:
 
     def describe(self, served: ServedModel) -> None:
         if self.log:
-            self.log.describe(served.name, served.version, served.model.manifest.labels, served.model.reference)
+            self.log.describe(served.name, served.version, served.model.manifest.classes, served.model.reference)
 
     def keep_original(self, predicted: PredictedRequest, original: SentImage) -> None:
         if not self.log or predicted.request.unmonitored:
@@ -87,10 +89,14 @@ class Recorder:
         return audit
 
     def _row(self, predicted: PredictedRequest, audit: Audit, seen: Observation) -> LoggedAudit:
-        mps, served, crop = audit.mps, predicted.served, None
+        mps, served, crop, evidence = audit.mps, predicted.served, None, None
         row, column = divmod(int(audit.attribution.heat_map.argmax()), audit.geometry.input_width)
         if self._kept is not KeptImages.NONE and mps.mask is not None:
             crop = _encode(evidence_crop(predicted.prepared.picture(), mps.mask, (column, row)), "JPEG")
+            passed = predicted.prepared.masked_picture(mps, mps.mask)
+            passed.thumbnail((_EVIDENCE_PIXELS, _EVIDENCE_PIXELS))
+            evidence = _encode(passed, "JPEG")
+        explains_another = audit.explained.index != audit.prediction.index
         return LoggedAudit(
             id=uuid.uuid4().hex,
             time=predicted.time,
@@ -102,7 +108,7 @@ class Recorder:
             search_id=audit.model.search_id,
             reference_id=served.reference_id if audit.model.search_id == served.search_id else None,
             monitored=predicted.monitored,
-            extra_search=predicted.extra_search,
+            extra_search=predicted.extra_search or explains_another,
             image_hash=predicted.image.hash,
             image_kind=predicted.image.kind,
             class_index=audit.prediction.index,
@@ -115,12 +121,17 @@ class Recorder:
             coarse_area=mps.coarse_area,
             percentile=mps.percentile,
             region_source=audit.region_source,
-            regions=dict(seen.profiles[audit.region_source]),
+            regions={region.name: region.ior for region in audit.regions},
             geometry=vars(audit.geometry),
             peak=(column, row),
             alarms=[" ".join(alarm) for alarm in served.monitor.firing],
             mask=None if mps.mask is None else pack_mask(mps.mask),
             crop=crop,
+            evidence=evidence,
+            rival=mps.rival.label if mps.rival else None,
+            background=mps.rival.background if mps.rival else None,
+            labels_on=seen.labels_on,
+            explained=audit.explained.label if explains_another else None,
         )
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from sufficio.auditing.model import LoadedModel
+from sufficio.bundle.backgrounds import INDEX_FILE
 from sufficio.bundle.reading import EXPORTED_FILES, MANIFEST_FILE, MODEL_FILE, open_bundle
 from sufficio.bundle.references import reference_files
 from sufficio.engine.settings import EngineSettings
@@ -213,7 +214,7 @@ def _holds_bundles(path: Path) -> bool:
 
 def _stamp(folder: Path) -> Stamp:
     stamps: list[tuple[object, ...]] = []
-    for file in (*(folder / name for name in EXPORTED_FILES), *reference_files(folder)):
+    for file in (*(folder / name for name in (*EXPORTED_FILES, INDEX_FILE)), *reference_files(folder)):
         try:
             status = file.stat()
         except OSError:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from sufficio.audit.probes import Floats
+from sufficio.audit.probes import Floats, Pixels
 from sufficio.bundle.manifest import Preprocessing
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.colour import to_eight_bit
@@ -54,10 +54,14 @@ def to_tensor(
     if preprocessing.channels == 1 and picture.mode != "L":
         picture = picture.convert("L")
     framed = (frame or Frame.plan(picture.size, preprocessing)).apply(picture, preprocessing.interpolation, extent)
-    pixels = np.atleast_3d(np.asarray(framed)).transpose(2, 0, 1)
+    return normalise(np.asarray(framed), preprocessing)
+
+
+def normalise(pixels: Pixels, preprocessing: Preprocessing) -> Floats:
+    """The model's input, from a picture that already has its size and its number of channels."""
     mean, std = _mean_and_std(preprocessing)
     tensor = np.empty((preprocessing.channels, *preprocessing.size), np.float32)
-    tensor[...] = pixels
+    tensor[...] = np.atleast_3d(pixels).transpose(2, 0, 1)
     # Dividing by 255 rounds as torchvision does; multiplying by its inverse would not.
     tensor /= np.float32(1 / preprocessing.scale)
     tensor -= mean

@@ -29,11 +29,17 @@ def model_view(picture: Image.Image, geometry: Geometry, long_side: int) -> Imag
 def spotlight(view: Image.Image, mask: Image.Image | None, brightness: float = 0.25) -> Image.Image:
     """Dims all but the mask, and outlines it."""
     dimmed = view.convert("L").point(lambda level: 16 + int(level * brightness)).convert("RGB")
-    if mask is not None:
-        inside = mask.convert("L").resize(view.size, Image.Resampling.NEAREST)
-        dimmed.paste(view, mask=inside)
-        dimmed.paste(_OUTLINE, mask=ImageChops.subtract(inside.filter(ImageFilter.MaxFilter(3)), inside))
-    return dimmed
+    if mask is None:
+        return dimmed
+    dimmed.paste(view, mask=mask.convert("L").resize(view.size, Image.Resampling.NEAREST))
+    return outlined(dimmed, mask)
+
+
+def outlined(view: Image.Image, mask: Image.Image) -> Image.Image:
+    """A copy of the view, with a line just outside the mask."""
+    inside, picture = mask.convert("L").resize(view.size, Image.Resampling.NEAREST), view.convert("RGB")
+    picture.paste(_OUTLINE, mask=ImageChops.subtract(inside.filter(ImageFilter.MaxFilter(3)), inside))
+    return picture
 
 
 def evidence_crop(view: Image.Image, mask: Mask, peak: tuple[int, int]) -> Image.Image:

@@ -33,6 +33,7 @@ class LogDatabase:
         url = self._parse(location)
         self._is_sqlite = url.drivername == "sqlite"
         self.file = Path(url.database or "") if self._is_sqlite else None
+        self._absent_columns: set[tuple[str, str]] = set()
         options: dict[str, Any] = {"timeout": _WAIT_SECONDS}
         if not self._is_sqlite:
             options = {"connect_timeout": _WAIT_SECONDS, "tcp_user_timeout": 30_000, "keepalives_idle": 15}
@@ -56,8 +57,18 @@ class LogDatabase:
         with database.transaction() as connection:
             if not database._has_our_tables(connection):
                 raise LogError(f"{database.name} holds no audit log; give --log as the server had it")
-        database.prepare()
+        try:
+            database.prepare()
+        except UnavailableError as error:
+            if not _is_for_want_of_rights(error.__cause__):
+                raise
+            database._note_absent_columns()
         return database
+
+    def readable(self, column: sql.Column[Any]) -> sql.ColumnElement[Any]:
+        """A column to select. It reads as NULL in an earlier release's log that we may not migrate."""
+        is_absent = (column.table.name, column.name) in self._absent_columns
+        return sql.cast(sql.null(), column.type).label(column.name) if is_absent else column
 
     def prepare(self) -> None:
         """Makes or migrates the tables, in one transaction. Many replicas may do so at once.
@@ -103,6 +114,12 @@ class LogDatabase:
     def close(self) -> None:
         self._engine.dispose()
 
+    def _note_absent_columns(self) -> None:
+        with self.transaction() as connection:
+            for table in (schema.audits, schema.models):
+                present = {column["name"] for column in sql.inspect(connection).get_columns(table.name)}
+                self._absent_columns |= {(table.name, name) for name in set(table.c.keys()) - present}
+
     def _has_our_tables(self, connection: sql.Connection) -> bool:
         if not sql.inspect(connection).has_table(schema.versions.name):
             return False
@@ -126,6 +143,13 @@ class LogDatabase:
         if url.get_backend_name() != "sqlite" or url.host or url.database in (None, "", ":memory:"):
             raise InvalidInputError(f"cannot keep a log in {self.name!r}; {_FORMS}")
         return url.set(drivername="sqlite", database=str(Path(url.database or "").expanduser().absolute()))
+
+
+def _is_for_want_of_rights(error: BaseException | None) -> bool:
+    """Whether a change failed because the file, the server or the role only allows reading."""
+    cause = getattr(error, "orig", None)
+    is_read_only_file = getattr(cause, "sqlite_errorname", "").startswith("SQLITE_READONLY")
+    return is_read_only_file or getattr(cause, "sqlstate", None) in ("42501", "25006")
 
 
 def _is_about_a_row(error: sql.exc.SQLAlchemyError) -> bool:

@@ -10,11 +10,12 @@ import numpy as np
 from sufficio.audit.observation import LogitScores, Observation
 from sufficio.audit.probes import Mask
 from sufficio.audit.results import MpsStatus, RegionSource
+from sufficio.bundle.classes import Classes
 
 
 @dataclass(frozen=True, slots=True)
 class LoggedAudit:
-    """A row of `sufficio_audits`, with the `true_label` from feedback. A query may leave out `mask` and `crop`."""
+    """A row of `sufficio_audits`, with the `true_label` from feedback. A query may leave out the mask and pictures."""
 
     id: str
     time: datetime
@@ -49,13 +50,27 @@ class LoggedAudit:
     mask: bytes | None = field(default=None, repr=False)
     crop: bytes | None = field(default=None, repr=False)
     true_label: str | None = None
+    evidence: bytes | None = field(default=None, repr=False)
+    rival: str | None = None
+    background: str | None = None
+    labels_on: tuple[int, ...] | None = None
+    explained: str | None = None
 
     def observation(self) -> Observation:
         """The audit as the drift signals were given it."""
         scores = LogitScores(self.margin, self.probability, self.entropy, self.top_logit)
         profiles = {RegionSource(self.region_source): self.regions}
-        seen = Observation(self.class_index, scores, MpsStatus(self.status), self.area, self.coarse_area, profiles)
+        search = MpsStatus(self.status), self.area, self.coarse_area
+        seen = Observation(self.class_index, scores, *search, profiles, self.labels_on)
+        if self.explained is not None:
+            return seen.without_explanation()
         return seen.without_search() if self.extra_search else seen
+
+    def answer(self, classes: Classes) -> str:
+        """The predicted class's name or, for a multi-label model, those of all the labels that were on."""
+        if not self.labels_on or not classes.multi_label:
+            return self.label
+        return "; ".join(classes.labels[index] for index in self.labels_on)
 
     def unpack_mask(self) -> Mask | None:
         if self.mask is None:

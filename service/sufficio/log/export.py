@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from sufficio.bundle.classes import Classes
 from sufficio.errors import InvalidInputError
 from sufficio.files import replacing
 from sufficio.inputs.decoding import open_image
@@ -13,7 +14,7 @@ from sufficio.inputs.hashes import ImageKind, ImageName
 from sufficio.inputs.text_files import guard
 from sufficio.log.database import LogDatabase
 from sufficio.log.images import LoggedImages
-from sufficio.log.queries import AuditQuery, nothing_matches, read_audits
+from sufficio.log.queries import AuditQuery, logged_classes, nothing_matches, read_audits
 
 WITHOUT_IMAGES = "without_images.csv"
 
@@ -39,12 +40,12 @@ def export_audits(
         raise InvalidInputError(f"{folder} is in use; name a new folder")
     # The log is read once, since a server may be adding to it. The rows wait on disk while their images are found.
     with tempfile.TemporaryFile("w+", encoding="utf-8", newline="") as rows:
-        wanted, writer = set(), csv.writer(rows)
+        wanted, writer, classes = set(), csv.writer(rows), logged_classes(database)
         for audit in read_audits(database, query, limit=limit):
             wanted.add(ImageName(ImageKind(audit.image_kind), audit.image_hash))
             values = (
                 audit.true_label,
-                audit.label,
+                audit.answer(classes.get((audit.model, audit.version), Classes())),
                 audit.time.isoformat(),
                 *(getattr(audit, name) for name in _COPIED),
             )

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from sufficio.audit.multi_label import Truth
 from sufficio.bundle.names import fold
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.text_files import read_table
 from sufficio.log.database import LogDatabase
 from sufficio.log.labels import Label, models_by_request, models_that_know, store_labels
-from sufficio.log.queries import class_names, true_class
+from sufficio.log.queries import logged_classes
 
 _ID_COLUMNS = ("request id", "requestid", "request-id")
 
@@ -30,7 +31,7 @@ def import_labels(database: LogDatabase, file: Path, model: str | None, label_co
     rows = [(line, cells) for line, cells in table.rows if cells[fold(label_column)]]
     if not rows:
         raise InvalidInputError(f"{file} has no row with a label")
-    names = class_names(database)
+    names = logged_classes(database)
     logged = models_by_request(database, [cells[id_column] for _, cells in rows])
 
     @cache
@@ -41,8 +42,8 @@ def import_labels(database: LogDatabase, file: Path, model: str | None, label_co
             raise InvalidInputError(f"the log has no such model; it has {models}")
         return models_that_know(label, known)
 
-    def meanings(label: str, name: str) -> list[int | None]:
-        return [true_class(label, classes) for (other, _), classes in names.items() if other == name]
+    def meanings(label: str, name: str) -> list[Truth | None]:
+        return [classes.truth(label) for (other, _), classes in names.items() if other == name]
 
     labels: dict[tuple[str, str], tuple[int, str]] = {}
     for line, cells in rows:

@@ -7,10 +7,11 @@ from typing import Any
 
 import sqlalchemy as sql
 
-from sufficio.bundle.names import class_index
+from sufficio.audit.multi_label import is_right
+from sufficio.bundle.classes import Classes
 from sufficio.errors import InvalidInputError
 from sufficio.log.database import LogDatabase
-from sufficio.log.queries import SAME_REQUEST, class_names, true_class
+from sufficio.log.queries import SAME_REQUEST, logged_classes
 from sufficio.log.schema import audits, feedback
 
 _IDS_IN_A_QUERY = 500
@@ -33,12 +34,12 @@ class Tally:
     estimated_right: float = 0.0
 
 
-def models_that_know(label: str, names_by_model: Iterable[tuple[str, Sequence[str]]]) -> set[str]:
+def models_that_know(label: str, classes_by_model: Iterable[tuple[str, Classes]]) -> set[str]:
     """Raises if there is none."""
     known, refusal = set(), InvalidInputError("there is no model to give a label to")
-    for model, names in names_by_model:
+    for model, classes in classes_by_model:
         try:
-            class_index(label, names)
+            classes.parse(label)
         except InvalidInputError as error:
             refusal = error
         else:
@@ -72,7 +73,13 @@ def models_by_request(database: LogDatabase, request_ids: Sequence[str]) -> dict
 
 def tally_labels(database: LogDatabase, given_since: datetime | None = None) -> dict[tuple[str, str], Tally]:
     """By model and version. A request that was retried counts once."""
-    keys = audits.c.model, audits.c.version, audits.c.class_index, feedback.c.label
+    keys = (
+        audits.c.model,
+        audits.c.version,
+        audits.c.class_index,
+        database.readable(audits.c.labels_on),
+        feedback.c.label,
+    )
     each = sql.select(*keys, sql.func.avg(audits.c.error_risk).label("risk")).join(feedback, SAME_REQUEST)
     requests = each.where(feedback.c.time >= given_since if given_since else sql.true())
     rows = requests.group_by(*keys, audits.c.request_id).subquery()
@@ -80,13 +87,13 @@ def tally_labels(database: LogDatabase, given_since: datetime | None = None) -> 
     sums = sql.func.count(), sql.func.count(rows.c.risk), sql.func.coalesce(sql.func.sum(rows.c.risk), 0)
     with database.transaction() as connection:
         counted: Sequence[Any] = connection.execute(sql.select(*groups, *sums).group_by(*groups)).all()
-    names = class_names(database) if counted else {}
+    classes = logged_classes(database) if counted else {}
     tallies: dict[tuple[str, str], Tally] = {}
-    for model, version, predicted, label, count, with_risk, risk in counted:
-        if (truth := true_class(label, names.get((model, version), ()))) is not None:
+    for model, version, predicted, labels_on, label, count, with_risk, risk in counted:
+        if (truth := classes.get((model, version), Classes()).truth(label)) is not None:
             tally = tallies.setdefault((model, version), Tally())
             tally.labelled += count
-            tally.right += count * (truth == predicted)
+            tally.right += count * is_right(truth, predicted, labels_on)
             tally.estimated += with_risk
             tally.estimated_right += with_risk - risk
     return tallies

@@ -10,7 +10,7 @@ from typing import Any
 
 import sqlalchemy as sql
 
-from sufficio.bundle.names import class_index
+from sufficio.bundle.classes import Classes
 from sufficio.bundle.references import StoredReference, parse_reference
 from sufficio.errors import InvalidInputError
 from sufficio.log.database import LogDatabase
@@ -20,7 +20,7 @@ from sufficio.log.schema import audits, feedback, images, models, references
 SAME_REQUEST = (feedback.c.request_id == audits.c.request_id) & (feedback.c.model == audits.c.model)
 
 _PAGE_ROWS = 1000
-_LIGHT_COLUMNS = [column for column in audits.c if column.name not in ("mask", "crop")]
+_LIGHT_COLUMNS = [column for column in audits.c if column.name not in ("mask", "crop", "evidence")]
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def read_page(
 ) -> AuditPage:
     """Reads the audits that follow an earlier page's `next`. Rows written meanwhile never shift a page."""
     key, columns = _SORT_KEYS[order], audits.c if with_evidence else _LIGHT_COLUMNS
-    chosen = sql.select(key.label("key"), *columns, feedback.c.label.label("true_label"))
+    chosen = sql.select(key.label("key"), *map(database.readable, columns), feedback.c.label.label("true_label"))
     chosen = chosen.select_from(audits.outerjoin(feedback, SAME_REQUEST)).where(*_conditions(database, query))
     if after:
         chosen = chosen.where(key <= after[0], (key < after[0]) | (audits.c.id < after[1]))
@@ -118,7 +118,7 @@ def read_audits(
     limit: int | None = None,
     with_evidence: bool = False,
 ) -> Iterator[LoggedAudit]:
-    """Reads page after page, each in its own short transaction. `with_evidence` adds each mask and crop."""
+    """Reads page after page, each in its own short transaction. `with_evidence` adds each mask and picture."""
     after, left = None, sys.maxsize if limit is None else limit
     while left:
         page = read_page(database, query, order, size=min(left, _PAGE_ROWS), after=after, with_evidence=with_evidence)
@@ -159,18 +159,11 @@ def read_logged_reference(database: LogDatabase, reference_id: str) -> StoredRef
     return parse_reference(text, f"the reference {reference_id} in {database.name}") if text else None
 
 
-def class_names(database: LogDatabase) -> dict[tuple[str, str], tuple[str, ...]]:
-    """The class names of each model and version that has written to the log."""
+def logged_classes(database: LogDatabase) -> dict[tuple[str, str], Classes]:
+    """The classes of each model and version that has written to the log."""
     with database.transaction() as connection:
-        return {(model, version): tuple(labels) for model, version, labels in connection.execute(sql.select(models))}
-
-
-def true_class(label: str | None, names: Sequence[str]) -> int | None:
-    """The class that a label names, or None if there is no label or the model has no such class."""
-    try:
-        return None if label is None else class_index(label, names)
-    except InvalidInputError:
-        return None
+        rows = connection.execute(sql.select(*map(database.readable, models.c)))
+        return {(row.model, row.version): Classes(tuple(row.labels), bool(row.multi_label)) for row in rows}
 
 
 def _conditions(database: LogDatabase, query: AuditQuery) -> list[sql.ColumnElement[bool]]:
@@ -191,7 +184,7 @@ def _conditions(database: LogDatabase, query: AuditQuery) -> list[sql.ColumnElem
     if query.ids is not None:
         found.append(column.id.in_(query.ids))
     if query.predicted:
-        indices = {key: true_class(query.predicted, names) for key, names in class_names(database).items()}
+        indices = {key: Classes(each.names).truth(query.predicted) for key, each in logged_classes(database).items()}
         if not (classes := [(*key, index) for key, index in indices.items() if index is not None]):
             raise InvalidInputError(
                 f"no model in the log has exactly one class {query.predicted!r}; give a class's name or index"

@@ -46,6 +46,19 @@ class _Words(TypeDecorator[str]):
         return value and value.replace("\0", "\ufffd").encode(errors="replace").decode()
 
 
+class _Indices(TypeDecorator[tuple[int, ...]]):
+    """Whole numbers, as text such as `0,3`. PostgreSQL cannot group by JSON."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: tuple[int, ...] | None, dialect: Dialect) -> str | None:
+        return None if value is None else ",".join(map(str, value))
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> tuple[int, ...] | None:
+        return None if value is None else tuple(int(part) for part in value.split(",") if part)
+
+
 metadata = MetaData()
 
 versions = Table("sufficio_schema", metadata, Column("version", Integer, primary_key=True, autoincrement=False))
@@ -64,7 +77,9 @@ audits = Table(
     *(Column(name, Double) for name in ("area", "coarse_area", "percentile", "error_risk")),
     *(Column(name, Boolean, nullable=False) for name in ("flagged", "monitored", "extra_search")),
     *(Column(name, JSON, nullable=False) for name in ("regions", "geometry", "peak", "alarms")),
-    *(Column(name, LargeBinary) for name in ("mask", "crop")),
+    *(Column(name, LargeBinary) for name in ("mask", "crop", "evidence")),
+    *(Column(name, _Words) for name in ("rival", "background", "explained")),
+    Column("labels_on", _Indices),
     Index("ix_sufficio_audits_request", "request_id", "model"),
 )
 
@@ -92,6 +107,7 @@ models = Table(
     Column("model", _Words, primary_key=True),
     Column("version", Text, primary_key=True),
     Column("labels", JSON, nullable=False),
+    Column("multi_label", Boolean),
 )
 
 references = Table(

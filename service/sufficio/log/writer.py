@@ -14,6 +14,7 @@ from typing import Any
 
 import sqlalchemy as sql
 
+from sufficio.bundle.classes import Classes
 from sufficio.bundle.references import StoredReference
 from sufficio.errors import InvalidInputError, SufficioError, UnavailableError, first_line
 from sufficio.log import schema
@@ -69,15 +70,19 @@ class LogWriter:
             self._note_down(error)
         self._thread.start()
 
-    def describe(self, model: str, version: str, labels: Sequence[str], reference: StoredReference | None) -> None:
+    def describe(self, model: str, version: str, classes: Classes, reference: StoredReference | None) -> None:
         """Stores what a reader needs in order to make sense of this model's rows without its bundle."""
         key = f"{model}/{version}/{reference.id if reference else ''}"
         with self._lock:
-            self._descriptions[key] = model, version, labels, reference and (reference.id, reference.text)
+            self._descriptions[key] = model, version, classes, reference and (reference.id, reference.text)
             self._described.discard(key)
 
     def add_audit(self, audit: LoggedAudit) -> None:
-        size = _ROW_BYTES + _REGION_BYTES * len(audit.regions) + len(audit.mask or b"") + len(audit.crop or b"")
+        size = (
+            _ROW_BYTES
+            + _REGION_BYTES * len(audit.regions)
+            + sum(len(blob or b"") for blob in (audit.mask, audit.crop, audit.evidence))
+        )
         self._add(
             _BufferedRow(schema.audits, size, lambda: {name: getattr(audit, name) for name in _COLUMNS}), self._limit
         )
@@ -163,10 +168,15 @@ class LogWriter:
     def _write_descriptions(self) -> None:
         with self._lock:
             new = {key: value for key, value in self._descriptions.items() if key not in self._described}
-        for key, (model, version, labels, reference) in new.items():
+        for key, (model, version, classes, reference) in new.items():
             try:
                 with self._database.transaction() as connection:
-                    row = {"model": model, "version": version, "labels": labels}
+                    row = {
+                        "model": model,
+                        "version": version,
+                        "labels": classes.labels,
+                        "multi_label": classes.multi_label,
+                    }
                     connection.execute(self._upsert(schema.models, "labels"), row)
                     if reference:
                         connection.execute(

@@ -25,8 +25,10 @@ class Cusum:
         self._sum = 0.0
         self.firing = False
 
-    def add(self, value: float) -> None:
-        self._sum = min(max(self._sum + value - self._allowance, 0.0), _CAP * self._threshold)
+    def add(self, value: float, allowance: float | None = None) -> None:
+        """A value may bring an `allowance` of its own, as one does whose class has few rows in the reference."""
+        excess = value - (self._allowance if allowance is None else allowance)
+        self._sum = min(max(self._sum + excess, 0.0), _CAP * self._threshold)
         self.firing = self._sum >= self._threshold * (_CLEAR if self.firing else 1)
 
     def reset(self) -> None:
@@ -39,9 +41,10 @@ class RankDetectors:
     def __init__(self, reference_rows: int) -> None:
         self.rising, self.low = rising_ranks(reference_rows), more_low_ranks(reference_rows)
 
-    def add(self, rank: float) -> None:
-        self.rising.add(rank)
-        self.low.add(lowness(rank))
+    def add(self, rank: float, class_rows: int | None = None) -> None:
+        """`class_rows` are those that this rank rests on, if not all of the reference's."""
+        self.rising.add(rank, class_rows and rank_allowance(class_rows))
+        self.low.add(lowness(rank), class_rows and _low_allowance(class_rows))
 
 
 def rising_ranks(reference_rows: int, *, one_of_many: bool = False) -> Cusum:
@@ -49,13 +52,20 @@ def rising_ranks(reference_rows: int, *, one_of_many: bool = False) -> Cusum:
 
     Each of many detectors behind one alarm needs to be stricter.
     """
-    allowance = max(0.59, 0.56 + 0.9 * _sampling_error(reference_rows))
-    return Cusum(allowance + 0.02, 6.0) if one_of_many else Cusum(allowance, 3.7)
+    return Cusum(rank_allowance(reference_rows, one_of_many=one_of_many), 6.0 if one_of_many else 3.7)
+
+
+def rank_allowance(reference_rows: int, *, one_of_many: bool = False) -> float:
+    return max(0.59, 0.56 + 0.9 * _sampling_error(reference_rows)) + 0.02 * one_of_many
 
 
 def more_low_ranks(reference_rows: int) -> Cusum:
     """A detector of too many low ranks. It takes each rank's `lowness`, whose mean without drift is 0.065."""
-    return Cusum(0.085 + 0.67 * _sampling_error(reference_rows), 10.0)
+    return Cusum(_low_allowance(reference_rows), 10.0)
+
+
+def _low_allowance(reference_rows: int) -> float:
+    return 0.085 + 0.67 * _sampling_error(reference_rows)
 
 
 def lowness(rank: float) -> float:
@@ -68,9 +78,18 @@ def lowness(rank: float) -> float:
 
 def rising_rate(rate: float, reference_rows: int) -> Cusum:
     """A detector of an event that has become commoner than the reference's `rate`. It takes 1 for each, or else 0."""
+    return Cusum(rate_allowance(rate, reference_rows), 4 + 25 * _smoothed(rate, reference_rows)[1])
+
+
+def rate_allowance(rate: float, reference_rows: int) -> float:
+    smoothed, spread = _smoothed(rate, reference_rows)
+    return smoothed + 0.01 + spread * (0.08 + 3.5 * _sampling_error(reference_rows))
+
+
+def _smoothed(rate: float, reference_rows: int) -> tuple[float, float]:
+    """A rate that is kept off 0 and 1, and its standard deviation."""
     smoothed = (rate * reference_rows + 1) / (reference_rows + 2)
-    spread = math.sqrt(smoothed * (1 - smoothed))
-    return Cusum(smoothed + 0.01 + spread * (0.08 + 3.5 * _sampling_error(reference_rows)), 4 + 25 * spread)
+    return smoothed, math.sqrt(smoothed * (1 - smoothed))
 
 
 def _sampling_error(reference_rows: int) -> float:

@@ -1,4 +1,4 @@
-"""Draws an audit: what the model saw, its MPS, and its attribution by region."""
+"""Draws an audit: what the model saw, its MPS, the picture that passed, and its attribution by region."""
 
 from pathlib import Path
 
@@ -8,8 +8,8 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 from sufficio.audit.results import AttributionMethod, RegionSource
 from sufficio.auditing.request import Audit
 from sufficio.inputs.tensors import upright
-from sufficio.inputs.views import model_view, spotlight
-from sufficio.offline.phrases import describe_mps, short_label, top_regions
+from sufficio.inputs.views import model_view, outlined, spotlight
+from sufficio.offline.phrases import describe_answer, describe_mps, short_label, top_regions
 
 _PANEL_WIDTH = 336
 _GAP = 12
@@ -17,21 +17,27 @@ _CAPTION_HEIGHT = 50
 
 
 def draw_overlay(file: Path, audit: Audit) -> Image.Image:
-    """Draws three panels side by side. An audit from a server needs its heat map, and its mask if a search ran."""
+    """Draws panels side by side. The audit needs its heat map and, if a search ran, its mask and evidence."""
     view = model_view(upright(file), audit.geometry, _PANEL_WIDTH)
     prediction, band, mps = audit.prediction, audit.band, audit.mps
     method = "Grad-CAM" if audit.attribution.method is AttributionMethod.GRAD_CAM else "Occlusion"
     mask = None if mps.mask is None else Image.fromarray(mps.mask)
+    subject = f" for {short_label(audit.explained.label)}" if audit.multi_label else ""
     panels = [
         (
             view,
-            short_label(prediction.label),
+            describe_answer(audit),
             f"probability {prediction.probability:.2f}, margin {band.margin:.2f}" + ", in the band" * band.flagged,
         ),
-        (spotlight(view, mask), f"MPS: {describe_mps(mps)}", f"{mps.passes} passes" if mps.area is not None else ""),
+        (spotlight(view, mask), f"MPS{subject}: {describe_mps(mps)}", f"{mps.passes} passes" * (mask is not None)),
         (_heat(view, audit), f"{method} and IoR by region", top_regions(audit, 2)),
     ]
-    page = Image.new("RGB", (3 * _PANEL_WIDTH + 4 * _GAP, view.height + _CAPTION_HEIGHT + 2 * _GAP), "white")
+    if mask and mps.evidence is not None:
+        passed = outlined(Image.fromarray(mps.evidence).resize(view.size, Image.Resampling.BICUBIC), mask)
+        behind = f"a background of {short_label(mps.rival.label)}" if mps.rival else f"the {mps.baseline} baseline"
+        panels.insert(2, (passed, "What the model passed", f"on {behind}"))
+    size = (len(panels) * (_PANEL_WIDTH + _GAP) + _GAP, view.height + _CAPTION_HEIGHT + 2 * _GAP)
+    page = Image.new("RGB", size, "white")
     draw = ImageDraw.Draw(page)
     for column, (picture, title, detail) in enumerate(panels):
         left, below = _GAP + column * (_PANEL_WIDTH + _GAP), _GAP + view.height

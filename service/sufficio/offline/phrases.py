@@ -10,6 +10,11 @@ def short_label(label: str) -> str:
     return printable(short_name(label))
 
 
+def describe_answer(audit: Audit) -> str:
+    """The predicted class or, for a multi-label model, every label that is on."""
+    return ", ".join(map(short_label, (audit.multi_label and audit.multi_label.on) or [audit.prediction.label]))
+
+
 def describe_mps(mps: Mps) -> str:
     if mps.status is not MpsStatus.FOUND or mps.area is None:
         return mps.status.removesuffix("_needed").replace("_", " ")

@@ -9,16 +9,20 @@ from typing import Any, TypeVar
 import grpc
 import numpy as np
 
+from sufficio.audit.probes import Pixels
 from sufficio.audit.results import (
     AreaFlag,
     Attribution,
     AttributionMethod,
     Band,
+    LabelDecision,
     Mps,
     MpsStatus,
+    MultiLabel,
     Prediction,
     Region,
     RegionSource,
+    Rival,
 )
 from sufficio.audit.settings import Baseline
 from sufficio.auditing.options import ModelOptions
@@ -112,7 +116,15 @@ def from_response(response: pb.AuditResponse) -> Audit:
         response,
         prediction=_from_message(Prediction, response.prediction),
         top_classes=tuple(_from_message(Prediction, each) for each in response.top_classes),
-        mps=_from_message(Mps, mps, mask=mask if mps.HasField("mask") else None),
+        multi_label=_multi_label(response.multi_label) if response.HasField("multi_label") else None,
+        mps=_from_message(
+            Mps,
+            mps,
+            mask=mask if mps.HasField("mask") else None,
+            rival=_from_message(Rival, mps.rival) if mps.HasField("rival") else None,
+            evidence=_pixels(mps.evidence),
+            evidence_background=_pixels(mps.evidence_background),
+        ),
         attribution=_from_message(Attribution, attribution, heat_map=heat_map),
         regions=tuple(_from_message(Region, each) for each in response.regions),
         band=_from_message(Band, response.band),
@@ -121,6 +133,16 @@ def from_response(response: pb.AuditResponse) -> Audit:
         model=_from_message(ModelIdentity, response.model),
         geometry=_from_message(Geometry, response.geometry),
     )
+
+
+def _multi_label(message: pb.MultiLabel) -> MultiLabel:
+    labels = tuple(_from_message(LabelDecision, each) for each in message.labels)
+    return MultiLabel(tuple(message.on), labels, _from_message(Prediction, message.explained))
+
+
+def _pixels(image: pb.RawImage) -> Pixels | None:
+    shape = (image.height, image.width, image.channels)[: 2 if image.channels == 1 else 3]
+    return np.frombuffer(image.data, np.uint8).reshape(shape) if image.data else None
 
 
 def _from_message(kind: type[Result], message: Any, **given: object) -> Result:

@@ -26,8 +26,8 @@ def shard_indices(count: int, shard: str | None) -> range:
 class ResultsFile:
     """The file of `sufficio audit -o`, to which runs add. A failure, or a line that a kill cut short, is done again."""
 
-    def __init__(self, path: Path, identity: ModelIdentity) -> None:
-        self._path = path
+    def __init__(self, path: Path, identity: ModelIdentity, target: str | None = None) -> None:
+        self._path, self._target = path, target or None
         self._done: Counter[str] = Counter()
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()
@@ -61,5 +61,7 @@ class ResultsFile:
                 f"{self._path} holds audits of version {found[0]} with search {found[1]}, and this run has "
                 f"{identity.version} with {identity.search_id}; name a new file"
             )
+        if result.get("target") != self._target:
+            raise InvalidInputError(f"{self._path} holds audits with another --target; name a new file")
         self._done[file] += 1
         return True

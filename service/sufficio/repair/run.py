@@ -12,9 +12,9 @@ from sufficio.auditing.model import LoadedModel
 from sufficio.bundle.reading import Bundle, open_bundle
 from sufficio.bundle.references import references_for, without_proxy_hash
 from sufficio.bundle.writing import check_destination, staged_bundle
+from sufficio.calibration.api import calibrate_locally
 from sufficio.calibration.examples import RECOMMENDED_IMAGES
-from sufficio.calibration.from_dataset import audited_examples
-from sufficio.calibration.storing import store_reference
+from sufficio.calibration.search_setup import BaselinePlan
 from sufficio.errors import BundleError, InvalidInputError
 from sufficio.inputs.datasets import Row
 from sufficio.offline.cache import MeasurementCache
@@ -97,8 +97,8 @@ class RepairRun:
         rows = sample_of([Row(file) for file in held_out.files], RECOMMENDED_IMAGES)
         labels = sample_of(held_out.classes.tolist(), RECOMMENDED_IMAGES)
         model = LoadedModel(bundle, self.options.model, with_references=False)
-        examples, _ = audited_examples(model, bundle, rows, labels, self.workspace.cache)
-        reference = store_reference(bundle, examples, model.identity.search_id, "a repair's held-out rows")
+        plan = BaselinePlan(model.default_search.baseline, becomes_default=False)
+        reference = calibrate_locally(model, plan, rows, labels, self.workspace.cache, "a repair's held-out rows")
         found.calibration = {"search_id": reference.search_id, "images": reference.images}
         found.notes += [f"Calibration: {note}" for note in reference.notes]
         try:
@@ -115,6 +115,7 @@ class RepairRun:
 def start_repair(bundle: Path, dataset: Path, options: RepairOptions) -> Iterator[RepairRun]:
     """Checks every path and option before any long work, and opens the cache through which a repair resumes."""
     old = open_bundle(bundle)
+    old.refuse_multi_label("a repair")
     folder = options.cache or options.output.absolute().parent / ".sufficio-repair"
     _check_apart(old.folder, options.output, {"--report": options.report, "--cache": folder, "DATASET": dataset})
     check_destination(options.output)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import safetensors.numpy
 
+from sufficio.bundle.backgrounds import write_backgrounds
 from sufficio.bundle.reading import HEAD_FILE, MODEL_FILE, PARSER_FILE, PROXY_FILE, TUNED_FILE, Bundle, open_bundle
 from sufficio.bundle.writing import write_manifest
 from sufficio.repair.head import LinearHead, write_head
@@ -21,6 +22,8 @@ def copy_with_head(source: Bundle, head: LinearHead, folder: Path) -> Bundle:
     for name in (PARSER_FILE, TUNED_FILE):
         if (source.folder / name).is_file():
             shutil.copyfile(source.folder / name, folder / name)
+    if source.backgrounds:
+        write_backgrounds(folder, manifest, source.backgrounds)
     write_manifest(folder, manifest.model_copy(update={"graph": manifest.graph.model_copy(update={"head": written})}))
     tensors = {"weight": head.weight.copy(order="C"), "bias": head.bias}
     (folder / HEAD_FILE).write_bytes(safetensors.numpy.save(tensors, {"format_version": str(HEAD_FORMAT_VERSION)}))

@@ -56,7 +56,7 @@ def timeline_chart(traffic: Traffic, episodes: Sequence[AlarmEpisode]) -> bytes:
     count = min(len(rows), max(_LEAST_POINTS, min(_MOST_POINTS, (areas or len(rows)) // _LEAST_IN_A_POINT)))
     parts = [rows[len(rows) * step // count : len(rows) * (step + 1) // count] for step in range(count)]
     times = [_day(part[len(part) // 2].audit.time) for part in parts]
-    points = [TrafficSlice.of("", part) for part in parts]
+    points = [TrafficSlice.of("", part, len(traffic.rows)) for part in parts]
     known = reference.areas.final.pooled if reference and reference.areas else None
     panels: list[tuple[str, list[float | None], Any]] = [
         ("MPS area: each audit, and the median", [p.median_area for p in points], known and known.quantile(0.5)),

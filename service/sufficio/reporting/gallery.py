@@ -1,19 +1,20 @@
-"""The report's pictures: the riskiest predictions, and the smallest masks in groups."""
+"""The report's pictures: typical evidence, the riskiest predictions, and the smallest masks in groups."""
 
 import io
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from PIL import Image
+from PIL import Image, ImageOps
 
+from sufficio.audit.results import MpsStatus
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.framing import Geometry
 from sufficio.inputs.hashes import ImageKind, ImageName
 from sufficio.inputs.tensors import upright
-from sufficio.inputs.views import evidence_crop, model_view, spotlight
+from sufficio.inputs.views import evidence_crop, model_view, outlined, spotlight
 from sufficio.log.database import LogDatabase
 from sufficio.log.entries import LoggedAudit
 from sufficio.log.images import LoggedImages
@@ -22,7 +23,7 @@ from sufficio.monitor.cusum import LOW_RANK
 from sufficio.reporting.likeness import group_by_likeness
 from sufficio.reporting.traffic import Traffic
 
-_RISKIEST = 12
+_RISKIEST, _TYPICAL = 12, 12
 _LEAST_CROPS, _MOST_CROPS = 24, 300
 _LEAST_IN_A_GROUP = 3
 _VIEW_PIXELS = 256
@@ -32,6 +33,15 @@ _VIEW_PIXELS = 256
 class PicturedAudit:
     audit: LoggedAudit
     picture: Image.Image | None
+
+    @property
+    def passed(self) -> Image.Image | None:
+        """The picture that the model passed, with the MPS outlined, if the log keeps images."""
+        mask = self.audit.unpack_mask()
+        if not self.audit.evidence or mask is None:
+            return None
+        picture = Image.open(io.BytesIO(self.audit.evidence), formats=["JPEG"])
+        return outlined(ImageOps.contain(picture, (_VIEW_PIXELS, _VIEW_PIXELS)), Image.fromarray(mask))
 
 
 @dataclass(frozen=True)
@@ -47,6 +57,7 @@ class CropGroup:
 
 @dataclass(frozen=True)
 class Gallery:
+    typical: list[PicturedAudit]
     riskiest: list[PicturedAudit]
     groups: list[CropGroup]
     ungrouped: list[PicturedAudit]
@@ -61,13 +72,20 @@ def make_gallery(database: LogDatabase, traffic: Traffic, own_copies: Path | Non
     riskiest = list({audit.image_hash: audit for audit in candidates}.values())[:_RISKIEST]
     chosen = AuditQuery(ids=_smallest_ids(traffic))
     smallest = list(read_audits(database, chosen, Order.SMALLEST_AREA, with_evidence=True))
-    wanted = [ImageName(ImageKind(audit.image_kind), audit.image_hash) for audit in (*smallest, *riskiest)]
+    middling = read_audits(database, AuditQuery(ids=_typical_ids(traffic)), with_evidence=True)
+    typical = sorted(middling, key=lambda audit: audit.class_index)
+    wanted = [ImageName(ImageKind(audit.image_kind), audit.image_hash) for audit in (*smallest, *riskiest, *typical)]
     images = LoggedImages(database, wanted, own_copies)
 
     crops = [PicturedAudit(audit, picture) for audit in smallest if (picture := _crop(audit, images))]
     groups = [[crops[i] for i in group] for group in group_by_likeness([c.picture for c in crops if c.picture])]
     exhibits = [PicturedAudit(audit, _overlay(audit, images) or _kept_crop(audit)) for audit in riskiest]
     return Gallery(
+        typical=[
+            each
+            for audit in typical
+            if (each := PicturedAudit(audit, _overlay(audit, images))).picture or audit.evidence
+        ],
         riskiest=exhibits,
         groups=[
             CropGroup(group, _overlay(group[0].audit, images)) for group in groups if len(group) >= _LEAST_IN_A_GROUP
@@ -76,6 +94,18 @@ def make_gallery(database: LogDatabase, traffic: Traffic, own_copies: Path | Non
         smallest=len(smallest),
         missing=len(smallest) - len(crops) + sum(exhibit.picture is None for exhibit in exhibits),
     )
+
+
+def _typical_ids(traffic: Traffic) -> Sequence[str]:
+    """For each of the commonest classes, the audits whose masks are nearest to its median size."""
+    by_class = defaultdict[int, dict[str, LoggedAudit]](dict)
+    for audit in (row.audit for row in traffic.rows if row.audit.status == MpsStatus.FOUND and not row.audit.explained):
+        by_class[audit.class_index][audit.image_hash] = audit
+    commonest, ids = sorted(by_class.values(), key=len, reverse=True)[:_TYPICAL], []
+    for audits in commonest:
+        ordered, count = sorted(audits.values(), key=lambda audit: audit.area or 0), _TYPICAL // len(commonest)
+        ids += [audit.id for audit in ordered[max(0, len(ordered) - count) // 2 :][:count]]
+    return ids
 
 
 def _smallest_ids(traffic: Traffic) -> Sequence[str]:

@@ -18,6 +18,7 @@ from sufficio.monitor.signals.region_profile import region_shifts
 from sufficio.pages import render
 from sufficio.reporting import charts
 from sufficio.reporting.gallery import make_gallery
+from sufficio.reporting.labels import label_figures
 from sufficio.reporting.shifts import TrafficSlice, alarm_episodes, slices_by
 from sufficio.reporting.traffic import read_traffic
 
@@ -64,23 +65,31 @@ def report(
     episodes = alarm_episodes(rows)
     alarms = tuple(dict.fromkeys(episode.alarm for episode in episodes))
     searched = [row.audit.status for row in rows if row.audit.area is not None]
+    ranker = reference.areas.blended if reference and reference.areas else None
+    yardstick = ranker or sum(row.rank is not None for row in rows)
+    whole, classes = TrafficSlice.of("", rows, yardstick), slices_by(rows, lambda row: row.audit.label, yardstick)
+    if not whole.shifts and not any(alarm.startswith("mps_area") for alarm in alarms):
+        # A class that is ranked among the others may differ from them when all is well.
+        own = {row.audit.label for row in rows if ranker and row.audit.class_index in ranker.by_class}
+        classes = [each if each.name in own else replace(each, shifts=[]) for each in classes]
     page = render(
         "report.html",
         window=window,
         traffic=traffic,
         reference=reference,
-        reference_rows=reference.areas.blended.size if reference and reference.areas else None,
+        reference_rows=ranker.size if ranker else None,
         findings=findings,
         signals=[(each, [way for way in each.detectors if f"{each.name} {way}" in alarms]) for each in signals],
-        whole=TrafficSlice.of("", rows),
+        whole=whole,
         statuses={
             status: searched.count(status) / len(searched)
             for status in (MpsStatus.BASELINE_SUFFICES, MpsStatus.WHOLE_IMAGE_NEEDED)
             if status in searched
         },
-        sources=slices_by(rows, lambda row: row.audit.source),
-        classes=slices_by(rows, lambda row: row.audit.label),
-        class_shares=_class_shares(reference, traffic.class_names) if reference else {},
+        sources=slices_by(rows, lambda row: row.audit.source, yardstick),
+        classes=classes,
+        labels=label_figures(traffic),
+        class_shares=_class_shares(reference, traffic.classes.names) if reference else {},
         regions=region_shifts(observations, reference),
         episodes=episodes,
         timeline=charts.timeline_chart(traffic, episodes),

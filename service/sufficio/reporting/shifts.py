@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from statistics import fmean, median
 
+from sufficio.audit.ranks import Ranker
 from sufficio.monitor.cusum import LOW_RANK
 from sufficio.monitor.shift_tests import rank_shifts
 from sufficio.reporting.traffic import RankedAudit
@@ -16,7 +17,10 @@ _SHORTEST_LULL = timedelta(seconds=30)
 
 @dataclass(frozen=True)
 class TrafficSlice:
-    """The figures of some audits, such as one source's. A figure that none of them has is None."""
+    """The figures of some audits, such as one source's. A figure that none of them has is None.
+
+    `shifts` says which of "larger" and "smaller" its areas clearly are.
+    """
 
     name: str
     count: int
@@ -28,9 +32,12 @@ class TrafficSlice:
     estimated_accuracy: float | None
     labelled: int
     measured_accuracy: float | None
+    shifts: list[str]
 
     @classmethod
-    def of(cls, name: str, rows: Sequence[RankedAudit]) -> "TrafficSlice":
+    def of(cls, name: str, rows: Sequence[RankedAudit], yardstick: Ranker | int) -> "TrafficSlice":
+        """`yardstick` is what the ranks come from: the reference's ranker, or else so many of the window's areas."""
+        predictions = [row.audit.class_index for row in rows if row.rank is not None]
         ranks = [row.rank for row in rows if row.rank is not None]
         areas = [row.audit.area for row in rows if row.rank is not None and row.audit.area is not None]
         outcomes = [row.right for row in rows if row.right is not None]
@@ -45,11 +52,10 @@ class TrafficSlice:
             estimated_accuracy=_mean(1 - row.audit.error_risk for row in rows if row.audit.error_risk is not None),
             labelled=len(outcomes),
             measured_accuracy=_mean(outcomes),
+            shifts=rank_shifts(
+                ranks, yardstick if isinstance(yardstick, int) else yardstick.effective_rows(predictions)
+            ),
         )
-
-    def shifts(self, reference_rows: int) -> list[str]:
-        """Which of "larger" and "smaller" its areas clearly are."""
-        return rank_shifts(self.ranks, reference_rows)
 
     @property
     def surplus(self) -> float:
@@ -69,12 +75,15 @@ class AlarmEpisode:
     is_open: bool
 
 
-def slices_by(rows: Sequence[RankedAudit], key: Callable[[RankedAudit], str]) -> list[TrafficSlice]:
+def slices_by(
+    rows: Sequence[RankedAudit], key: Callable[[RankedAudit], str], yardstick: Ranker | int
+) -> list[TrafficSlice]:
     """Groups the audits by a key, the group that drift has moved most first."""
     groups = defaultdict(list)
     for row in rows:
         groups[key(row)].append(row)
-    return sorted((TrafficSlice.of(*group) for group in groups.items()), key=lambda each: (-each.surplus, -each.count))
+    slices = (TrafficSlice.of(name, group, yardstick) for name, group in groups.items())
+    return sorted(slices, key=lambda each: (-each.surplus, -each.count))
 
 
 def alarm_episodes(rows: Sequence[RankedAudit]) -> list[AlarmEpisode]:

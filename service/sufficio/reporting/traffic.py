@@ -4,20 +4,22 @@ import itertools
 import math
 from dataclasses import dataclass, replace
 
+from sufficio.audit.areas import COARSE_WEIGHT, blend
+from sufficio.audit.multi_label import Truth, is_right
 from sufficio.audit.ranks import Distribution
-from sufficio.audit.reference import COARSE_WEIGHT, Reference, blend
+from sufficio.audit.reference import Reference
+from sufficio.bundle.classes import Classes
 from sufficio.errors import InvalidInputError
 from sufficio.log.database import LogDatabase
 from sufficio.log.entries import LoggedAudit
 from sufficio.log.queries import (
     AuditQuery,
     Series,
-    class_names,
+    logged_classes,
     nothing_matches,
     read_audits,
     read_logged_reference,
     series_in,
-    true_class,
 )
 
 _MOST_ROWS = 40_000
@@ -25,11 +27,15 @@ _MOST_ROWS = 40_000
 
 @dataclass(frozen=True)
 class RankedAudit:
-    """An audit with its area's rank: in the reference or, with none, in the window. `right` needs a label."""
+    """An audit with its area's rank: in the reference or, with none, in the window. `truth` needs a label."""
 
     audit: LoggedAudit
     rank: float | None
-    right: bool | None
+    truth: Truth | None
+
+    @property
+    def right(self) -> bool | None:
+        return None if self.truth is None else is_right(self.truth, self.audit.class_index, self.audit.labels_on)
 
 
 @dataclass(frozen=True)
@@ -42,7 +48,7 @@ class Traffic:
     counted: int
     rows: list[RankedAudit]
     reference: Reference | None
-    class_names: tuple[str, ...]
+    classes: Classes
 
 
 def read_traffic(database: LogDatabase, window: AuditQuery) -> Traffic:
@@ -60,12 +66,10 @@ def read_traffic(database: LogDatabase, window: AuditQuery) -> Traffic:
     reference_id = next((audit.reference_id for audit in reversed(sample) if audit.reference_id), None)
     stored = read_logged_reference(database, reference_id) if reference_id else None
     reference = stored.reference if stored else None
-    names = class_names(database).get((series.model, series.version), ())
-    rows = []
-    for audit, rank in zip(sample, _ranks(sample, reference), strict=True):
-        truth = true_class(audit.true_label, names)
-        rows.append(RankedAudit(audit, rank, None if truth is None else truth == audit.class_index))
-    return Traffic(series, [each for each in found if each is not series], chosen, counted, rows, reference, names)
+    classes = logged_classes(database).get((series.model, series.version), Classes())
+    ranked = zip(sample, _ranks(sample, reference), strict=True)
+    rows = [RankedAudit(audit, rank, classes.truth(audit.true_label)) for audit, rank in ranked]
+    return Traffic(series, [each for each in found if each is not series], chosen, counted, rows, reference, classes)
 
 
 def _ranks(sample: list[LoggedAudit], reference: Reference | None) -> list[float | None]:

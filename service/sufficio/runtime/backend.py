@@ -5,7 +5,6 @@ from typing import Protocol
 
 import numpy as np
 
-from sufficio.audit.decision import DecisionRule
 from sufficio.audit.probes import Floats, MapRequest, MaskableImage, Outcome, Probe
 from sufficio.bundle.manifest import Manifest, Preprocessing
 
@@ -46,7 +45,7 @@ class GraphIo:
 
     def __init__(self, manifest: Manifest) -> None:
         graph = self._graph = manifest.graph
-        self._offsets = DecisionRule(manifest.threshold).offsets(len(manifest.labels)).astype(np.float32)
+        self._offsets = manifest.rule.offsets(len(manifest.labels)).astype(np.float32)
         self._map = graph.grad_cam.output if graph.grad_cam else None
         self.outputs = [name for name in (graph.logits, graph.embedding, self._map) if name]
 

@@ -118,7 +118,7 @@ class Batcher:
                 del self._queues[key]
 
     async def _run(self, metered: MeteredBackend, batch: _Batch) -> None:
-        passes = [(waiting.maskable, probe) for waiting, probe in batch]
+        passes = [(probe.image or waiting.maskable, probe) for waiting, probe in batch]
         try:
             outcomes = await asyncio.wrap_future(self._thread.submit(_timed_run, metered, passes))
         except Exception as error:

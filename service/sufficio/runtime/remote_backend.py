@@ -35,15 +35,18 @@ def fingerprint_pass(preprocessing: Preprocessing) -> Pass:
 
 
 class RemoteBackend:
-    def __init__(self, remote: Remote, graph: Graph) -> None:
-        self._remote, self._graph = remote, graph
+    def __init__(self, remote: Remote, graph: Graph, multi_label: bool = False) -> None:
+        self._remote, self._graph, self._multi_label = remote, graph, multi_label
         self._server = RemoteServer(remote.connection)
         self.max_batch = graph.fixed_batch or remote.connection.max_batch
 
     @classmethod
     def checked(cls, remote: Remote, manifest: Manifest) -> Self:
         """Opens the backend, but refuses a model other than the one exported, whose references would be wrong."""
-        backend, where = cls(remote, manifest.graph), f"{remote.model} at {remote.connection.address}"
+        backend, where = (
+            cls(remote, manifest.graph, manifest.multi_label),
+            f"{remote.model} at {remote.connection.address}",
+        )
         try:
             (outcome,) = backend.run([fingerprint_pass(manifest.preprocessing)])
         except ModelError as error:
@@ -73,7 +76,7 @@ class RemoteBackend:
         scores = self._read(self._server.call("ModelInfer", request, rows), rows)[: len(passes)]
         if not remote.gives_probabilities:
             return scores
-        if scores.shape[1] > 1:
+        if scores.shape[1] > 1 and not self._multi_label:
             return np.log(np.maximum(scores, np.float32(1e-30)))
         # Near 1, float32 cannot tell probabilities closer than this apart.
         return np.log(np.maximum(scores, np.float32(1e-7)) / np.maximum(1 - scores, np.float32(1e-7)))

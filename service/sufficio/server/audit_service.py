@@ -1,6 +1,7 @@
 """`sufficio.v1.AuditService`: its RPCs, and the translation between its messages and the engine's own types."""
 
 import asyncio
+from dataclasses import asdict
 from typing import Any
 
 import grpc
@@ -9,7 +10,8 @@ from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 
 import sufficio
-from sufficio.audit.probes import Floats, Mask
+from sufficio.audit.probes import Mask, Pixels
+from sufficio.audit.settings import Baseline
 from sufficio.auditing.request import DEFAULT_TOP_K, MAX_TAG_LENGTH, Audit, AuditRequest
 from sufficio.engine.engine import CallInfo, Engine
 from sufficio.engine.repository import ServedModel
@@ -24,7 +26,10 @@ from sufficio_client.v1 import audit_pb2 as pb
 # A stream is not read further while this many of its requests await an answer.
 STREAM_WINDOW = 8
 
-_COPIED_FIELDS = ("model", "request_id", "source", "unmonitored", "return_mask", "return_heat_map", "return_logits")
+_COPIED_FIELDS = (
+    "model", "request_id", "source", "unmonitored", "target",
+    "return_mask", "return_heat_map", "return_logits", "return_evidence",
+)  # fmt: skip
 
 SERVICE_NAME = pb.DESCRIPTOR.services_by_name["AuditService"].full_name
 
@@ -116,8 +121,9 @@ def to_request(message: pb.AuditRequest, call: CallInfo, size: int) -> AuditRequ
 
 
 def to_response(audit: Audit, request: AuditRequest | None = None) -> pb.AuditResponse:
-    """An audit as its gRPC message. The mask, the heat map and the logits are sent only if `request` asks."""
+    """An audit as its gRPC message. The mask, the pictures and the logits are sent only if `request` asks."""
     mps, attribution = audit.mps, audit.attribution
+    heat_levels = np.rint(attribution.heat_map * 255).astype(np.uint8) if request and request.return_heat_map else None
     return pb.AuditResponse(
         request_id=audit.request_id,
         model=vars(audit.model),
@@ -134,12 +140,15 @@ def to_response(audit: Audit, request: AuditRequest | None = None) -> pb.AuditRe
             flag=f"AREA_FLAG_{mps.flag.name}" if mps.flag else None,
             baseline=f"BASELINE_{mps.baseline.name}",
             mask=encode_mask(mps.mask) if request and request.return_mask and mps.mask is not None else None,
+            rival=vars(mps.rival) if mps.rival else None,
+            evidence=_raw_image(mps.evidence) if request else None,
+            evidence_background=_raw_image(mps.evidence_background) if request else None,
         ),
         attribution=pb.Attribution(
             method=f"ATTRIBUTION_METHOD_{attribution.method.name}",
             flat=attribution.flat,
             passes=attribution.passes,
-            heat_map=_encode_heat_map(attribution.heat_map) if request and request.return_heat_map else None,
+            heat_map=_raw_image(heat_levels),
         ),
         regions=map(vars, audit.regions),
         region_source=f"REGION_SOURCE_{audit.region_source.name}",
@@ -147,6 +156,7 @@ def to_response(audit: Audit, request: AuditRequest | None = None) -> pb.AuditRe
         geometry=vars(audit.geometry),
         error_risk=audit.error_risk,
         logits=audit.logits.tolist() if request and request.return_logits else None,
+        multi_label=asdict(audit.multi_label) if audit.multi_label else None,
     )
 
 
@@ -182,7 +192,8 @@ def to_model_info(served: ServedModel) -> pb.ModelInfo:
         max_budget=model.options.max_budget,
         reference_images=model.reference.reference.images if model.reference else 0,
         search_width=model.options.search_width,
-        has_proxy=model.options.uses_proxy(model.bundle),
+        has_proxy=model.options.uses_proxy(model.bundle) and search.baseline is not Baseline.RIVAL,
+        multi_label=model.manifest.multi_label,
     )
 
 
@@ -192,9 +203,11 @@ def encode_mask(mask: Mask) -> pb.Mask:
     return pb.Mask(width=mask.shape[1], height=mask.shape[0], runs=runs.tolist())
 
 
-def _encode_heat_map(heat_map: Floats) -> pb.RawImage:
-    levels = np.rint(heat_map * 255).astype(np.uint8)
-    return pb.RawImage(width=levels.shape[1], height=levels.shape[0], channels=1, data=levels.tobytes())
+def _raw_image(pixels: Pixels | None) -> pb.RawImage | None:
+    if pixels is None:
+        return None
+    height, width, channels = np.atleast_3d(pixels).shape
+    return pb.RawImage(width=width, height=height, channels=channels, data=pixels.tobytes())
 
 
 def _image(message: pb.AuditRequest | pb.RegionMask, role: str) -> ImageSource:

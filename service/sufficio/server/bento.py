@@ -71,6 +71,7 @@ class _Endpoints:
         baseline: str | None = None,
         mode: str | None = None,
         return_mask: bool = False,
+        target: str | None = None,
     ) -> dict[str, Any]:
         """Audits an uploaded image. The answer is the gRPC response's JSON form."""
         engine = self._running.engine
@@ -87,6 +88,7 @@ class _Endpoints:
                     source=source,
                     mode=mode,
                     return_mask=return_mask,
+                    target=target,
                 )
             call.size = len(cast(bytes, request.image))
             return to_json(to_response(await engine.audit(request, call), request))

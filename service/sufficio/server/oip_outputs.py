@@ -28,6 +28,12 @@ def _mask(audit: Audit) -> Any:
     return np.zeros_like(audit.attribution.heat_map) if audit.mps.mask is None else audit.mps.mask
 
 
+def _labels_on(audit: Audit) -> Any:
+    if audit.multi_label:
+        return [label.on for label in audit.multi_label.labels]
+    return np.arange(max(len(audit.logits), 2)) == audit.prediction.index
+
+
 def _input_size(served: ServedModel) -> tuple[int, ...]:
     return served.model.manifest.preprocessing.size
 
@@ -46,4 +52,5 @@ OUTPUTS = {
     "audit": OipOutput("BYTES", lambda audit: json.dumps(to_json(to_response(audit)))),
     "mps_mask": OipOutput("UINT8", _mask, _input_size, by_default=False),
     "heat_map": OipOutput("FP32", lambda audit: audit.attribution.heat_map, _input_size, by_default=False),
+    "labels_on": OipOutput("BOOL", _labels_on, lambda served: (len(served.model.manifest.labels),), by_default=False),
 }

@@ -27,6 +27,7 @@ _PARAMETERS: dict[str, Any] = {
     "mode": str,
     "sample_rate": float,
     "source": str,
+    "target": str,
 }
 
 

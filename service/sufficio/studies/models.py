@@ -12,7 +12,10 @@ from sufficio.errors import ModelError
 
 def load_models(folders: Sequence[Path], options: ModelOptions) -> list[LoadedModel]:
     """Loads each bundle. Those with one name, as two releases of a model have, are numbered."""
-    models = [LoadedModel(open_bundle(folder), options, with_references=False) for folder in folders]
+    bundles = [open_bundle(folder) for folder in folders]
+    for bundle in bundles:
+        bundle.refuse_multi_label("a study")
+    models = [LoadedModel(bundle, options, with_references=False) for bundle in bundles]
     names = [model.name for model in models]
     for position, model in enumerate(models, 1):
         if names.count(model.name) > 1:

@@ -43,6 +43,8 @@ def _facts(parameter, declared):
         yield from (f"accepts {choice.value}" for choice in kind)
     else:
         yield {bool: "takes no value", int: "takes integer", float: "takes number"}.get(kind, "takes string")
+    if getattr(info, "metavar", None) == "P|FILE":
+        yield "takes number"
     yield from (f"{end} {limit}" for end in ("min", "max") if (limit := getattr(info, end)) is not None)
     if declared.default not in (None, declared.empty):
         yield f"default {json.dumps(declared.default, default=str)}"

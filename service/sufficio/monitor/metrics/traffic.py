@@ -67,7 +67,8 @@ class ModelMetrics(RequestMetrics):
         self._statuses.labels(audit.mps.status).inc()
         self._flagged.inc(audit.band.flagged)
         # Areas from other settings are on another scale.
-        if default_search and audit.mps.status is MpsStatus.FOUND and audit.mps.area is not None:
+        is_comparable = default_search and audit.explained.index == audit.prediction.index
+        if is_comparable and audit.mps.status is MpsStatus.FOUND and audit.mps.area is not None:
             self._area.observe(audit.mps.area)
 
     def observe_batch(self, size: int, seconds: float) -> None:

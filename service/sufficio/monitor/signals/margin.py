@@ -24,12 +24,13 @@ class MarginSignal:
 
     def observe(self, seen: Observation) -> None:
         rank = self._margins.rank(seen.predicted, seen.scores.margin, self._random.random())
-        self._sums.add(1 - rank)
+        self._sums.add(1 - rank, self._margins.rows_for(seen.predicted))
         self._ranks.observe(rank)
 
     def findings(self, window: Sequence[Observation]) -> Iterator[Finding]:
         ranks = [self._margins.rank(seen.predicted, seen.scores.margin) for seen in window]
-        if is_clear_rank_shift(0.5 - fmean(ranks), len(ranks), self._margins.size):
+        rows = self._margins.effective_rows([seen.predicted for seen in window])
+        if is_clear_rank_shift(0.5 - fmean(ranks), len(ranks), rows):
             yield Finding(
                 "The model is less sure.", f"The margins' mean rank is {fmean(ranks):.2f}, where 0.50 is normal."
             )

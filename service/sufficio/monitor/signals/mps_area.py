@@ -26,14 +26,15 @@ class MpsAreaSignal:
 
     def observe(self, seen: Observation) -> None:
         if self._areas and (rank := self._areas.drift_rank(seen, self._random.random())) is not None:
-            self._sums.add(rank)
+            self._sums.add(rank, self._areas.blended.rows_for(seen.predicted))
             self._ranks.observe(rank)
 
     def findings(self, window: Sequence[Observation]) -> Iterator[Finding]:
         if self._areas is None:
             return
         ranks = [rank for rank in map(self._areas.drift_rank, window) if rank is not None]
-        shifts = rank_shifts(ranks, self._areas.blended.size)
+        predictions = [seen.predicted for seen in window if seen.area is not None]
+        shifts = rank_shifts(ranks, self._areas.blended.effective_rows(predictions))
         if "larger" in shifts:
             detail = (
                 f"The mean rank is {fmean(ranks):.2f}, where 0.50 is normal. Degraded or unfamiliar inputs do that."

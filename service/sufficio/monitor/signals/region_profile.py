@@ -8,7 +8,7 @@ from statistics import fmean
 
 from sufficio.audit.observation import Observation
 from sufficio.audit.reference import Reference
-from sufficio.monitor.cusum import rising_ranks
+from sufficio.monitor.cusum import rank_allowance, rising_ranks
 from sufficio.monitor.metrics.sets import MetricSet
 from sufficio.monitor.shift_tests import Finding, is_clear_rank_shift
 
@@ -40,8 +40,9 @@ class RegionProfileSignal:
                 if (source, name) in self._regions:
                     ranker, ranks, (up, down) = self._regions[source, name]
                     rank = ranker.rank(seen.predicted, ior, self._random.random())
-                    up.add(rank)
-                    down.add(1 - rank)
+                    allowance = rank_allowance(ranker.rows_for(seen.predicted), one_of_many=True)
+                    up.add(rank, allowance)
+                    down.add(1 - rank, allowance)
                     ranks.observe(rank)
 
     def findings(self, window: Sequence[Observation]) -> Iterator[Finding]:
@@ -71,7 +72,8 @@ def region_shifts(window: Sequence[Observation], reference: Reference | None) ->
         ior = fmean(value for _, value in sample)
         if ranker := reference.regions.get(source, {}).get(name) if reference else None:
             rank = fmean(ranker.rank(*pair) for pair in sample)
-            is_clear = is_clear_rank_shift(abs(rank - 0.5), len(sample), ranker.size)
+            rows = ranker.effective_rows([predicted for predicted, _ in sample])
+            is_clear = is_clear_rank_shift(abs(rank - 0.5), len(sample), rows)
             shifts.append(RegionShift(name, fmean(ranker.pooled.values), ior, rank, is_clear))
         else:
             shifts.append(RegionShift(name, None, ior, None, is_clear=False))

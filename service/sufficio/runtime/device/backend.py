@@ -93,10 +93,11 @@ class DeviceBackend:
             keep = _EVERYTHING if probe.keep is None else probe.keep
             if keep.ndim != 2 or not keep.size:
                 raise ValueError(f"a mask has the shape {keep.shape}")
+            opacity = keep if probe.keep is None else maskable.opacity(keep)
             target = -1 if probe.map is None or probe.map.target is None else probe.map.target
-            layout.append((slots[maskable], used, *keep.shape, target))
-            masks.append(keep.ravel())
-            used += keep.size
+            layout.append((slots[maskable], used, *opacity.shape, target))
+            masks.append(opacity.ravel())
+            used += opacity.size
         np.concatenate(masks, out=memory.host[CELLS][:used])
         memory.upload(CELLS, used)
         # Padding repeats a real pass, so that no row reads memory that was never written.

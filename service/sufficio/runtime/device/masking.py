@@ -12,7 +12,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
-from sufficio.audit.decision import DecisionRule
+from sufficio.audit.probes import Floats
 from sufficio.bundle.manifest import Manifest
 from sufficio.bundle.reading import MODEL_FILE, Bundle
 from sufficio.errors import ModelError, SetupError, first_line
@@ -21,7 +21,7 @@ from sufficio.runtime.backend import FORCING_OFFSET
 # Slots of an image and its baseline.
 # Cached TensorRT engines are keyed by the graph, so a new spelling would rebuild them all.
 IMAGE_SLOTS = "sufficio/canvases"
-# A batch's masks, flattened and laid end to end.
+# A batch's masks, as opacities from 0 to 1, flattened and laid end to end.
 CELLS = "sufficio/cells"
 # For each pass: its slot, its mask's start in the cells, the mask's height and width, and the class to map, or -1.
 LAYOUT = "sufficio/layout"
@@ -71,10 +71,10 @@ def masked_graph(bundle: Bundle, max_batch: int) -> tuple[onnx.ModelProto, Graph
     slots = max(max_batch, min(_MOST_SLOTS, _SLOT_MEMORY // (2 * 4 * int(np.prod(shape)))))
     inputs = {
         IMAGE_SLOTS: TensorSpec((slots, 2, *shape), np.dtype(np.float32), per_pass=False),
-        CELLS: TensorSpec((max_batch * shape[1] * shape[2],), np.dtype(np.bool_), per_pass=False),
+        CELLS: TensorSpec((max_batch * shape[1] * shape[2],), np.dtype(np.float32), per_pass=False),
         LAYOUT: TensorSpec((max_batch, LAYOUT_COLUMNS), np.dtype(np.int32)),
     }
-    _paint(prefix, shape, manifest.graph.input)
+    _paint(prefix, shape, manifest.preprocessing.level_steps, manifest.graph.input)
     if grad_cam := manifest.graph.grad_cam:
         inputs[CONTRAST] = TensorSpec((max_batch, 1), np.dtype(np.float32))
         classes = prefix.constant([range(len(manifest.labels))])
@@ -120,7 +120,7 @@ class _GraphPrefix:
         return self.reshape(self.add("Gather", LAYOUT, self.constant([index]), axis=1), -1, *[1] * (rank - 1))
 
 
-def _paint(prefix: _GraphPrefix, shape: tuple[int, int, int], output: str) -> None:
+def _paint(prefix: _GraphPrefix, shape: tuple[int, int, int], level_steps: Floats, output: str) -> None:
     """`MaskableImage.paint`, as operators."""
     add, constant = prefix.add, prefix.constant
     start, height, width = (prefix.column(index, rank=4) for index in (1, 2, 3))
@@ -130,14 +130,17 @@ def _paint(prefix: _GraphPrefix, shape: tuple[int, int, int], output: str) -> No
 
     rows, columns = np.ogrid[: shape[1], : shape[2]]
     row_starts = add("Add", start, add("Mul", cell_of(rows, height), width))
-    keep = add("Gather", CELLS, add("Add", row_starts, cell_of(columns, width)), axis=0)
+    opacity = add("Gather", CELLS, add("Add", row_starts, cell_of(columns, width)), axis=0)
     pictures, first = prefix.reshape(IMAGE_SLOTS, -1, *shape), add("Mul", prefix.column(0, rank=1), constant(2))
     image, baseline = (add("Gather", pictures, index, axis=0) for index in (first, add("Add", first, constant(1))))
-    add("Where", keep, image, baseline, output=output)
+    steps = constant(level_steps[None], np.float32)
+    levels = add("Round", add("Mul", opacity, add("Div", add("Sub", image, baseline), steps)))
+    blend = add("Add", add("Mul", levels, steps), baseline)
+    add("Where", add("Less", opacity, constant([[[[1]]]], np.float32)), blend, image, output=output)
 
 
 def _offsets(manifest: Manifest) -> object:
-    return DecisionRule(manifest.threshold).offsets(len(manifest.labels))[None]
+    return manifest.rule.offsets(len(manifest.labels))[None]
 
 
 def _joined(

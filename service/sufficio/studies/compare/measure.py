@@ -91,6 +91,8 @@ def count_disjoint(model: LoadedModel, image: bytes, first: MpsRecord) -> Disjoi
     """A lower bound on an image's disjoint MPSs: it hides those found, and searches on while the class holds."""
     prepared, hidden, count = model.prepare(AuditRequest(image)), first.mask.copy(), 1
     original = prepared.maskable
+    if prepared.search.baseline is Baseline.RIVAL:
+        original = prepared.maskable_for(prepared.audit().mps)
     while count < MOST_DISJOINT and not hidden.all():
         maskable = MaskableImage(np.where(hidden, original.baseline, original.image), original.baseline)
         rest = replace(prepared, maskable=maskable)

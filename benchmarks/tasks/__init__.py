@@ -1,0 +1,1 @@
+"""Small classifiers trained on real tasks, and what their MPS is worth."""
