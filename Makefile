@@ -4,7 +4,7 @@ RULE := k8s/components/prometheus-operator/prometheus-rule.yaml
 
 BACKENDS ?= tensorrt cuda torch-cuda
 # Named one by one, since merely collecting the rest would import torch.
-FAST_TESTS := api audit auditing bundle engine extending inputs cli/test_audit.py client/test_clients.py \
+FAST_TESTS := api audit auditing bundle engine extending few_classes/test_class_ranks.py few_classes/test_multi_label.py inputs cli/test_audit.py client/test_clients.py \
 	export/test_onnx_files.py log/test_migrations.py log/test_queries.py monitor/test_drift.py runtime/test_batcher.py \
 	server/test_api.py $(addprefix compatibility/,test_bundles.py test_frozen.py test_frozen_search.py test_logs.py)
 

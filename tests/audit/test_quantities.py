@@ -52,7 +52,9 @@ def test_baselines():
 
 def test_every_search_setting_changes_the_search_id():
     choices = product(SearchMethod, (1, 24), Baseline, (1, 8), ("fp32", "fp16", "int8"), (False, True))
-    ids = [SearchSettings(*choice).search_id for choice in choices]
+    # The rival baseline has no proxy, and has backgrounds instead.
+    settings = [SearchSettings(*choice, backgrounds_hash="ab"[choice[-1]]) for choice in choices]
+    ids = [each.search_id for each in settings]
     assert len(set(ids)) == len(ids)
 
 

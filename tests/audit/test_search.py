@@ -91,7 +91,7 @@ def test_a_misleading_map_does_not_stop_the_search():
 @pytest.mark.parametrize("baseline", Baseline)
 def test_baseline_suffices(baseline):
     mps = audit(lambda mask: 3.0, baseline=baseline, heat=np.eye(2, dtype=np.float32))[0].mps
-    assert (mps.status, mps.area, mps.passes) == (MpsStatus.BASELINE_SUFFICES, 0, baseline != "zero")
+    assert (mps.status, mps.area, mps.passes) == (MpsStatus.BASELINE_SUFFICES, 0, baseline not in ("zero", "rival"))
 
 
 @pytest.mark.parametrize("method", SearchMethod)

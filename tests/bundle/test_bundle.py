@@ -46,7 +46,7 @@ def test_audit_defaults_come_from_the_manifest(copy):
         (lambda f: (f / "model.onnx").write_bytes(b"cut short"), "cannot load"),
         (lambda f: (f / "manifest.json").write_text("{"), "not valid JSON"),
         (lambda f: (f / "manifest.json").write_text("[]"), "valid dictionary"),
-        (lambda f: edit(f, lambda m: m.update(format_version=2)), "upgrade"),
+        (lambda f: edit(f, lambda m: m.update(format_version=3)), "upgrade"),
         (lambda f: edit(f, lambda m: m["audit"].update(budgte=3)), "audit.budgte"),
         (lambda f: edit(f, lambda m: m.update(threshold=0.3)), "binary model"),
         (lambda f: edit(f, lambda m: m["labels"].pop()), "does not match"),

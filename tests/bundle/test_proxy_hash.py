@@ -52,6 +52,7 @@ def test_an_export_does_not_lend_a_released_reference_to_another_proxy(tmp_path,
         shutil.copytree(bundle, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("references"))
         if is_changed:
             change_proxy(folder)
+        return exporting.ExportReport(earlier, (1, 2), 0, None)
 
     monkeypatch.setattr(exporting, "_write", write_the_same_model)
     exporting.export("model.onnx", bundle, ExportOptions())

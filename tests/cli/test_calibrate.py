@@ -20,7 +20,7 @@ from tests.support.images import encode
 from tests.support.in_process import served
 from tests.support.logs import rows_of
 from tests.support.servers import running_server, wait_until
-from tests.support.traffic import made_up, scene, scenes, write_dataset
+from tests.support.traffic import made_up, reference_of, scene, scenes, write_dataset
 
 
 @pytest.fixture
@@ -160,10 +160,11 @@ def test_the_risk_takes_up_area_only_where_it_helps():
     seen = [made_up(rng) for _ in range(1500)]
     margins, areas = np.log([(each.scores.margin, each.area) for each in seen]).T
     by_margin, by_both = (rng.logistic(size=1500) > 2 + 2 * margins - weight * (areas + 4) for weight in (0, 2))
-    weights = [fit_risks(seen, wrong).with_areas.weights for wrong in (by_margin, by_both)]
-    plain, helped = (each["log_area"] + each["log_coarse_area"] for each in weights)
-    assert (abs(plain) < 0.1, helped > 1) == (True, True)
-    figures = evaluate([Example(each, int(wrong)) for each, wrong in zip(seen, by_both, strict=True)], 0.1)
+    ranked = reference_of(seen).areas
+    weights = [fit_risks(seen, wrong, ranked).with_areas.weights for wrong in (by_margin, by_both)]
+    plain, helped = (each["area_rank"] + each["blended_rank"] for each in weights)
+    assert (abs(plain) < 0.3, helped > 3) == (True, True)
+    figures = evaluate([Example(each, int(wrong)) for each, wrong in zip(seen, by_both, strict=True)], 0.1, ranked)
     assert figures.risk_auroc.low > figures.margin_auroc.high
     assert figures.risk_calibration_error.value < 0.05
     assert auroc(margins.round(), by_both) == pytest.approx(roc_auc_score(by_both, margins.round()))

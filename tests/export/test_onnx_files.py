@@ -109,8 +109,8 @@ def test_quantised_models(make_bundle, tmp_path, form):
     for options in ({"tail": "Softmax"}, {"tail": "Sigmoid", "binary": True}):
         audit = Auditor.load(make_bundle(quantised(colour_model(**options), tmp_path, form))).audit(patch_image())
         assert (audit.prediction.index, audit.band.margin) == (1, pytest.approx(3, abs=0.3))
-    with pytest.raises(ExportError, match="multi-label"):
-        make_bundle(quantised(colour_model(tail="Sigmoid"), tmp_path, form))
+    tags = Auditor.load(make_bundle(quantised(colour_model(tail="Sigmoid"), tmp_path, form))).audit(patch_image())
+    assert tags.multi_label.on[:2] == ("1", "0")
 
 
 def test_a_deep_residual_graph_with_no_convolution_does_not_hang(make_bundle):
@@ -223,7 +223,6 @@ def identity(shape):
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (colour_model(tail="Sigmoid"), "multi-label"),
         (colour_model(tail=lambda b, s: {"scores": s, "boxes": b.op("Neg", s)}), "detector"),
         (
             colour_model(tail=lambda b, s: b.op("Tile", b.op("Unsqueeze", s, b.ints([1])), b.ints([1, 50, 2]))),

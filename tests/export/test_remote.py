@@ -10,10 +10,11 @@ import numpy as np
 import onnx
 import pytest
 
-from sufficio import Auditor, BundleError
+from sufficio import Auditor, BundleError, calibrate, export
 from sufficio.bundle.reading import open_bundle
 from sufficio_client import Client, audit_request
 from sufficio_client.v1 import audit_pb2 as pb
+from tests.support.few_classes import TAGS, tagged, tagger, write_tagged
 from tests.support.images import patch_image
 from tests.support.mlserver import running_mlserver
 from tests.support.models import colour_model
@@ -31,9 +32,11 @@ def mlserver(tmp_path_factory):
     folder = tmp_path_factory.mktemp("mlserver")
     onnx.save(colour_model(), folder / "plain.onnx")
     onnx.save(colour_model(layout="nhwc", dtype=np.uint8, tail="Softmax", batch=1), folder / "keras.onnx")
+    onnx.save(tagger(), folder / "tags.onnx")
     models = {
         "plain": described(folder / "plain.onnx", [-1, 3, 48, 48]),
         "keras": described(folder / "keras.onnx", [-1, 48, 48, 3], "UINT8"),
+        "tags": described(folder / "tags.onnx", [-1, 3, 48, 48]),
         "bare": {"parameters": {"uri": str(folder / "plain.onnx")}},
     }
     with running_mlserver(folder, models) as running:
@@ -109,3 +112,11 @@ def test_a_server_that_fails_during_the_search_still_leaves_the_prediction(cli, 
             assert server.metric("sufficio_mps_results_total", status="failed") == 1
         finally:
             process.send_signal(signal.SIGCONT)
+
+
+def test_a_remote_multi_label_model_is_searched_on_the_rival_baseline(mlserver, tmp_path):
+    export(f"oip://{mlserver[0]}/tags?passes_per_second=100000", tmp_path / "tags", labels=TAGS, multi_label=True)
+    assert calibrate(tmp_path / "tags", write_tagged(tmp_path / "data", 24), budget=24).baseline == "rival"
+    audit = Auditor.load(tmp_path / "tags").audit(tagged(500))
+    assert (audit.prediction.label, audit.band.margin) == ("no label", pytest.approx(1, abs=1e-3))
+    assert (audit.mps.status, audit.mps.rival.label) == ("found", "red")

@@ -216,7 +216,11 @@ def test_transformers_refusals(tmp_path):
         ),
     ]
     config.problem_type = "multi_label_classification"
-    cases.append((saved(tmp_path / "e", classifier(config), processor), "multi-label"))
+    assert export(
+        saved(tmp_path / "e", classifier(config), processor), tmp_path / "tags", ExportOptions()
+    ).manifest.multi_label
+    config.problem_type = "regression"
+    cases.append((saved(tmp_path / "f", classifier(config), processor), "regression"))
     for spec, message in cases:
         with pytest.raises(ExportError, match=message):
             export(spec, tmp_path / "out", ExportOptions())

@@ -3,13 +3,14 @@
 import asyncio
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, contextmanager, nullcontext
 
 import pytest
 import sqlalchemy as sql
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
+import sufficio
 from sufficio.errors import UnavailableError
 from sufficio.log import migrations, schema
 from sufficio.log.database import LogDatabase
@@ -125,3 +126,29 @@ def test_a_new_log_starts_at_the_newest_revision(log, tmp_path, monkeypatch):
         database.prepare()
         with database.transaction() as connection:
             assert connection.scalar(sql.text(f"SELECT version_num FROM {migrations.VERSION_TABLE}")) == "next"
+
+
+def test_a_released_log_that_may_not_be_changed_is_still_read(released_log, tmp_path):
+    if str(released_log).startswith("postgresql"):
+        read_only = f"{released_log}?options=-cdefault_transaction_read_only%3Don"
+        guard = nullcontext()
+    else:
+        # Root may write to any file, so its mode would not do.
+        read_only, guard = released_log, refusing_writes()
+    with guard:
+        rows = rows_of(read_only)
+        assert sufficio.report(log=read_only, model="calibrated", output=tmp_path / "report.html").audits
+    assert differences_from_schema(released_log)
+    assert rows == rows_of(released_log)
+
+
+@contextmanager
+def refusing_writes():
+    def on_connect(connection, _):
+        connection.execute("PRAGMA query_only = 1")
+
+    sql.event.listen(sql.Engine, "connect", on_connect)
+    try:
+        yield
+    finally:
+        sql.event.remove(sql.Engine, "connect", on_connect)

@@ -15,6 +15,7 @@ import pytest
 from sufficio.audit.probes import MaskableImage, Outcome, Probe
 from sufficio.bundle.reading import open_bundle
 from sufficio.errors import ModelError, SetupError
+from sufficio.inputs.tensors import normalise
 from sufficio.runtime.backends import BackendChoice, BackendName, open_backend
 from sufficio_export.exporting import export
 from sufficio_export.options import ExportOptions
@@ -126,6 +127,21 @@ class TestEveryBackend:
         rounds = [mixed_passes(bundles("black-box").manifest, size, size) for size in (17, 1, 3, 16, 2, 17)]
         for passes, outcomes in [(passes, backend.run(passes)) for passes in rounds]:
             check(passes, outcomes)
+
+    def test_feathered_masks_are_blended_as_on_the_cpu(self, backend, bundles):
+        bundle, rng = bundles("black-box"), np.random.default_rng(0)
+        steps = bundle.manifest.preprocessing
+        pictures = [normalise(rng.integers(0, 256, (*SIZE, 3), np.uint8), steps) for _ in range(2)]
+        soft, hard = MaskableImage(*pictures, steps.level_steps), MaskableImage(*pictures)
+        passes = [(maskable, Probe(rng.random((4, 4)) < 0.5)) for maskable in (soft, hard, soft)]
+        painted = [(MaskableImage(*[maskable.painted(probe.keep)] * 2), Probe()) for maskable, probe in passes]
+        assert not np.allclose(painted[0][0].image, hard.painted(passes[0][1].keep))
+        assert_same(
+            *(
+                [Outcome(each.logits) for each in outcomes]
+                for outcomes in (backend.run(passes), expected(bundle, painted))
+            )
+        )
 
     def test_callers_in_many_threads_get_their_own_answers(self, backend, bundles, check):
         rounds = [mixed_passes(bundles("black-box").manifest, 4, seed) for seed in range(12)]

@@ -18,6 +18,7 @@ from sufficio.audit.verifier import MaskVerifier, Trial
 
 # Under this many passes, none is spared for a better map.
 _LEAST_BUDGET_FOR_GUIDE = 6
+_EXACT_TIE, _TIE_SHARE_OF_MARGIN = 1e-3, 0.02
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,9 @@ def _find_mps(
         bare, guide = yield from _guide_against_background(verifier, guide)
     else:
         (bare,) = yield from verifier.try_masks([nothing])
-    if bare.is_finite and abs(bare.margin) < classifier.tie_width:
+    # A baseline that is made from the image comes near to a tie by chance, so there only an exact one counts.
+    near = min(classifier.tie_width, _TIE_SHARE_OF_MARGIN * verifier.whole_image.margin)
+    if bare.is_finite and abs(bare.margin) <= max(_EXACT_TIE, near if baseline is Baseline.ZERO or rival else 0):
         verifier.demand_clear_lead()
 
     coarse_area = 0.0

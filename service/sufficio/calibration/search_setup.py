@@ -37,7 +37,7 @@ class BaselinePlan:
         """A bundle's first calibration sets its baseline. Later ones keep it, unless they are asked to choose."""
         default, is_first = bundle.manifest.audit.baseline, not reference_files(bundle.folder)
         if asked not in (None, AUTO, *Baseline):
-            raise InvalidInputError(f"unknown baseline {asked!r}; choose from {', '.join((AUTO, *Baseline))}")
+            raise InvalidInputError(f"unknown baseline {asked!r}; choose from {', '.join((*Baseline, AUTO))}")
         loses_default = no_backgrounds and default is Baseline.RIVAL
         is_chosen = asked == AUTO or (asked is None and (loses_default or (is_first and default is Baseline.ZERO)))
         baseline = None if is_chosen else Baseline(asked or default)
