@@ -1,6 +1,6 @@
 """Exports a model: loads it, converts it, checks the result and puts it in place."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,13 +16,14 @@ from sufficio.audit.settings import Baseline
 from sufficio.auditing.blank_warning import blank_warning
 from sufficio.auditing.model import LoadedModel
 from sufficio.auditing.options import ModelOptions
-from sufficio.bundle.backgrounds import read_backgrounds
+from sufficio.bundle.backgrounds import delete_backgrounds, read_backgrounds
 from sufficio.bundle.manifest import AuditDefaults, Manifest, Preprocessing, Regions, describe_errors
 from sufficio.bundle.reading import MODEL_FILE, PARSER_FILE, PROXY_FILE, earlier_manifest, open_bundle
 from sufficio.bundle.references import keep_references_from_new_proxy
 from sufficio.bundle.writing import staged_bundle, write_manifest
-from sufficio.errors import ExportError
+from sufficio.errors import BundleError, ExportError
 from sufficio.inputs.datasets import Row
+from sufficio.inputs.tensors import normalise
 from sufficio.runtime.onnx_backend import OnnxBackend
 from sufficio_export.accuracy import Accuracy, check_may_have_labels, measure_accuracy
 from sufficio_export.conversion import ConvertedModel, convert
@@ -59,37 +60,47 @@ def export(
     try:
         with staged_bundle(destination) as folder:
             write = _write_remote if spec.startswith(SCHEMES) else _write
-            report = write(spec, folder, options, earlier_manifest(destination))
-            report = _without_unfit_backgrounds(report, destination, folder)
+            report = write(spec, folder, options, earlier := earlier_manifest(destination))
             keep_references_from_new_proxy(destination, folder)
-            model = _load_on_zero_baseline(folder)
-            if report.manifest.audit.baseline is Baseline.ZERO:
-                report = replace(report, warnings=(*report.warnings, *filter(None, [blank_warning(model.classifier)])))
+            # On zero, since no backgrounds are carried over yet; and wide, which spares loading the proxy.
+            model = LoadedModel(open_bundle(folder), ModelOptions(baseline="zero", width=2), with_references=False)
+            drops_backgrounds = not _backgrounds_fit(model, destination)
+            if drops_backgrounds and report.manifest.audit.baseline is Baseline.RIVAL:
+                report = replace(report, manifest=report.manifest.with_baseline(Baseline.ZERO))
+                write_manifest(folder, report.manifest)
+            report = replace(report, warnings=tuple(_warnings(model, report.manifest, earlier)))
             if check_rows:
                 report = replace(report, accuracy=measure_accuracy(model, check_rows, needs_labels=needs_labels))
     except ValidationError as error:
         raise ExportError(describe_errors(error)) from error
+    if drops_backgrounds:
+        delete_backgrounds(destination)
     return report
 
 
-def _without_unfit_backgrounds(report: ExportReport, old_folder: Path, folder: Path) -> ExportReport:
-    """Goes back to the zero baseline if the replaced bundle's backgrounds cannot serve the new model."""
-    if report.manifest.audit.baseline is not Baseline.RIVAL:
-        return report
-    if read_backgrounds(old_folder, report.manifest):
-        warning = (
-            "the backgrounds are from the bundle that this replaces; `sufficio calibrate` renews them if it differs"
-        )
-        return replace(report, warnings=(warning,))
-    write_manifest(folder, manifest := report.manifest.with_baseline(Baseline.ZERO))
-    return replace(
-        report, manifest=manifest, warnings=("the backgrounds do not fit this model, so its baseline is zero",)
-    )
+def _backgrounds_fit(model: LoadedModel, old_folder: Path) -> bool:
+    """Whether the backgrounds of the bundle being replaced have this model's input size, and keep their classes."""
+    try:
+        backgrounds = read_backgrounds(old_folder, model.manifest)
+    except BundleError:
+        return False
+    if backgrounds is None or backgrounds.model_version == model.version:
+        return backgrounds is not None
+    rule, kept = model.classifier.rule, list[bool]()
+    for each in backgrounds.pictures:
+        maskable = make_maskable(normalise(each.pixels, model.manifest.preprocessing), Baseline.ZERO)
+        (outcome,) = model.backend.run([(maskable, Probe())])
+        kept += [rule.margin(outcome.logits, index) > 0 for index in each.classes]
+    return all(kept)
 
 
-def _load_on_zero_baseline(folder: Path) -> LoadedModel:
-    """The backgrounds are not carried over yet. A wide search spares loading the proxy."""
-    return LoadedModel(open_bundle(folder), ModelOptions(baseline=Baseline.ZERO, width=2), with_references=False)
+def _warnings(model: LoadedModel, manifest: Manifest, earlier: Manifest | None) -> Iterator[str]:
+    if earlier and earlier.multi_label and not manifest.multi_label:
+        yield "the bundle that this replaces was multi-label, and this one is not. If it should be, add --multi-label"
+    if manifest.audit.baseline is Baseline.ZERO:
+        if earlier and earlier.audit.baseline is Baseline.RIVAL:
+            yield "the backgrounds do not fit this model, so they are deleted, and its baseline is zero again"
+        yield from filter(None, [blank_warning(model.classifier)])
 
 
 def _write(spec: str, folder: Path, options: ExportOptions, earlier: Manifest | None) -> ExportReport:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -10,9 +11,11 @@ from PIL import Image
 
 import sufficio
 from sufficio.bundle.reading import open_bundle
+from sufficio.calibration import search_setup
 from tests.compatibility.copies import copy_bundle
 from tests.support.few_classes import PART_LABELS, part, tied_model, write_parts
 from tests.support.images import encode
+from tests.support.in_process import served
 from tests.support.models import Builder, colour_model
 from tests.support.traffic import write_dataset
 
@@ -117,10 +120,38 @@ def test_a_calibration_that_fails_changes_nothing(inspector, copy_of, tmp_path):
     assert (baseline_of(bundle), (bundle / "backgrounds").exists()) == ("zero", False)
 
 
-def test_a_folder_of_the_users_own_is_not_replaced(inspector, parts, copy_of):
-    ((bundle := copy_of(inspector)) / "backgrounds").mkdir()
-    with pytest.raises(sufficio.BundleError, match="may be yours"):
-        sufficio.calibrate(bundle, parts)
+def test_the_users_own_files_among_the_backgrounds_stay(inspector, parts, copy_of):
+    (folder := copy_of(inspector) / "backgrounds").mkdir()
+    (folder / "mine.png").write_text("mine")
+    sufficio.calibrate(folder.parent, parts)
+    assert len(list(folder.iterdir())) == 26
+    assert "backgrounds are deleted" in sufficio.calibrate(folder.parent, parts, no_backgrounds=True).summary
+    assert [file.read_text() for file in folder.iterdir()] == ["mine"]
+
+
+def test_a_calibration_that_lacked_a_class_is_mended_by_one_that_has_it(inspector, on_rival, parts, copy_of):
+    first = sufficio.calibrate(bundle := copy_of(inspector), parts / "good")
+    assert (first.classes[0].empty, "images of every class" in first.summary) == (1, True)
+    assert sufficio.calibrate(bundle, parts).search_id == search_id(on_rival)
+
+
+def test_the_choice_is_still_made_after_a_run_that_could_not_make_it(inspector, parts, copy_of, monkeypatch):
+    sufficio.calibrate(bundle := copy_of(inspector), parts, budget=0)
+    with monkeypatch.context() as patch:
+        patch.setattr(search_setup, "write_backgrounds", mock.Mock(side_effect=OSError(28, "No space left")))
+        with pytest.raises(sufficio.BundleError, match="No space left"):
+            sufficio.calibrate(bundle, parts)
+    assert sufficio.calibrate(bundle, parts).baseline == baseline_of(bundle) == "rival"
+
+
+async def test_traffic_on_backgrounds_that_were_replaced_gives_no_reference(on_rival, copy_of, tmp_path):
+    async with served([bundle := copy_of(on_rival)], log := tmp_path / "log.db") as (client, _):
+        for seed in range(500, 530):
+            await client.audit(part(seed, seed % 2))
+    assert sufficio.calibrate(bundle, from_log=True, log=log).search_id == search_id(on_rival)
+    sufficio.calibrate(bundle, write_parts(tmp_path / "others", 40, start=1000), new_backgrounds=True)
+    with pytest.raises(sufficio.InvalidInputError, match=f"no audit .* with search {search_id(bundle)}"):
+        sufficio.calibrate(bundle, from_log=True, log=log)
 
 
 @pytest.mark.parametrize(
@@ -160,9 +191,11 @@ def test_an_export_over_the_bundle_keeps_backgrounds_only_while_they_fit(on_riva
     sufficio.calibrate(bundle, parts)
     assert open_bundle(bundle).backgrounds.model_version == open_bundle(bundle).version
 
-    onnx.save(colour_model(binary=True, size=(32, 32)), tmp_path / "smaller.onnx")
-    assert "do not fit" in sufficio.export(tmp_path / "smaller.onnx", bundle, labels=PART_LABELS).summary
-    assert search_id(bundle).endswith("-zero-fp32")
+    for changes in ({"tail": lambda b, logit: b.op("Neg", logit)}, {"size": (32, 32)}):
+        onnx.save(colour_model(binary=True, **changes), tmp_path / "other.onnx")
+        assert "do not fit" in sufficio.export(tmp_path / "other.onnx", bundle, labels=PART_LABELS).summary
+        assert (search_id(bundle).endswith("-zero-fp32"), (bundle / "backgrounds").exists()) == (True, False)
+        assert sufficio.calibrate(bundle, parts).baseline == "rival"
 
 
 def test_export_and_audit_warn_of_what_a_blank_gives(cli, inspector, on_rival, parts, tmp_path):

@@ -235,3 +235,24 @@ async def test_it_is_served_monitored_labelled_and_reported(cli, tags, log, tmp_
     assert [truth.on for truth in truths_of(exported, Classes(TAGS, multi_label=True))] == [{1, 2}, set(), {1, 2}]
     line = json.loads(cli("audit", tags, exported[2].file, "--json").out)
     assert (line["multi_label"]["on"], len(line["multi_label"]["labels"])) == (["red", "blue"], 3)
+
+
+def test_with_more_labels_than_backgrounds_every_answer_still_has_a_rival(make_bundle, tmp_path):
+    def many(b, scores):
+        logits = b.op("Add", scores, b.const([-5, -1, -1]))
+        return b.op("Sigmoid", b.op("Gather", logits, b.ints([0] * 148 + [1, 2]), axis=1))
+
+    result = sufficio.calibrate(
+        make_bundle(colour_model(tail=many)), write_tagged(tmp_path / "data", 40), baseline="rival"
+    )
+    assert [(each.label, each.found) for each in result.classes] == [("148", 1), ("149", 1), ("no label", 1)]
+
+
+def test_truth_that_is_left_out_is_named(cli, tags, tmp_path):
+    data, export = write_tagged(tmp_path / "data", 4), ("export", tags.parent / "source.onnx", "-o", tmp_path / "out")
+    (data / "sets.csv").write_text("file,label\n0.png,\n1.png,1\n")
+    assert "write `none`" in cli(*export, "--check", data / "sets.csv").err
+    (data / "columns.csv").write_text("file,1,is 2\n0.png,0,0\n1.png,1,0\n")
+    assert "2 of the model's labels" in cli(*export, "--check", data / "columns.csv").err
+    onnx.save(tagger(sigmoid=False), tmp_path / "logits.onnx")
+    assert "was multi-label" in sufficio.export(tmp_path / "logits.onnx", tmp_path / "out").summary

@@ -1,6 +1,7 @@
 """A bundle's backgrounds for the rival baseline: a folder of PNG files, with an index."""
 
 import hashlib
+import re
 import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ BACKGROUNDS_FOLDER = "backgrounds"
 INDEX_FILE = f"{BACKGROUNDS_FOLDER}/index.json"
 MOST_BACKGROUNDS = 128
 
+_ID = "[0-9a-f]{12}"
 _FIX = "Copy the whole bundle, or run `sufficio calibrate` with --new-backgrounds"
 
 
@@ -35,7 +37,7 @@ class _Index(_Versioned):
     class_count: int
     multi_label: bool
     classes_by_id: Annotated[
-        dict[Annotated[str, Field(pattern="^[0-9a-f]{12}$")], tuple[int, ...]], Field(max_length=MOST_BACKGROUNDS)
+        dict[Annotated[str, Field(pattern=f"^{_ID}$")], tuple[int, ...]], Field(max_length=MOST_BACKGROUNDS)
     ]
 
 
@@ -45,6 +47,10 @@ class StoredBackgrounds:
 
     model_version: str
     pictures: tuple[Background, ...]
+
+    @property
+    def classes(self) -> set[int]:
+        return {index for each in self.pictures for index in each.classes}
 
     @cached_property
     def hash(self) -> str:
@@ -93,14 +99,8 @@ def _read_index(file: Path) -> _Index | None:
         raise BundleError(f"cannot read {file}: {error}. {_FIX}") from error
 
 
-def check_folder_is_ours(bundle_folder: Path) -> None:
-    folder = bundle_folder / BACKGROUNDS_FOLDER
-    if folder.exists() and not (bundle_folder / INDEX_FILE).exists():
-        raise BundleError(f"{folder} has no index.json, so it may be yours, and would be replaced; move or delete it")
-
-
 def write_backgrounds(bundle_folder: Path, manifest: Manifest, backgrounds: StoredBackgrounds) -> None:
-    """Replaces the bundle's backgrounds in one step."""
+    """Replaces the bundle's backgrounds in one step. Other files in their folder stay."""
     index = _Index(
         format_version=FORMAT_VERSION,
         model_version=backgrounds.model_version,
@@ -108,13 +108,24 @@ def write_backgrounds(bundle_folder: Path, manifest: Manifest, backgrounds: Stor
         multi_label=manifest.multi_label,
         classes_by_id={each.id: each.classes for each in backgrounds.pictures},
     )
-    with replacing(bundle_folder / BACKGROUNDS_FOLDER) as folder:
+    with replacing(target := bundle_folder / BACKGROUNDS_FOLDER) as folder:
         folder.mkdir()
+        if target.exists():
+            shutil.copytree(target, folder, symlinks=True, ignore=_our_files, dirs_exist_ok=True)
         for each in backgrounds.pictures:
             Image.fromarray(each.pixels).save(folder / f"{each.id}.png")
         (folder / Path(INDEX_FILE).name).write_text(index.model_dump_json(indent=2) + "\n", encoding="utf-8")
 
 
 def delete_backgrounds(bundle_folder: Path) -> None:
+    """Leaves any file of the user's own in their folder."""
+    folder = bundle_folder / BACKGROUNDS_FOLDER
     if (bundle_folder / INDEX_FILE).exists():
-        shutil.rmtree(bundle_folder / BACKGROUNDS_FOLDER)
+        for name in _our_files(folder, [file.name for file in folder.iterdir()]):
+            (folder / name).unlink()
+        if not any(folder.iterdir()):
+            folder.rmdir()
+
+
+def _our_files(folder: object, names: Iterable[str]) -> list[str]:
+    return sorted((name for name in names if re.fullmatch(rf"index\.json|{_ID}\.png", name)), reverse=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from sufficio.audit.multi_label import Truth
 from sufficio.audit.ranks import LEAST_ROWS
-from sufficio.audit.settings import MAX_BUDGET, Baseline
+from sufficio.audit.settings import MAX_BUDGET, Baseline, baseline_in
 from sufficio.auditing.model import LoadedModel
 from sufficio.auditing.options import ModelOptions, check_range
 from sufficio.bundle.reading import Bundle, open_bundle
@@ -75,6 +75,11 @@ def calibrate(
             ran = [series.search_id for series in sorted(series_in(database, window), key=lambda series: series.last)]
             if any(each is not None for each in (search, budget, baseline, backend, width, max_budget)):
                 ran = [each for each in ran if each in (search_id, without_proxy_hash(search_id))]
+            # A reference for backgrounds that have since been replaced could never be used.
+            backgrounds = opened.backgrounds.hash if opened.backgrounds else None
+            ran = [
+                each for each in ran if baseline_in(each) is not Baseline.RIVAL or each.split("-")[-1] == backgrounds
+            ]
             # Of the searches that the servers really ran, the latest.
             search_id = ran[-1] if ran else search_id
             # People label what they doubt, and a risk fitted on that would be far too high.
@@ -117,11 +122,7 @@ def calibrate_locally(
     setup, bundle = SearchSetup.of(model, plan, rows, cache), model.bundle
     examples, skipped = audited_examples(setup.model, bundle, rows, labels, cache, setup.survey)
     search_id = setup.model.identity.search_id
-    result = store_reference(
-        bundle, examples, search_id, origin, band_share, skipped=skipped.count, setup_notes=setup.notes
-    )
-    setup.store()
-    return result
+    return store_reference(bundle, examples, search_id, origin, band_share, skipped=skipped.count, setup=setup)
 
 
 @contextmanager

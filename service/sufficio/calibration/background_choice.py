@@ -24,13 +24,20 @@ _FIRM_SHARE, _WORST_PATCHES = 0.6, 2
 
 def choose_backgrounds(survey: Survey) -> StoredBackgrounds | None:
     """None if the survey has no image. With too many classes for each to have one, the commonest do."""
-    classes = sorted(survey.by_class, key=lambda index: (-len(survey.by_class[index]), index))[:MOST_BACKGROUNDS]
+    label_count, rule = len(survey.model.manifest.labels), survey.model.classifier.rule
+    # A multi-label model's labels that are off come last: almost any background shows many of those.
+    in_turn = sorted(survey.by_class, key=lambda index: (index > label_count, -len(survey.by_class[index]), index))
+    classes = in_turn[:MOST_BACKGROUNDS]
     if not classes:
         return None
     count, chosen = min(_MOST_FOR_A_CLASS, MOST_BACKGROUNDS // len(classes)), defaultdict(list)
     for index in track(classes, "Choosing backgrounds"):
         for image in _varied(survey, _firm(survey, index, count), count):
             chosen[image].append(index)
+    for index in in_turn[MOST_BACKGROUNDS:]:
+        margins = {image: rule.margin(image.logits, index) for image in chosen}
+        if margins[surest := max(margins, key=margins.__getitem__)] > 0:
+            chosen[surest].append(index)
     pictures = (background_of(survey.pixels(image), indices) for image, indices in chosen.items())
     return StoredBackgrounds(survey.model.version, tuple(sorted(pictures, key=lambda each: (each.classes, each.id))))
 

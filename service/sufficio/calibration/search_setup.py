@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from sufficio.audit.settings import Baseline
+from sufficio.auditing.blank_warning import FEW_CLASSES
 from sufficio.auditing.model import LoadedModel
-from sufficio.bundle.backgrounds import BACKGROUNDS_FOLDER, check_folder_is_ours, delete_backgrounds, write_backgrounds
+from sufficio.bundle.backgrounds import BACKGROUNDS_FOLDER, INDEX_FILE, delete_backgrounds, write_backgrounds
 from sufficio.bundle.reading import Bundle
-from sufficio.bundle.references import reference_files
+from sufficio.bundle.references import references_for
 from sufficio.bundle.writing import write_manifest
 from sufficio.calibration.background_choice import choose_backgrounds
 from sufficio.calibration.baseline_choice import choose_baseline, has_many_classes, on_baseline
@@ -35,7 +36,7 @@ class BaselinePlan:
     @classmethod
     def of(cls, bundle: Bundle, asked: str | None, *, new_backgrounds: bool, no_backgrounds: bool) -> Self:
         """A bundle's first calibration sets its baseline. Later ones keep it, unless they are asked to choose."""
-        default, is_first = bundle.manifest.audit.baseline, not reference_files(bundle.folder)
+        default, is_first = bundle.manifest.audit.baseline, not _is_calibrated(bundle)
         if asked not in (None, AUTO, *Baseline):
             raise InvalidInputError(f"unknown baseline {asked!r}; choose from {', '.join((*Baseline, AUTO))}")
         loses_default = no_backgrounds and default is Baseline.RIVAL
@@ -46,6 +47,14 @@ class BaselinePlan:
         if new_backgrounds and baseline not in (None, Baseline.RIVAL):
             raise InvalidInputError(f"the {baseline} baseline has no backgrounds; add --baseline rival, or auto")
         return cls(baseline, is_chosen or is_first or loses_default, not no_backgrounds)
+
+
+def _is_calibrated(bundle: Bundle) -> bool:
+    """Whether this version of the model has a reference with searches in it. A damaged one may have had."""
+    try:
+        return any(stored.reference.searches for stored in references_for(bundle).values())
+    except BundleError:
+        return True
 
 
 @dataclass(frozen=True)
@@ -61,15 +70,18 @@ class SearchSetup:
     def of(cls, model: LoadedModel, plan: BaselinePlan, rows: Sequence[Row], cache: MeasurementCache) -> Self:
         """Backgrounds that the model's bundle lacks, or has from another version, are chosen from the rows."""
         bundle, baseline = model.bundle, plan.baseline
-        has_own = bundle.backgrounds is not None and bundle.backgrounds.model_version == bundle.version
         is_thorough = not has_many_classes(model) if baseline is None else baseline is Baseline.RIVAL
         survey = Survey(model, rows, RECOMMENDED_IMAGES if is_thorough else _SHORT_SURVEY)
+
+        kept = bundle.backgrounds if bundle.backgrounds and bundle.backgrounds.model_version == bundle.version else None
+        # Backgrounds of one class leave that class with no rival.
+        if kept and len(kept.classes) == 1 < len(survey.by_class):
+            kept = None
 
         def on_rival() -> LoadedModel | None:
             if not plan.allows_backgrounds:
                 return None
-            check_folder_is_ours(bundle.folder)
-            if (backgrounds := bundle.backgrounds if has_own else choose_backgrounds(survey)) is None:
+            if (backgrounds := kept or choose_backgrounds(survey)) is None:
                 return None
             options = replace(model.options, baseline=Baseline.RIVAL)
             return model.with_search(replace(bundle, backgrounds=backgrounds), options)
@@ -98,6 +110,10 @@ class SearchSetup:
                 f"{self.original.name}/{BACKGROUNDS_FOLDER}, and evidence pictures show them. Share the bundle as you "
                 "would the images, or calibrate with --no-backgrounds, which stores none."
             )
+        elif baseline is Baseline.RIVAL and (lacking := self._classes_without_backgrounds()):
+            notes.append(f"No background shows {lacking}; --new-backgrounds chooses some from these images.")
+        if not self.plan.allows_backgrounds and (self.original.folder / INDEX_FILE).exists():
+            notes.append("The bundle's backgrounds are deleted.")
         if baseline is not default and self.plan.becomes_default:
             notes.append(f"The bundle's baseline is now {baseline}, in place of {default}.")
         elif baseline is not default:
@@ -107,7 +123,6 @@ class SearchSetup:
         return notes
 
     def store(self) -> None:
-        """Call it once the reference is written, so that a server that follows the bundle is never without one."""
         folder, manifest, baseline = self.original.folder, self.original.manifest, self.model.default_search.baseline
         try:
             if self._has_new_backgrounds and self.model.bundle.backgrounds:
@@ -118,6 +133,12 @@ class SearchSetup:
                 delete_backgrounds(folder)
         except OSError as error:
             raise BundleError(f"cannot write to {folder}: {error.strerror}. Calibrate a writable copy of it") from error
+
+    def _classes_without_backgrounds(self) -> str:
+        backgrounds, names = self.model.bundle.backgrounds, self.model.classifier.labels
+        if backgrounds is None or len(self.survey.by_class) > FEW_CLASSES:
+            return ""
+        return ", ".join(f"`{names[index]}`" for index in sorted(self.survey.by_class.keys() - backgrounds.classes))
 
     @property
     def _has_new_backgrounds(self) -> bool:

@@ -13,6 +13,7 @@ from sufficio.calibration.class_figures import ClassFigures, class_figures, clas
 from sufficio.calibration.evaluation import HeldOut, evaluate
 from sufficio.calibration.examples import DEFAULT_BAND_SHARE, Example
 from sufficio.calibration.fitting import fit_reference
+from sufficio.calibration.search_setup import SearchSetup
 from sufficio.calibration.summary import cautions, summary_lines
 from sufficio.errors import BundleError, InvalidInputError
 from sufficio.progress import printable
@@ -51,7 +52,7 @@ def store_reference(
     *,
     keep_risk: bool = False,
     skipped: int = 0,
-    setup_notes: Sequence[str] = (),
+    setup: SearchSetup | None = None,
 ) -> CalibrationResult:
     """With `keep_risk`, the earlier reference's error risk stays unless the examples have labels for a new one."""
     earlier = None
@@ -68,9 +69,14 @@ def store_reference(
         )
     held_out = evaluate(examples, band_share, reference.areas)
     classes = class_figures(examples, bundle.manifest.classes.names)
-    notes = (*setup_notes, *cautions(reference, held_out, examples))
+    notes = (*(setup.notes if setup else ()), *cautions(reference, held_out, examples))
+    if earlier and not earlier.margins.shrinkage_rows:
+        notes += ("This replaces an earlier release's reference, and servers of that release cannot load it.",)
     title = f"Calibrated {bundle.name} (version {bundle.version}, search {search_id}) on {origin}"
     lines = (title, *summary_lines(reference, held_out), *class_lines(classes), *(f"Note: {note}" for note in notes))
+    # The reference comes last, so that a first calibration that fails here is still the first when it is run again.
+    if setup:
+        setup.store()
     return CalibrationResult(
         file=write_reference(bundle.folder, reference),
         model_version=bundle.version,

@@ -8,7 +8,7 @@ from datetime import datetime
 from functools import partial
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from sufficio.audit.observation import Observation
 from sufficio.audit.procedure import PartialAudit
@@ -19,13 +19,13 @@ from sufficio.engine.repository import ServedModel
 from sufficio.engine.settings import LOG_OFF, EngineSettings, KeptImages
 from sufficio.inputs.decoding import open_image
 from sufficio.inputs.hashes import ImageName, SentImage
-from sufficio.inputs.views import evidence_crop
+from sufficio.inputs.views import evidence_crop, outlined
 from sufficio.log.database import LogDatabase
 from sufficio.log.entries import LoggedAudit, pack_mask
 from sufficio.log.retention import Retention
 from sufficio.log.writer import LogWriter
 
-_EVIDENCE_PIXELS = 160
+_EVIDENCE_SIZE = (192, 192)
 
 
 @dataclass(frozen=True)
@@ -93,8 +93,10 @@ class Recorder:
         row, column = divmod(int(audit.attribution.heat_map.argmax()), audit.geometry.input_width)
         if self._kept is not KeptImages.NONE and mps.mask is not None:
             crop = _encode(evidence_crop(predicted.prepared.picture(), mps.mask, (column, row)), "JPEG")
-            passed = predicted.prepared.masked_picture(mps, mps.mask)
-            passed.thumbnail((_EVIDENCE_PIXELS, _EVIDENCE_PIXELS))
+            passed = ImageOps.contain(predicted.prepared.masked_picture(mps, mps.mask), _EVIDENCE_SIZE)
+            passed = outlined(passed, Image.fromarray(mps.mask))
+            if self._kept is KeptImages.CROPS:
+                passed = evidence_crop(passed, mps.mask, (column, row))
             evidence = _encode(passed, "JPEG")
         explains_another = audit.explained.index != audit.prediction.index
         return LoggedAudit(

@@ -8,6 +8,7 @@ from sufficio.bundle.names import fold
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.datasets import Row, class_indices
 from sufficio.inputs.table_values import has_three_codes, is_blank, truth_of, value_of
+from sufficio.progress import say
 
 
 def truths_of(rows: Sequence[Row], classes: Classes) -> Sequence[Truth | None]:
@@ -21,8 +22,12 @@ def truths_of(rows: Sequence[Row], classes: Classes) -> Sequence[Truth | None]:
     columns = {index: fold(label) for index, label in enumerate(classes.labels) if fold(label) in rows[0].cells}
     columns = {index: name for index, name in columns.items() if not _names_files(name, rows)}
     if columns and not any(row.label for row in rows):
+        if missing := [label for index, label in enumerate(classes.labels) if index not in columns]:
+            say(f"{len(missing)} of the model's labels, such as {missing[0]!r}, have no column, and are not checked.")
         unsure = {name for name in columns.values() if has_three_codes({row.cells[name] for row in rows})}
         return [_from_columns(row, columns, unsure, len(classes.labels)) for row in rows]
+    if 0 < (blank := sum(not row.label for row in rows)) < len(rows):
+        say(f"{blank:,} rows have a blank label, and count as unlabelled. If no label is on in them, write `none`.")
     return [_from_label(row, classes) for row in rows]
 
 

@@ -44,7 +44,9 @@ class PictureWriter:
         if self.overlays:
             written["overlay_file"] = str(self.overlays / f"{name}.png")
             _save(draw_overlay(file, audit), written["overlay_file"])
-        if self.evidence and audit.mps.evidence is not None and audit.mps.evidence_background is not None:
+        if self.evidence and audit.mps.area is not None:
+            if audit.mps.evidence is None or audit.mps.evidence_background is None:
+                raise InvalidInputError("this server sends no evidence; upgrade it")
             written["evidence_file"] = str(self.evidence / f"{name}.png")
             written["evidence_background_file"] = str(self.evidence / f"{name}{_BACKGROUND}.png")
             _save(Image.fromarray(audit.mps.evidence), written["evidence_file"])

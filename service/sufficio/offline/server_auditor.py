@@ -71,7 +71,10 @@ class ServerAuditor:
         pauses = iter(_PAUSES_FOR_A_BUSY_SERVER)
         while True:
             try:
-                return from_response(self._client.audit(**options))
+                response = self._client.audit(**options)
+                if request.target and not response.HasField("multi_label"):
+                    raise InvalidInputError("this server takes no target; upgrade it")
+                return from_response(response)
             except grpc.RpcError as error:
                 code = error.code()
                 if code is grpc.StatusCode.RESOURCE_EXHAUSTED and (pause := next(pauses, None)):

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from PIL import Image, ImageOps
+from PIL import Image
 
 from sufficio.audit.results import MpsStatus
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.framing import Geometry
 from sufficio.inputs.hashes import ImageKind, ImageName
 from sufficio.inputs.tensors import upright
-from sufficio.inputs.views import evidence_crop, model_view, outlined, spotlight
+from sufficio.inputs.views import evidence_crop, model_view, spotlight
 from sufficio.log.database import LogDatabase
 from sufficio.log.entries import LoggedAudit
 from sufficio.log.images import LoggedImages
@@ -36,12 +36,8 @@ class PicturedAudit:
 
     @property
     def passed(self) -> Image.Image | None:
-        """The picture that the model passed, with the MPS outlined, if the log keeps images."""
-        mask = self.audit.unpack_mask()
-        if not self.audit.evidence or mask is None:
-            return None
-        picture = Image.open(io.BytesIO(self.audit.evidence), formats=["JPEG"])
-        return outlined(ImageOps.contain(picture, (_VIEW_PIXELS, _VIEW_PIXELS)), Image.fromarray(mask))
+        """The picture that the model passed, with the MPS outlined, or a crop of it, if the log keeps images."""
+        return Image.open(io.BytesIO(self.audit.evidence), formats=["JPEG"]) if self.audit.evidence else None
 
 
 @dataclass(frozen=True)
@@ -84,7 +80,7 @@ def make_gallery(database: LogDatabase, traffic: Traffic, own_copies: Path | Non
         typical=[
             each
             for audit in typical
-            if (each := PicturedAudit(audit, _overlay(audit, images))).picture or audit.evidence
+            if (each := PicturedAudit(audit, _overlay(audit, images) or _kept_crop(audit))).picture
         ],
         riskiest=exhibits,
         groups=[
