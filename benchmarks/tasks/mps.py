@@ -132,7 +132,8 @@ def measure(task, network):
 
 
 def main():
-    pairs = [(task, network) for network in NETWORKS for task in TASKS]
+    # The slower network first, so that both workers end together.
+    pairs = [(task, network) for network in reversed(NETWORKS) for task in TASKS]
     with ProcessPoolExecutor(2, get_context("spawn")) as pool:
         figures = dict(zip(map("-".join, pairs), pool.map(measure, *zip(*pairs, strict=True)), strict=True))
     resampled = [aurocs(audited_test_split(task, network)) for task, network in pairs if task in MAIN_TASKS]

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from sufficio.bundle.names import class_index
+from sufficio.bundle.names import class_index, fold
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.text_files import read_table, read_text
 
@@ -100,12 +100,12 @@ def _from_values(origin: str, values: object) -> Thresholds:
 
 def _probability(what: str, text: str) -> float:
     if (value := _number(text)) is None or not 0 < value < 1:
-        raise InvalidInputError(f"{what} is {text[:50]}; give a probability between 0 and 1")
+        raise InvalidInputError(f"{what} is {text[:50] or 'blank'}; give a probability between 0 and 1")
     return value
 
 
 def _number(text: str) -> float | None:
-    text = text.strip().strip('"').replace(",", ".")
+    text = fold(text).strip('"').replace(",", ".")
     try:
         return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
     except ValueError:

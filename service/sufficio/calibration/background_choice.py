@@ -4,6 +4,7 @@ A wide margin is not enough. A background must also keep its class when patches 
 else a mask could win by its edge alone. The constants were tuned on the reference splits of `benchmarks/tasks`.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -12,14 +13,17 @@ from sklearn.cluster import KMeans
 
 from sufficio.audit.backgrounds import thumbnail
 from sufficio.audit.probes import Mask, MaskableImage, Probe, search_grid
+from sufficio.audit.searches.v1 import Peaks
 from sufficio.bundle.backgrounds import MOST_BACKGROUNDS, StoredBackgrounds, background_of
 from sufficio.calibration.survey import Survey, SurveyedImage
 from sufficio.progress import track
 
 _MOST_FOR_A_CLASS, _CANDIDATES_FOR_EACH = 12, 4
 _PATCH_AREAS = np.geomspace(0.02, 0.3, 8)
-# Under its two most harmful patches, a firm background keeps this share of its class's median margin.
-_FIRM_SHARE, _WORST_PATCHES = 0.6, 2
+_PEAK_AREA = 0.04
+# Under its two most harmful patches, a firm background keeps this share of its class's median margin. Where too few
+# do, the least share will serve.
+_FIRM_SHARE, _LEAST_SHARE, _WORST_PATCHES = 0.6, 0.3, 2
 
 
 def choose_backgrounds(survey: Survey) -> StoredBackgrounds | None:
@@ -43,7 +47,7 @@ def choose_backgrounds(survey: Survey) -> StoredBackgrounds | None:
 
 
 def _firm(survey: Survey, index: int, count: int) -> list[SurveyedImage]:
-    """Those of a class's surer half that withstand the patches, or else the `count` that come nearest to it."""
+    """Those of a class's surer half that withstand the patches, or else the few that come nearest to it."""
     model, images = survey.model, survey.by_class[index]
     rule, rng = model.classifier.rule, np.random.default_rng(index)
     margins = np.array([rule.margin(image.logits, index) for image in images])
@@ -54,12 +58,19 @@ def _firm(survey: Survey, index: int, count: int) -> list[SurveyedImage]:
 
     def margin_under_patches(image: SurveyedImage) -> float:
         background = survey.tensor(image)
-        outcomes = model.backend.run([(MaskableImage(patch, background), Probe(keep)) for patch, keep in patches])
+        passes = [(MaskableImage(patch, background), Probe(keep)) for patch, keep in patches]
+        # Random patches would miss a background's one small defect, which any mask could then cover.
+        (plain,) = model.backend.run([(passes[0][0], Probe(np.zeros(grid, bool), rule.map_request(index, 1.0)))])
+        if plain.map is not None:
+            peak = Peaks(rule.map_sign(index) * plain.map, grid).top(_PEAK_AREA)
+            passes += [(maskable, Probe(peak)) for maskable, _ in passes[:_WORST_PATCHES]]
+        outcomes = model.backend.run(passes)
         left = [rule.margin(each.logits, index) if np.isfinite(each.logits).all() else 0 for each in outcomes]
         return float(np.sort(left)[:_WORST_PATCHES].mean())
 
     firmness = np.array([margin_under_patches(images[place]) for place in candidates])
-    enough = max(count, np.count_nonzero(firmness > _FIRM_SHARE * np.median(margins)))
+    firm, unbroken = (np.count_nonzero(firmness > share * np.median(margins)) for share in (_FIRM_SHARE, _LEAST_SHARE))
+    enough = max(firm, min(count, unbroken), math.ceil(count / 4))
     return [images[place] for place in candidates[np.argsort(-firmness, kind="stable")[:enough]]]
 
 
