@@ -139,7 +139,7 @@ def test_a_reference_belongs_to_one_version_and_a_damaged_one_can_be_replaced(cl
     text = file.read_text()
     file.write_text(text.replace(open_bundle(bundle).version, "000000000000"))
     assert Auditor.load(bundle).audit(scene(1)[0]).error_risk is None
-    for damaged, message in ((text[:500], "not valid JSON"), (text.replace('version":1', 'version":2'), "upgrade")):
+    for damaged, message in ((text[:500], "not valid JSON"), (text.replace('version":2', 'version":3'), "upgrade")):
         file.write_text(damaged)
         with pytest.raises(BundleError, match=message):
             Auditor.load(bundle)
@@ -172,7 +172,8 @@ def test_the_risk_takes_up_area_only_where_it_helps():
 
 def test_held_out_figures_show_no_skill_on_random_labels():
     rng = np.random.default_rng(1)
-    figures = evaluate([Example(made_up(rng), int(rng.random() < 0.2)) for _ in range(200)], 0.1)
+    examples = [Example(made_up(rng), int(rng.random() < 0.2)) for _ in range(200)]
+    figures = evaluate(examples, 0.1, reference_of([each.seen for each in examples]).areas)
     assert figures.risk_auroc.low < 0.5
     assert figures.band_enrichment.low < 1 < figures.band_enrichment.high
 

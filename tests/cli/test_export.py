@@ -32,8 +32,8 @@ def test_flags_reach_the_manifest(export):
 def test_check_exposes_a_wrong_setting(export, tmp_path):
     (tmp_path / "set/red/broken.jpg").touch()
     right, wrong = (export("--labels", "labels.txt", "--check", "set", *flags).out for flags in ([], ["--bgr"]))
-    assert ("100.0% (2 of 2)" in right, "broken.jpg" in right, "Warning" in right) == (True, True, False)
-    assert ("0.0% (0 of 2)" in wrong, "Warning" in wrong) == (True, True)
+    assert ("100.0% (2 of 2)" in right, "broken.jpg" in right, "no better than" in right) == (True, True, False)
+    assert ("0.0% (0 of 2)" in wrong, "no better than" in wrong) == (True, True)
 
 
 @pytest.mark.parametrize(

@@ -239,7 +239,7 @@ def identity(shape):
         (identity([3, 48, 48]), "no batch axis"),
         (onnx.ModelProto(), "no ONNX graph"),
     ],
-    ids=range(13),
+    ids=range(12),
 )
 def test_what_cannot_be_served_is_refused_with_the_reason(make_bundle, model, message):
     with pytest.raises(ExportError, match=message):

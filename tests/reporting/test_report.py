@@ -54,8 +54,8 @@ def test_it_shows_the_alarm_and_its_source_and_keeps_text_as_text(report, calibr
     assert page.locator("#sources td").first.inner_text() == HOSTILE
     assert page.locator("#sources tr", has_text="dock").locator(".shifted").count() == 0
     assert page.title() == "colours: Sufficio report"
-    counts = [page.locator(part).count() for part in (".chart", "#riskiest img", "#regions tr", "#no-images")]
-    assert counts == [2, 12, 10, 0]
+    parts = (".chart", "#riskiest img:not(.passed)", "#riskiest img.passed", "#regions tr", "#no-images")
+    assert [page.locator(part).count() for part in parts] == [2, 12, 12, 10, 0]
     assert "1 audits of version" in page.inner_text("footer")
     page.set_viewport_size({"width": 375, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") <= 375

@@ -25,7 +25,8 @@ def test_an_image_goes_up_once_and_then_only_masks_do(tensorrt, cuda, colours, n
     assert cuda.copied.pop("down") == 3 * 4
     for _ in range(3):
         backend.run([(maskable, Probe(keep, MapRequest(1, 0.5)))] * 12)
-    assert 36 * keep.size < cuda.copied["up"] <= 36 * (keep.size + 32)
+    opacity_bytes = keep.astype(np.float32).nbytes
+    assert 36 * opacity_bytes < cuda.copied["up"] <= 36 * (opacity_bytes + 32)
 
 
 @pytest.mark.parametrize("name", GPUS)

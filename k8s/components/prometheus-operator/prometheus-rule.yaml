@@ -30,6 +30,13 @@ spec:
           expr: >-
             sum by (namespace, model, version) (increase(sufficio_monitored_band_flagged_total[15m]))
             / (model:sufficio_predictions:increase15m > 0)
+        # For the classes that are being predicted. A server that lacks this counter has only the reference's own rate.
+        - record: model:sufficio_band_expected:ratio15m
+          expr: >-
+            sum by (namespace, model, version) (increase(sufficio_monitored_band_expected_total[15m]))
+            / (sum by (namespace, model, version)
+            (increase(sufficio_margin_rank_count[15m]) and sufficio_monitored_band_expected_total) > 0)
+            or avg by (namespace, model, version) (sufficio_reference_band_rate)
         - record: region:sufficio_ranks:increase30m
           expr: sum by (namespace, model, version, region) (increase(sufficio_region_rank_count[30m]))
         - record: region:sufficio_rank:mean30m
@@ -86,9 +93,9 @@ spec:
             runbook: docs/runbook.md#sufficiompsdriftdown
         - alert: SufficioBandRateHigh
           expr: >-
-            model:sufficio_band:ratio15m - avg by (namespace, model, version) (sufficio_reference_band_rate) > 0.1
+            model:sufficio_band:ratio15m - model:sufficio_band_expected:ratio15m > 0.1
             and model:sufficio_predictions:increase15m >= 100
-            and model:sufficio_band:ratio15m - avg by (namespace, model, version) (sufficio_reference_band_rate)
+            and model:sufficio_band:ratio15m - model:sufficio_band_expected:ratio15m
             > 4 * sqrt((1 / model:sufficio_predictions:increase15m + 1 / model:sufficio_reference_images:min)
             * model:sufficio_band:ratio15m * (1 - model:sufficio_band:ratio15m))
           for: 5m
