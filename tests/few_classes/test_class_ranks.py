@@ -9,6 +9,8 @@ from scipy.stats import kstest
 from sufficio.audit.ranks import Ranker
 from sufficio.bundle.reading import open_bundle
 from sufficio.bundle.references import references_for
+from sufficio.calibration.class_figures import class_figures
+from sufficio.calibration.examples import Example
 from sufficio.monitor.drift_monitor import SignalSet
 from tests.compatibility.copies import copy_bundle
 from tests.support.traffic import made_up, reference_of
@@ -70,3 +72,13 @@ def test_a_released_reference_ranks_as_it_did(tmp_path):
     # A class that had rows enough then took nothing from the pool.
     large = replace(ranker, by_class={1: Ranker.of((1, value) for value in range(20)).pooled})
     assert large.rank(1, 9.5) == 0.5
+
+
+@pytest.mark.parametrize(("class_count", "listed"), [(3, 3), (1000, 2)])
+def test_a_rare_class_is_listed_only_among_few_and_says_how_it_is_ranked(tmp_path, class_count, listed):
+    labels = tuple(f"class {index}" for index in range(class_count))
+    manifest = open_bundle(copy_bundle("calibrated", tmp_path)).manifest.model_copy(update={"labels": labels})
+    rng = np.random.default_rng(0)
+    examples = [Example(made_up(rng, predicted=index)) for index, rows in enumerate((40, 12, 1)) for _ in range(rows)]
+    caveats = [each.expect.partition("of its images here, ")[2] for each in class_figures(examples, manifest)]
+    assert caveats == ["", "its percentiles are rough.", "it is ranked among other classes."][:listed]

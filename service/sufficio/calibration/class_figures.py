@@ -7,15 +7,15 @@ from statistics import fmean, median
 
 import numpy as np
 
+from sufficio.audit.ranks import ROWS_FOR_A_CLASS
 from sufficio.audit.results import MpsStatus
 from sufficio.auditing.blank_warning import FEW_CLASSES
+from sufficio.bundle.manifest import Manifest
 from sufficio.bundle.names import short_name
 from sufficio.calibration.evaluation import Estimate, auroc, estimate
 from sufficio.calibration.examples import Example
 from sufficio.calibration.risk_fit import can_fit
 
-# Among many classes, one with fewer rows than this says nothing, and is left out.
-_LEAST_ROWS_AMONG_MANY = 10
 _OFTEN, _FEW_ROWS, _LARGE_AREA = 0.2, 30, 0.5
 # A class is recognised by absence if it needs this much, and this many times what overturns one of its images.
 _ABSENCE_AREA, _ABSENCE_RATIO = 0.2, 4
@@ -40,16 +40,17 @@ class ClassFigures:
     expect: str
 
 
-def class_figures(examples: Sequence[Example], names: Sequence[str]) -> tuple[ClassFigures, ...]:
+def class_figures(examples: Sequence[Example], manifest: Manifest) -> tuple[ClassFigures, ...]:
+    """Each predicted class's figures. Of a model with many classes, only the commonest with enough rows are listed."""
     by_class, set_against = defaultdict(list), defaultdict(list)
     for example in examples:
         if example.seen.area is not None:
             by_class[example.seen.predicted].append(example)
             set_against[example.rival].append(example.seen.area)
-    listed = sorted(by_class)
-    if len(listed) > FEW_CLASSES:
+    listed, names = sorted(by_class), manifest.classes.names
+    if len(manifest.labels) > FEW_CLASSES:
         commonest = sorted(listed, key=lambda index: -len(by_class[index]))[:FEW_CLASSES]
-        listed = sorted(index for index in commonest if len(by_class[index]) >= _LEAST_ROWS_AMONG_MANY)
+        listed = sorted(index for index in commonest if len(by_class[index]) >= ROWS_FOR_A_CLASS)
     return tuple(_figures(names[index], by_class[index], set_against[index]) for index in listed)
 
 
@@ -73,8 +74,10 @@ def _figures(label: str, rows: Sequence[Example], areas_against_it: Sequence[flo
         expect = "needs most of the picture, so its areas are large"
     else:
         expect = f"is recognised by a part of the picture, typically {area:.1%} of it"
-    caveat = f". With only {len(rows)} of its images here, its percentiles are rough" * (len(rows) < _FEW_ROWS)
-    sentence = f"`{short_name(label)}` {expect}{caveat}."
+    sentence = f"`{short_name(label)}` {expect}."
+    if len(rows) < _FEW_ROWS:
+        ranks = "its percentiles are rough" if len(rows) >= ROWS_FOR_A_CLASS else "it is ranked among other classes"
+        sentence += f" With only {len(rows)} of its images here, {ranks}."
     area_auroc = estimate(auroc, areas, wrong) if can_fit(wrong) else None
     return ClassFigures(label, len(rows), found, empty, whole, outline, area, area_auroc, sentence)
 

@@ -68,7 +68,7 @@ def store_reference(
             "The earlier reference is kept; use more images, or a longer window"
         )
     held_out = evaluate(examples, band_share, reference.areas)
-    classes = class_figures(examples, bundle.manifest.classes.names)
+    classes = class_figures(examples, bundle.manifest)
     notes = (*(setup.notes if setup else ()), *cautions(reference, held_out, examples))
     if earlier and not earlier.margins.shrinkage_rows:
         notes += ("This replaces an earlier release's reference, and servers of that release cannot load it.",)

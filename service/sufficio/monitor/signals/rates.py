@@ -38,7 +38,8 @@ class _RateSignal(ABC):
         expected = [self._expected(seen) for seen in window if self.happened(seen) is not None]
         rate, rows = fmean(rate for rate, _ in expected), round(fmean(rows for _, rows in expected))
         if is_clear_surplus(fmean(events), rate, len(events), rows):
-            yield Finding(f"{self.description} is up.", f"It is {fmean(events):.0%}, against {rate:.0%}.")
+            usual = f"{rate:.0%} for this mix of classes" if self._by_class else f"{rate:.0%}"
+            yield Finding(f"{self.description} is up.", f"It is {fmean(events):.0%}, against {usual}.")
 
     def _expected(self, seen: Observation) -> tuple[float, int]:
         return self._by_class.get(seen.predicted, (self._rate, self._rows))
