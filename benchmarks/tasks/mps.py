@@ -1,6 +1,6 @@
 """What the MPS is worth for every class of every task, on the test splits, with the baseline that `calibrate` chooses.
 
-python -m benchmarks.tasks.mps    # about half an hour on two cores, after benchmarks.tasks.build
+python -m benchmarks.tasks.mps    # about 40 minutes on two cores, after benchmarks.tasks.build
 """
 
 from concurrent.futures import ProcessPoolExecutor
