@@ -10,7 +10,8 @@ from sufficio_client.v1 import audit_pb2 as pb
 class AuditSummary:
     """An audit in which a missing figure is None, where protobuf would read it as 0.
 
-    `rival` is the class that the MPS was set against. Only a multi-label model has `labels_on`.
+    The MPS is evidence for `explained`, which is `label` unless the request had a target, and was set against `rival`.
+    Only a multi-label model has `labels_on`.
     """
 
     request_id: str
@@ -23,6 +24,7 @@ class AuditSummary:
     percentile: float | None
     flag: str | None
     error_risk: float | None
+    explained: str
     rival: str | None
     labels_on: tuple[str, ...] | None
 
@@ -41,6 +43,7 @@ def summarize(response: pb.AuditResponse) -> AuditSummary:
         percentile=mps.percentile if mps.HasField("percentile") else None,
         flag=_word(pb.AreaFlag, "AREA_FLAG_", mps.flag) if mps.HasField("flag") else None,
         error_risk=response.error_risk if response.HasField("error_risk") else None,
+        explained=response.multi_label.explained.label or response.prediction.label,
         rival=mps.rival.label if mps.HasField("rival") else None,
         labels_on=tuple(response.multi_label.on) if response.HasField("multi_label") else None,
     )

@@ -219,6 +219,7 @@ async def test_it_is_served_monitored_labelled_and_reported(cli, tags, log, tmp_
         assert (await client.list_models())[0].multi_label
     assert "'green' is neither" in refusal.value.details()
     assert [summarize(each).labels_on for each in (both, neither, aimed)] == [("red", "blue"), (), ("red",)]
+    assert [summarize(each).explained for each in (neither, aimed)] == ["no label", "not blue"]
     # An area for another class than the predicted one has no place among the reference's.
     assert (metric(server, "sufficio_margin_rank_count"), metric(server, "sufficio_area_rank_count")) == (3, 2)
     assert [(row.labels_on, row.explained) for row in rows_of(log)] == [((1, 2), None), ((), None), ((1,), "not blue")]
