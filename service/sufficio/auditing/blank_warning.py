@@ -13,6 +13,11 @@ BLANK_FIX = "Run `sufficio calibrate BUNDLE DATASET --baseline auto`, which find
 _CLASSES_NAMED = 3
 
 
+def has_many_classes(classifier: Classifier) -> bool:
+    """Never true of a multi-label model, whose every label is a choice between two."""
+    return len(classifier.labels) > FEW_CLASSES and not isinstance(classifier.rule, MultiLabelRule)
+
+
 def blank_classes(classifier: Classifier) -> tuple[list[int], list[int]]:
     """The predictions that the zero baseline gives by itself, and those that it ties."""
     rule, logits = classifier.rule, classifier.zero_logits
@@ -26,8 +31,7 @@ def blank_classes(classifier: Classifier) -> tuple[list[int], list[int]]:
 def blank_warning(classifier: Classifier) -> str | None:
     """What is wrong with the zero baseline for this model, and the fix. With many classes, little usually is."""
     given, tied = blank_classes(classifier)
-    has_many = len(classifier.labels) > FEW_CLASSES and not isinstance(classifier.rule, MultiLabelRule)
-    if not (given or tied) or (has_many and len(tied) <= FEW_CLASSES):
+    if not (given or tied) or (has_many_classes(classifier) and len(tied) <= FEW_CLASSES):
         return None
     names = [repr(short_name(classifier.labels[index])) for index in tied or given]
     named = ", ".join(names[:_CLASSES_NAMED]) + " and others" * (len(names) > _CLASSES_NAMED)

@@ -7,7 +7,7 @@ from statistics import fmean
 
 from sufficio.audit.results import MpsStatus
 from sufficio.audit.settings import Baseline
-from sufficio.auditing.blank_warning import FEW_CLASSES, blank_classes
+from sufficio.auditing.blank_warning import FEW_CLASSES, blank_classes, has_many_classes
 from sufficio.auditing.model import LoadedModel
 from sufficio.calibration.examples import Example
 from sufficio.calibration.survey import Survey
@@ -31,10 +31,6 @@ class _BaselineTrial:
     usable: list[float]
 
 
-def has_many_classes(model: LoadedModel) -> bool:
-    return len(model.manifest.labels) > FEW_CLASSES and not model.manifest.multi_label
-
-
 def choose_baseline(
     model: LoadedModel,
     survey: Survey,
@@ -43,7 +39,7 @@ def choose_baseline(
 ) -> LoadedModel:
     """Returns the model on the first baseline that works, or else on the best. `on_rival` is called only if needed."""
     blank_share = _share_that_blank_gives(model, survey)
-    if not survey.by_class or (has_many_classes(model) and blank_share <= _TOLERABLE_BLANK_SHARE):
+    if not survey.by_class or (has_many_classes(model.classifier) and blank_share <= _TOLERABLE_BLANK_SHARE):
         return on_baseline(model, Baseline.ZERO)
     rows, trials = _sample_of_each_class(survey), []
     # With one class in the sample, zero may only seem to work, since the class that it fails is missing.

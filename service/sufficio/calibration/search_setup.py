@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from sufficio.audit.settings import Baseline
-from sufficio.auditing.blank_warning import FEW_CLASSES
+from sufficio.auditing.blank_warning import FEW_CLASSES, has_many_classes
 from sufficio.auditing.model import LoadedModel
 from sufficio.bundle.backgrounds import BACKGROUNDS_FOLDER, INDEX_FILE, delete_backgrounds, write_backgrounds
 from sufficio.bundle.reading import Bundle
 from sufficio.bundle.references import references_for
 from sufficio.bundle.writing import write_manifest
 from sufficio.calibration.background_choice import choose_backgrounds
-from sufficio.calibration.baseline_choice import choose_baseline, has_many_classes, on_baseline
+from sufficio.calibration.baseline_choice import choose_baseline, on_baseline
 from sufficio.calibration.examples import RECOMMENDED_IMAGES
 from sufficio.calibration.from_dataset import audited_examples
 from sufficio.calibration.survey import Survey
@@ -70,7 +70,7 @@ class SearchSetup:
     def of(cls, model: LoadedModel, plan: BaselinePlan, rows: Sequence[Row], cache: MeasurementCache) -> Self:
         """Backgrounds that the model's bundle lacks, or has from another version, are chosen from the rows."""
         bundle, baseline = model.bundle, plan.baseline
-        is_thorough = not has_many_classes(model) if baseline is None else baseline is Baseline.RIVAL
+        is_thorough = not has_many_classes(model.classifier) if baseline is None else baseline is Baseline.RIVAL
         survey = Survey(model, rows, RECOMMENDED_IMAGES if is_thorough else _SHORT_SURVEY)
 
         kept = bundle.backgrounds if bundle.backgrounds and bundle.backgrounds.model_version == bundle.version else None

@@ -32,10 +32,10 @@ class _RateSignal(ABC):
             self.detectors["larger"][0].add(event, rate_allowance(*self._expected(seen)))
 
     def findings(self, window: Sequence[Observation]) -> Iterator[Finding]:
-        events = [event for event in map(self.happened, window) if event is not None]
-        if not events or not self._rows:
+        judged = [(event, self._expected(seen)) for seen in window if (event := self.happened(seen)) is not None]
+        if not judged or not self._rows:
             return
-        expected = [self._expected(seen) for seen in window if self.happened(seen) is not None]
+        events, expected = zip(*judged, strict=True)
         rate, rows = fmean(rate for rate, _ in expected), round(fmean(rows for _, rows in expected))
         if is_clear_surplus(fmean(events), rate, len(events), rows):
             usual = f"{rate:.0%} for this mix of classes" if self._by_class else f"{rate:.0%}"
