@@ -34,6 +34,8 @@ def test_check_exposes_a_wrong_setting(export, tmp_path):
     right, wrong = (export("--labels", "labels.txt", "--check", "set", *flags).out for flags in ([], ["--bgr"]))
     assert ("100.0% (2 of 2)" in right, "broken.jpg" in right, "no better than" in right) == (True, True, False)
     assert ("0.0% (0 of 2)" in wrong, "no better than" in wrong) == (True, True)
+    # Both warn that a blank picture gives a class, and nothing else may.
+    assert (right.count("Warning"), wrong.count("Warning")) == (1, 2)
 
 
 @pytest.mark.parametrize(
