@@ -1,7 +1,7 @@
 """Late labels. They have a table of their own, so one may come before its audit, and to any replica."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
@@ -32,6 +32,7 @@ class Tally:
     right: int = 0
     estimated: int = 0
     estimated_right: float = 0.0
+    by_source: dict[str, "Tally"] = field(default_factory=dict)
 
 
 def models_that_know(label: str, classes_by_model: Iterable[tuple[str, Classes]]) -> set[str]:
@@ -72,7 +73,7 @@ def models_by_request(database: LogDatabase, request_ids: Sequence[str]) -> dict
 
 
 def tally_labels(database: LogDatabase, given_since: datetime | None = None) -> dict[tuple[str, str], Tally]:
-    """By model and version. A request that was retried counts once."""
+    """By model and version, and within each by source. A request that was retried counts once."""
     keys = (
         audits.c.model,
         audits.c.version,
@@ -80,20 +81,22 @@ def tally_labels(database: LogDatabase, given_since: datetime | None = None) -> 
         database.readable(audits.c.labels_on),
         feedback.c.label,
     )
-    each = sql.select(*keys, sql.func.avg(audits.c.error_risk).label("risk")).join(feedback, SAME_REQUEST)
+    of_request = sql.func.min(audits.c.source).label("source"), sql.func.avg(audits.c.error_risk).label("risk")
+    each = sql.select(*keys, *of_request).join(feedback, SAME_REQUEST)
     requests = each.where(feedback.c.time >= given_since if given_since else sql.true())
     rows = requests.group_by(*keys, audits.c.request_id).subquery()
-    groups = list(rows.c)[: len(keys)]
+    groups = *list(rows.c)[: len(keys)], rows.c.source
     sums = sql.func.count(), sql.func.count(rows.c.risk), sql.func.coalesce(sql.func.sum(rows.c.risk), 0)
     with database.transaction() as connection:
         counted: Sequence[Any] = connection.execute(sql.select(*groups, *sums).group_by(*groups)).all()
     classes = logged_classes(database) if counted else {}
     tallies: dict[tuple[str, str], Tally] = {}
-    for model, version, predicted, labels_on, label, count, with_risk, risk in counted:
+    for model, version, predicted, labels_on, label, source, count, with_risk, risk in counted:
         if (truth := classes.get((model, version), Classes()).truth(label)) is not None:
-            tally = tallies.setdefault((model, version), Tally())
-            tally.labelled += count
-            tally.right += count * is_right(truth, predicted, labels_on)
-            tally.estimated += with_risk
-            tally.estimated_right += with_risk - risk
+            whole = tallies.setdefault((model, version), Tally())
+            for tally in whole, whole.by_source.setdefault(source, Tally()):
+                tally.labelled += count
+                tally.right += count * is_right(truth, predicted, labels_on)
+                tally.estimated += with_risk
+                tally.estimated_right += with_risk - risk
     return tallies
