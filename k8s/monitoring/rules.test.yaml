@@ -1,6 +1,8 @@
 # Run with `promtool test rules rules.test.yaml`. Values are a minute apart, and counters rise by the step given.
+# How the sources' alerts behave from second to second is in tests/k8s/test_source_rules.py.
 rule_files: [rules.yaml]
 evaluation_interval: 1m
+group_eval_order: [sufficio.records, sufficio.drift, sufficio.sources, sufficio.labels, sufficio.service]
 tests:
   - name: larger areas on two replicas, each with too few to tell
     interval: 1m
@@ -388,3 +390,261 @@ tests:
       - alertname: SufficioBundleLoadFailed
         eval_time: 80m
         exp_alerts: []
+  - name: one camera of two is blurred, and it hurts
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_source_requests_total{model="m",version="v",pod="a",source="dock"}', values: 0+60x30}
+      - {series: 'sufficio_source_alarm{model="m",version="v",pod="a",source="dock",signal="input"}', values: 1+0x30}
+      - {series: 'sufficio_source_alarm{model="m",version="v",pod="a",source="dock",signal="harm"}', values: 1+0x30}
+      - {series: 'sufficio_source_cause{model="m",version="v",pod="a",source="dock",cause="blur"}', values: 1+0x30}
+      - {series: 'sufficio_source_estimated_accuracy{model="m",version="v",pod="a",source="dock"}', values: 0.6+0x30}
+      - {series: 'sufficio_source_normal_accuracy{model="m",version="v",pod="a",source="dock"}', values: 0.84+0x30}
+      - {series: 'sufficio_source_requests_total{model="m",version="v",pod="a",source="gate"}', values: 0+60x30}
+    alert_rule_test:
+      - alertname: SufficioSourceBroken
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {model: m, source: dock, severity: critical}
+            exp_annotations:
+              summary: >-
+                Source "dock" of m is broken (likely cause: blur; estimated accuracy 60% against 84%).
+              runbook: "docs/runbook.md#sufficiosourcebroken"
+      - alertname: SufficioDriftExplained
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {model: m, level: critical, severity: none}
+            exp_annotations:
+              summary: >-
+                A source's alert accounts for any drift of m. This only inhibits other alerts.
+              runbook: "docs/runbook.md#sufficiodriftexplained"
+      - {alertname: SufficioManySourcesBroken, eval_time: 25m, exp_alerts: []}
+      - {alertname: SufficioSourceChanged, eval_time: 25m, exp_alerts: []}
+      - {alertname: SufficioShortcut, eval_time: 25m, exp_alerts: []}
+  - name: the only camera, which has no name, is blank
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_source_requests_total{model="m",version="v",pod="a",source=""}', values: 0+60x30}
+      - {series: 'sufficio_source_alarm{model="m",version="v",pod="a",source="",signal="frozen"}', values: 1+0x30}
+      - {series: 'sufficio_source_cause{model="m",version="v",pod="a",source="",cause="blank"}', values: 1+0x30}
+      - {series: 'sufficio_source_estimated_accuracy{model="m",version="v",pod="a",source=""}', values: 0.84+0x30}
+      - {series: 'sufficio_source_normal_accuracy{model="m",version="v",pod="a",source=""}', values: 0.84+0x30}
+    alert_rule_test:
+      - alertname: SufficioSourceBroken
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {model: m, severity: critical}
+            exp_annotations:
+              summary: >-
+                The unnamed source of m is broken (likely cause: blank).
+              runbook: "docs/runbook.md#sufficiosourcebroken"
+  - name: every camera changes, and two are broken
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_source_requests_total{model="m",version="v",pod="a",source="dock"}', values: 0+60x30}
+      - {series: 'sufficio_source_alarm{model="m",version="v",pod="a",source="dock",signal="input"}', values: 1+0x30}
+      - {series: 'sufficio_source_alarm{model="m",version="v",pod="a",source="dock",signal="harm"}', values: 1+0x30}
+      - {series: 'sufficio_source_cause{model="m",version="v",pod="a",source="dock",cause="dark"}', values: 1+0x30}
+      - {series: 'sufficio_source_estimated_accuracy{model="m",version="v",pod="a",source="dock"}', values: 0.6+0x30}
+      - {series: 'sufficio_source_normal_accuracy{model="m",version="v",pod="a",source="dock"}', values: 0.84+0x30}
+      - {series: 'sufficio_source_requests_total{model="m",version="v",pod="a",source=""}', values: 0+60x30}
+      - {series: 'sufficio_source_alarm{model="m",version="v",pod="a",source="",signal="frozen"}', values: 1+0x30}
+      - {series: 'sufficio_source_requests_total{model="m",version="v",pod="a",source="gate"}', values: 0+60x30}
+      - {series: 'sufficio_source_alarm{model="m",version="v",pod="a",source="gate",signal="input"}', values: 1+0x30}
+      - {series: 'sufficio_source_cause{model="m",version="v",pod="a",source="gate",cause="dark"}', values: 1+0x30}
+    alert_rule_test:
+      - alertname: SufficioManySourcesBroken
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {model: m, severity: critical}
+            exp_annotations:
+              summary: >-
+                Most sources of m have changed. Broken so far, with the likely cause: the unnamed source (unknown),
+                "dock" (dark; estimated accuracy 60% against 84%).
+              runbook: "docs/runbook.md#sufficiomanysourcesbroken"
+      - {alertname: SufficioSourceBroken, eval_time: 25m, exp_alerts: []}
+      - {alertname: SufficioManySourcesChanged, eval_time: 25m, exp_alerts: []}
+  - name: a shortcut on two cameras
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_source_requests_total{model="m",version="v",pod="a",source="dock"}', values: 0+60x30}
+      - {series: 'sufficio_source_alarm{model="m",version="v",pod="a",source="dock",signal="shortcut"}', values: 1+0x30}
+      - {series: 'sufficio_source_alarm{model="m",version="v",pod="a",source="dock",signal="input"}', values: 1+0x30}
+      - {series: 'sufficio_source_alarm{model="m",version="v",pod="a",source="dock",signal="harm"}', values: 1+0x30}
+      - {series: 'sufficio_source_requests_total{model="m",version="v",pod="a",source="gate"}', values: 0+60x30}
+      - {series: 'sufficio_source_alarm{model="m",version="v",pod="a",source="gate",signal="shortcut"}', values: 1+0x30}
+    alert_rule_test:
+      - alertname: SufficioShortcut
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {model: m, severity: critical}
+            exp_annotations:
+              summary: >-
+                A small mark that keeps coming back is deciding the answers of m: a shortcut, seen in "dock", "gate".
+              runbook: "docs/runbook.md#sufficioshortcut"
+      - {alertname: SufficioSourceBroken, eval_time: 25m, exp_alerts: []}
+  - name: one camera of two changes harmlessly
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_source_requests_total{model="m",version="v",pod="a",source="dock"}', values: 0+60x30}
+      - {series: 'sufficio_source_alarm{model="m",version="v",pod="a",source="dock",signal="input"}', values: 1+0x30}
+      - {series: 'sufficio_source_cause{model="m",version="v",pod="a",source="dock",cause="colour"}', values: 1+0x30}
+      - {series: 'sufficio_source_estimated_accuracy{model="m",version="v",pod="a",source="dock"}', values: 0.83+0x30}
+      - {series: 'sufficio_source_normal_accuracy{model="m",version="v",pod="a",source="dock"}', values: 0.84+0x30}
+      - {series: 'sufficio_source_requests_total{model="m",version="v",pod="a",source="gate"}', values: 0+60x30}
+    alert_rule_test:
+      - alertname: SufficioSourceChanged
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {model: m, source: dock, severity: warning}
+            exp_annotations:
+              summary: >-
+                Source "dock" of m has changed, with no sign of harm (likely cause: colour).
+              runbook: "docs/runbook.md#sufficiosourcechanged"
+      - alertname: SufficioDriftExplained
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {model: m, level: warning, severity: none}
+            exp_annotations:
+              summary: >-
+                A source's alert accounts for any drift of m. This only inhibits other alerts.
+              runbook: "docs/runbook.md#sufficiodriftexplained"
+      - {alertname: SufficioSourceBroken, eval_time: 25m, exp_alerts: []}
+      - {alertname: SufficioManySourcesChanged, eval_time: 25m, exp_alerts: []}
+  - name: every camera changes harmlessly
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_source_requests_total{model="m",version="v",pod="a",source="dock"}', values: 0+60x30}
+      - {series: 'sufficio_source_alarm{model="m",version="v",pod="a",source="dock",signal="input"}', values: 1+0x30}
+      - {series: 'sufficio_source_cause{model="m",version="v",pod="a",source="dock",cause="bright"}', values: 1+0x30}
+      - {series: 'sufficio_source_requests_total{model="m",version="v",pod="a",source="gate"}', values: 0+60x30}
+      - {series: 'sufficio_source_alarm{model="m",version="v",pod="a",source="gate",signal="mps_area"}', values: 1+0x30}
+      - {series: 'sufficio_source_cause{model="m",version="v",pod="a",source="gate",cause="content"}', values: 1+0x30}
+    alert_rule_test:
+      - alertname: SufficioManySourcesChanged
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {model: m, severity: warning}
+            exp_annotations:
+              summary: >-
+                Most sources of m have changed. With the likely cause, they are "dock" (bright), "gate" (content).
+              runbook: "docs/runbook.md#sufficiomanysourceschanged"
+      - {alertname: SufficioSourceChanged, eval_time: 25m, exp_alerts: []}
+      - {alertname: SufficioManySourcesBroken, eval_time: 25m, exp_alerts: []}
+  - name: a new camera
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_source_requests_total{model="m",version="v",pod="a",source="dock"}', values: 0+60x30}
+      - {series: 'sufficio_source_new{model="m",version="v",pod="a",source="dock"}', values: 1+0x30}
+      - {series: 'sufficio_source_new{model="m",version="v",pod="a",source="gate"}', values: 0+0x30}
+    alert_rule_test:
+      - alertname: SufficioSourceNew
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {model: m, source: dock, severity: info}
+            exp_annotations:
+              summary: >-
+                Source "dock" of m is not in its reference, so it has no normal of its own.
+              runbook: "docs/runbook.md#sufficiosourcenew"
+      - {alertname: SufficioSourceChanged, eval_time: 25m, exp_alerts: []}
+      - {alertname: SufficioDriftExplained, eval_time: 25m, exp_alerts: []}
+  - name: a new camera that hurts
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_source_requests_total{model="m",version="v",pod="a",source="dock"}', values: 0+60x30}
+      - {series: 'sufficio_source_alarm{model="m",version="v",pod="a",source="dock",signal="input"}', values: 1+0x30}
+      - {series: 'sufficio_source_alarm{model="m",version="v",pod="a",source="dock",signal="harm"}', values: 1+0x30}
+      - {series: 'sufficio_source_new{model="m",version="v",pod="a",source="dock"}', values: 1+0x30}
+    alert_rule_test:
+      - {alertname: SufficioSourceNew, eval_time: 25m, exp_alerts: []}
+  - name: labels convict a source that has since gone idle, and so the model
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_reference_accuracy{model="m",version="v",pod="a"}', values: 0.9+0x30}
+      - {series: 'sufficio_harm_threshold{model="m",version="v",pod="a"}', values: 0.05+0x30}
+      - {series: 'sufficio_labelled_accuracy_high{model="m",version="v",pod="a"}', values: 0.8+0x30}
+      - {series: 'sufficio_source_labelled_accuracy_high{model="m",version="v",pod="a",source="dock"}', values: 0.7+0x30}
+      - {series: 'sufficio_source_normal_accuracy{model="m",version="v",pod="a",source="dock"}', values: 0.95+0x2}
+      - {series: 'sufficio_source_labelled_accuracy_high{model="m",version="v",pod="a",source="gate"}', values: 0.99+0x30}
+      - {series: 'sufficio_source_normal_accuracy{model="m",version="v",pod="a",source="gate"}', values: 0.9+0x30}
+    alert_rule_test:
+      - alertname: SufficioMeasuredAccuracyLow
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {model: m, version: v, severity: warning}
+            exp_annotations:
+              summary: >-
+                The last day's labels put the accuracy of m under its normal, for "dock" (at most 70%, against 95%).
+              runbook: "docs/runbook.md#sufficiomeasuredaccuracylow"
+  - name: labels convict a source, and no source has a normal
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_reference_accuracy{model="m",version="v",pod="a"}', values: 0.9+0x30}
+      - {series: 'sufficio_harm_threshold{model="m",version="v",pod="a"}', values: 0.05+0x30}
+      - {series: 'sufficio_labelled_accuracy_high{model="m",version="v",pod="a"}', values: 0.95+0x30}
+      - {series: 'sufficio_source_labelled_accuracy_high{model="m",version="v",pod="a",source="dock"}', values: 0.7+0x30}
+    alert_rule_test:
+      - alertname: SufficioMeasuredAccuracyLow
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {model: m, version: v, severity: warning}
+            exp_annotations:
+              summary: >-
+                The last day's labels put the accuracy of m under its normal, for "dock" (at most 70%, against 90%).
+              runbook: "docs/runbook.md#sufficiomeasuredaccuracylow"
+  - name: labels convict the model, and no one source
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_reference_accuracy{model="m",version="v",pod="a"}', values: 0.9+0x30}
+      - {series: 'sufficio_harm_threshold{model="m",version="v",pod="a"}', values: 0.05+0x30}
+      - {series: 'sufficio_labelled_accuracy_high{model="m",version="v",pod="a"}', values: 0.8+0x30}
+      - {series: 'sufficio_source_labelled_accuracy_high{model="m",version="v",pod="a",source="dock"}', values: 0.9+0x30}
+    alert_rule_test:
+      - alertname: SufficioMeasuredAccuracyLow
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {model: m, version: v, severity: warning}
+            exp_annotations:
+              summary: >-
+                The last day's labels put the accuracy of m under its normal, for its sources together (at most 80%,
+                against 90%).
+              runbook: "docs/runbook.md#sufficiomeasuredaccuracylow"
+  - name: labels show a small fall, and a hard camera that is as it always was
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_reference_accuracy{model="m",version="v",pod="a"}', values: 0.9+0x30}
+      - {series: 'sufficio_harm_threshold{model="m",version="v",pod="a"}', values: 0.05+0x30}
+      - {series: 'sufficio_labelled_accuracy_high{model="m",version="v",pod="a"}', values: 0.87+0x30}
+      - {series: 'sufficio_source_labelled_accuracy_high{model="m",version="v",pod="a",source="dock"}', values: 0.72+0x30}
+      - {series: 'sufficio_source_normal_accuracy{model="m",version="v",pod="a",source="dock"}', values: 0.7+0x2}
+    alert_rule_test:
+      - {alertname: SufficioMeasuredAccuracyLow, eval_time: 25m, exp_alerts: []}
+  - name: labels convict a camera that has paged
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_reference_accuracy{model="m",version="v",pod="a"}', values: 0.9+0x30}
+      - {series: 'sufficio_harm_threshold{model="m",version="v",pod="a"}', values: 0.05+0x30}
+      - {series: 'sufficio_labelled_accuracy_high{model="m",version="v",pod="a"}', values: 0.8+0x30}
+      - {series: 'sufficio_source_labelled_accuracy_high{model="m",version="v",pod="a",source="dock"}', values: 0.7+0x30}
+      - {series: 'sufficio_source_alarm{model="m",version="v",pod="a",source="dock",signal="harm"}', values: 1 1 1 0+0x27}
+    alert_rule_test:
+      - {alertname: SufficioMeasuredAccuracyLow, eval_time: 25m, exp_alerts: []}
+  - name: low measured accuracy, with no labels at calibration
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_harm_threshold{model="m",version="v",pod="a"}', values: 0.05+0x30}
+      - {series: 'sufficio_labelled_accuracy_high{model="m",version="v",pod="a"}', values: 0.5+0x30}
+      - {series: 'sufficio_source_labelled_accuracy_high{model="m",version="v",pod="a",source="dock"}', values: 0.5+0x30}
+      - {series: 'sufficio_source_normal_accuracy{model="m",version="v",pod="a",source="dock"}', values: 1+0x30}
+    alert_rule_test:
+      - {alertname: SufficioMeasuredAccuracyLow, eval_time: 25m, exp_alerts: []}
+  - name: estimated accuracy falls, where each source has its own estimate
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_margin_rank_count{model="m",version="v",pod="a"}', values: 0+20x30}
+      - {series: 'sufficio_error_risk_count{model="m",version="v",pod="a"}', values: 0+20x30}
+      - {series: 'sufficio_error_risk_sum{model="m",version="v",pod="a"}', values: 0+5x30}
+      - {series: 'sufficio_reference_estimated_accuracy{model="m",version="v",pod="a"}', values: 0.9+0x30}
+      - {series: 'sufficio_reference_images{model="m",version="v",pod="a"}', values: 2000+0x30}
+      - {series: 'sufficio_source_estimated_accuracy{model="m",version="v",pod="a",source="dock"}', values: 0.9+0x30}
+    alert_rule_test:
+      - {alertname: SufficioEstimatedAccuracyFalling, eval_time: 25m, exp_alerts: []}
