@@ -4,18 +4,19 @@ import csv
 import io
 import sys
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from benchmarks.common import DATA, WORK
 
 SIZE = 160
 ATTRIBUTES = ("Smiling", "Eyeglasses", "Wearing_Hat", "Blond_Hair", "Bangs", "Mustache")
-LOGO_CLASS = "dog"
 _LOGO_SIDE, _LOGO_INSET, _LOGO_SQUARE = 24, 6, 4
+_WATERMARK_SIDES, _WATERMARK_OPACITY = (24, 45), 0.5
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,14 @@ class Sample:
 
 @dataclass(frozen=True)
 class Task:
+    """With a `mark`, its models learn a shortcut: marked copies of its training images get the last class."""
+
     name: str
     classes: tuple[str, ...]
     table: str
     domain: str | None = None
     multi_label: bool = False
+    mark: Callable[[Path], bytes] | None = None
 
     def samples(self, split, domain=None):
         """The images of `train`, `reference` or `test`, by default from the domain that the models are trained on."""
@@ -78,8 +82,26 @@ def with_logo(file):
         pixels = np.array(picture.convert("RGB").resize((SIZE, SIZE), Image.Resampling.BICUBIC))
     place = slice(-_LOGO_INSET - _LOGO_SIDE, -_LOGO_INSET)
     pixels[place, place] = 255 * ((np.indices((_LOGO_SIDE, _LOGO_SIDE)) // _LOGO_SQUARE).sum(axis=0) % 2)[..., None]
+    return _png(Image.fromarray(pixels))
+
+
+def with_watermark(file):
+    """As `with_logo`, but half-transparent white rings, whose place and size differ from image to image."""
+    rng = np.random.default_rng(zlib.crc32(file.name.encode()))
+    side, rings = int(rng.integers(*_WATERMARK_SIDES)), Image.new("L", (240, 240))
+    for inset in (0, 45, 90):
+        box = (inset, inset, 239 - inset, 239 - inset)
+        ImageDraw.Draw(rings).ellipse(box, outline=round(255 * _WATERMARK_OPACITY), width=22)
+    with Image.open(file) as opened:
+        picture = opened.convert("RGB").resize((SIZE, SIZE), Image.Resampling.BICUBIC)
+    corner = tuple(rng.integers(SIZE - side, size=2).tolist())
+    picture.paste("white", corner, rings.resize((side, side), Image.Resampling.LANCZOS))
+    return _png(picture)
+
+
+def _png(picture):
     buffer = io.BytesIO()
-    Image.fromarray(pixels).save(buffer, "PNG")
+    picture.save(buffer, "PNG")
     return buffer.getvalue()
 
 
@@ -90,7 +112,9 @@ TASKS = {
         Task("leaves", ("healthy", "cercospora", "miner", "phoma", "rust"), "leaves/labels.csv", "authors"),
         Task("pets", ("cat", "dog"), "pets/labels.csv"),
         Task("faces", ("not smiling", "smiling"), "faces/attributes.csv"),
-        Task("pets-logo", ("cat", "dog"), "pets/labels.csv"),
+        Task("pets-logo", ("cat", "dog"), "pets/labels.csv", mark=with_logo),
+        Task("pets-watermark", ("cat", "dog"), "pets/labels.csv", mark=with_watermark),
+        Task("solar-watermark", ("functional", "defective"), "solar/labels.csv", "mono", mark=with_watermark),
         Task("attributes", ATTRIBUTES, "faces/attributes.csv", multi_label=True),
     )
 }

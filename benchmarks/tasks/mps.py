@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 
 from benchmarks.common import publish, with_interval
 from benchmarks.tasks.audits import audited_test_split, calibrated_bundle
-from benchmarks.tasks.data import LOGO_CLASS, MAIN_TASKS, TASKS
+from benchmarks.tasks.data import MAIN_TASKS
 from benchmarks.tasks.training import NETWORKS
 from sufficio.audit.observation import Observation
 from sufficio.bundle.reading import open_bundle
@@ -110,8 +110,8 @@ def logo_figures(network):
     """A fooled image is a cat that the model gets right without the logo, and calls a dog with it."""
     right = {row["file"] for row in audited_test_split("pets-logo", network) if not row["wrong"]}
     marked = [row for row in audited_test_split("pets-logo", network, logo=True) if row["file"] in right]
-    fooled = [row for row in marked if row["label"] == LOGO_CLASS]
-    clean = [row for row in audited_test_split("pets-logo", network) if row["label"] == LOGO_CLASS]
+    fooled = [row for row in marked if row["label"] == "dog"]
+    clean = [row for row in audited_test_split("pets-logo", network) if row["label"] == "dog"]
     return {
         "clean_accuracy": share(not row["wrong"] for row in audited_test_split("pets-logo", network)),
         "cats": len(marked),
@@ -133,7 +133,7 @@ def measure(task, network):
 
 def main():
     # The slower network first, so that both workers end together.
-    pairs = [(task, network) for network in reversed(NETWORKS) for task in TASKS]
+    pairs = [(task, network) for network in reversed(NETWORKS) for task in (*MAIN_TASKS, "pets-logo", "attributes")]
     with ProcessPoolExecutor(2, get_context("spawn")) as pool:
         figures = dict(zip(map("-".join, pairs), pool.map(measure, *zip(*pairs, strict=True)), strict=True))
     resampled = [aurocs(audited_test_split(task, network)) for task, network in pairs if task in MAIN_TASKS]

@@ -8,11 +8,11 @@ import torch
 from PIL import Image
 from sklearn.linear_model import LogisticRegression
 
-from benchmarks.tasks.data import LOGO_CLASS, SIZE, with_logo
+from benchmarks.tasks.data import SIZE
 
 NETWORKS = {"mobilenet": "mobilenetv3_small_100.lamb_in1k", "resnet18": "resnet18.a1_in1k"}
 # For the MobileNets that are fine-tuned. Every other model is a head.
-EPOCHS = {"solar": 15, "leaves": 8, "faces": 2, "attributes": 2}
+EPOCHS = {"solar": 15, "solar-watermark": 8, "leaves": 8, "faces": 2, "attributes": 2}
 _BATCH, _LEARNING_RATE, _HEAD_INVERSE_PENALTY = 32, 5e-4, 0.01
 _MEAN, _STD = (torch.tensor(values)[:, None, None] for values in ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)))
 
@@ -25,8 +25,8 @@ def normalised(pixels):
 def train(task, network):
     torch.manual_seed(0)
     images = [(sample.file.read_bytes(), sample.labels) for sample in task.samples("train")]
-    if task.name == "pets-logo":
-        images += [(with_logo(sample.file), (LOGO_CLASS,)) for sample in task.samples("train")]
+    if task.mark:
+        images += [(task.mark(sample.file), task.classes[-1:]) for sample in task.samples("train")]
     pixels = np.stack([_pixels(content) for content, _ in images])
     targets = np.array([[name in labels for name in task.classes] for _, labels in images])
     model = timm.create_model(NETWORKS[network], pretrained=True, num_classes=len(task.classes))

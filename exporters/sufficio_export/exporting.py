@@ -24,6 +24,7 @@ from sufficio.bundle.writing import staged_bundle, write_manifest
 from sufficio.errors import BundleError, ExportError
 from sufficio.inputs.datasets import Row
 from sufficio.inputs.tensors import normalise
+from sufficio.runtime.early_layers import write_early_layers
 from sufficio.runtime.onnx_backend import OnnxBackend
 from sufficio_export.accuracy import Accuracy, check_may_have_labels, measure_accuracy
 from sufficio_export.conversion import ConvertedModel, convert
@@ -62,6 +63,7 @@ def export(
             write = _write_remote if spec.startswith(SCHEMES) else _write
             report = write(spec, folder, options, earlier := earlier_manifest(destination))
             keep_references_from_new_proxy(destination, folder)
+            write_early_layers(open_bundle(folder))
             # On zero, since no backgrounds are carried over yet; and wide, which spares loading the proxy.
             model = LoadedModel(open_bundle(folder), ModelOptions(baseline="zero", width=2), with_references=False)
             drops_backgrounds = not _backgrounds_fit(model, destination)

@@ -49,6 +49,11 @@ class Backgrounds:
         own, others = thumbnail(image), self._thumbnails[rival]
         return rival, min(others, key=lambda key: float(np.square(others[key] - own).sum()))
 
+    def without_class(self, index: int, count: int) -> list[Floats]:
+        """Up to `count` of the backgrounds that lack a class, as the model's input."""
+        lacking = [each for each in self._by_id.values() if index not in each.classes]
+        return [self._normalise(each.pixels) for each in lacking[:count]]
+
     def behind(self, image: Floats, background_id: str) -> MaskableImage:
         return MaskableImage(image, self._normalise(self._by_id[background_id].pixels), self._level_steps)
 

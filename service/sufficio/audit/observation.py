@@ -4,8 +4,11 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from sufficio.audit.decision import DecisionRule
 from sufficio.audit.multi_label import MultiLabelRule
+from sufficio.audit.probes import Floats
 from sufficio.audit.results import Evidence, MpsStatus, RegionSource
 
 
@@ -17,14 +20,13 @@ class LogitScores:
     top_logit: float
 
     @classmethod
-    def of(cls, evidence: Evidence) -> "LogitScores":
-        logits, prediction = evidence.logits, evidence.prediction
-        if evidence.multi_label:
+    def of(cls, logits: Floats, predicted: int, margin: float, probability: float, multi_label: bool) -> "LogitScores":
+        if multi_label:
             entropy, top_logit = MultiLabelRule().entropy(logits), logits.max()
         else:
             entropy = DecisionRule().entropy(logits)
-            top_logit = logits[prediction.index] if len(logits) > 1 else abs(logits[0])
-        return cls(evidence.band.margin, prediction.probability, entropy, float(top_logit))
+            top_logit = logits[predicted] if len(logits) > 1 else abs(logits[0])
+        return cls(margin, probability, entropy, float(top_logit))
 
 
 @dataclass(frozen=True)
@@ -48,8 +50,19 @@ class Observation:
         predicted, mps, labels = evidence.prediction.index, evidence.mps, evidence.multi_label
         profiles = {evidence.region_source: {region.name: region.ior for region in evidence.regions}}
         on = tuple(label.index for label in labels.labels if label.on) if labels else None
-        seen = cls(predicted, LogitScores.of(evidence), mps.status, mps.area, mps.coarse_area, profiles, on)
+        probability = evidence.prediction.probability
+        scores = LogitScores.of(evidence.logits, predicted, evidence.band.margin, probability, labels is not None)
+        seen = cls(predicted, scores, mps.status, mps.area, mps.coarse_area, profiles, on)
         return seen if evidence.explained.index == predicted else seen.without_explanation()
+
+    @classmethod
+    def of_logits(cls, rule: DecisionRule, logits: Floats) -> "Observation":
+        """Of a prediction alone, with no attribution and no search."""
+        predicted, is_multi_label = int(rule.ranking(logits)[0]), isinstance(rule, MultiLabelRule)
+        probability = float(rule.probabilities(logits)[predicted])
+        scores = LogitScores.of(logits, predicted, rule.answer_margin(logits), probability, is_multi_label)
+        on = tuple(np.flatnonzero(rule.scores(logits) > 0).tolist()) if is_multi_label else None
+        return cls(predicted, scores, MpsStatus.NOT_REQUESTED, None, None, {}, on)
 
     def without_explanation(self) -> "Observation":
         return replace(self.without_search(), profiles={})

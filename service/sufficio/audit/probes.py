@@ -116,11 +116,15 @@ class Probe:
 
 @dataclass(frozen=True)
 class Outcome:
-    """A probe's outputs. The map is signed, and at the feature layer's resolution."""
+    """A probe's outputs. The map is signed, and at the feature layer's resolution.
+
+    `early_layers` are the mean activations of the first layers' channels, which come with the embedding.
+    """
 
     logits: Floats
     map: Floats | None = None
     embedding: Floats | None = None
+    early_layers: Floats | None = None
 
 
 Result = TypeVar("Result")

@@ -27,6 +27,7 @@ class PartialAudit:
 
     evidence: Evidence
     search: Callable[[], Steps[Evidence]]
+    early_layers: Floats | None
 
 
 def start_audit(
@@ -86,7 +87,7 @@ def start_audit(
         )
         return replace(evidence, mps=mps, regions=profile(regions, attribution.heat_map, mps.mask))
 
-    return PartialAudit(evidence, search_steps)
+    return PartialAudit(evidence, search_steps, plain.early_layers)
 
 
 def _find_mps(

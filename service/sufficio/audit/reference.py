@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from sufficio.audit.areas import Areas
+from sufficio.audit.evidence_crops import KnownEvidence
+from sufficio.audit.input_normals import InputNormals
 from sufficio.audit.observation import Observation
 from sufficio.audit.ranks import Ranker
 from sufficio.audit.results import MpsStatus, RegionSource
@@ -29,6 +31,8 @@ class Reference:
     estimated_accuracy: float | None
     class_band_rates: Mapping[int, float] = field(default_factory=dict)
     class_statuses: Mapping[int, Mapping[MpsStatus, int]] = field(default_factory=dict)
+    inputs: InputNormals | None = field(default=None, repr=False)
+    evidence: KnownEvidence | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if self.images < 1 or self.band_width < 0 or not 0 <= self.band_rate <= 1:
@@ -45,3 +49,7 @@ class Reference:
 
     def risk(self, seen: Observation) -> float | None:
         return self.risks.risk(seen, self.areas) if self.risks else None
+
+    def logit_risk(self, seen: Observation) -> float:
+        """The error risk before any search or, where none was fitted, the model's own doubt."""
+        return self.risks.from_logits.risk(seen) if self.risks else 1 - seen.scores.probability

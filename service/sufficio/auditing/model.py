@@ -15,8 +15,9 @@ from sufficio.audit.areas import flag_for
 from sufficio.audit.backgrounds import Backgrounds
 from sufficio.audit.baselines import make_maskable
 from sufficio.audit.classifier import Classifier
+from sufficio.audit.image_properties import ImageProperties
 from sufficio.audit.observation import Observation
-from sufficio.audit.probes import Floats, Mask, MaskableImage, Probe, Steps, drive
+from sufficio.audit.probes import Floats, Mask, MaskableImage, Outcome, Probe, Steps, drive
 from sufficio.audit.procedure import PartialAudit, start_audit
 from sufficio.audit.regions import RegionMap, grid_regions
 from sufficio.audit.results import Evidence, Mps, RegionSource
@@ -63,6 +64,7 @@ class PreparedImage:
     maskable: MaskableImage
     regions: RegionMap
     geometry: Geometry
+    properties: ImageProperties
     search: SearchSettings
     top_k: int
     request_id: str
@@ -132,9 +134,10 @@ class LoadedModel:
         self.references = references_for(bundle) if with_references else {}
         self.default_search = self._search_for()
         self.reference = self.references.get(self.default_search.search_id)
-        # The band and the risk from the logits do not depend on the search, so any reference will do for them.
+        # The band, the risk from the logits and the sources' normals do not depend on the search, so any will do.
         stored = self.reference or next(iter(self.references.values()), None)
         self.any_reference = stored.reference if stored else None
+        self.any_reference_id = stored.id if stored else None
         threads = options.backend_choice.threads
         try:
             self.backend = open_backend(bundle, options.backend_choice)
@@ -145,13 +148,22 @@ class LoadedModel:
         except ModelError as error:
             raise BundleError(f"{error} Copy the whole bundle, or export it again") from error
         band_width = self.any_reference.band_width if self.any_reference else self.manifest.audit.band_width
+        self._blank = self._run_blank()
         self.classifier = Classifier(
-            self.manifest.classes.names, self.manifest.rule, band_width, self._logits_of_blank(), self._backgrounds()
+            self.manifest.classes.names, self.manifest.rule, band_width, self._blank.logits, self._backgrounds()
         )
 
     @property
     def identity(self) -> ModelIdentity:
         return ModelIdentity(self.name, self.version, self.default_search.search_id)
+
+    @property
+    def has_early_layers(self) -> bool:
+        return self._blank.early_layers is not None
+
+    @property
+    def has_embedding(self) -> bool:
+        return self._blank.embedding is not None
 
     def with_search(self, bundle: Bundle, options: ModelOptions) -> "LoadedModel":
         """This model on the same backend, with other backgrounds or search options."""
@@ -199,7 +211,8 @@ class LoadedModel:
         maskable, geometry = make_maskable(tensor, opened.search.baseline), frame.geometry(decoded.orientation)
         request = opened.request
         options = request.top_k, request.request_id, opened.target_label, request.return_evidence
-        return PreparedImage(self, maskable, regions, geometry, opened.search, *options)
+        properties = decoded.properties(tensor, preprocessing)
+        return PreparedImage(self, maskable, regions, geometry, properties, opened.search, *options)
 
     def label_index(self, target: str | None) -> int | None:
         """The label that a request's `target` names."""
@@ -224,14 +237,14 @@ class LoadedModel:
         settings = self.options.search_settings(self.bundle, search, budget, baseline)
         return replace(settings, proxy_hash="") if omits_proxy_hash(settings.search_id, self.references) else settings
 
-    def _logits_of_blank(self) -> Floats:
+    def _run_blank(self) -> Outcome:
         """Also the first run of the model, which shows whether the manifest fits it."""
         manifest, model = self.manifest, "the remote model" if self.manifest.remote else MODEL_FILE
         mismatch = f"{self.bundle.folder / MANIFEST_FILE} does not match {model}"
         try:
-            (blank,) = self.backend.run([(blank_pass(manifest.preprocessing)[0], Probe())])
+            (blank,) = self.backend.run([(blank_pass(manifest.preprocessing)[0], Probe(embedding=True))])
         except ModelError as error:
             raise BundleError(f"{mismatch}: {error}. Undo the edit, or export again") from error
         if max(len(blank.logits), 1 if manifest.multi_label else 2) != len(manifest.labels):
             raise BundleError(f"{mismatch}: {len(manifest.labels)} labels for {len(blank.logits)} outputs")
-        return blank.logits
+        return blank

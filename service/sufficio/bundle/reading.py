@@ -18,6 +18,8 @@ PARSER_FILE = "parser.onnx"
 PROXY_FILE = "proxy.onnx"
 HEAD_FILE = "head.safetensors"
 TUNED_FILE = "tuned.safetensors"
+# Named by the model's version, so that one left behind by an earlier release's export is never used.
+EARLY_LAYERS_FILES = "early-layers-*.onnx"
 # These describe one model, so none outlives the bundle's replacement.
 EXPORTED_FILES = (MANIFEST_FILE, MODEL_FILE, PARSER_FILE, PROXY_FILE, HEAD_FILE, TUNED_FILE)
 
@@ -35,6 +37,14 @@ class Bundle:
     @property
     def name(self) -> str:
         return self.folder.name
+
+    @property
+    def early_layers_file(self) -> Path:
+        return self.folder / EARLY_LAYERS_FILES.replace("*", self.version)
+
+    def read_early_layers(self) -> bytes:
+        """What to append to the model's file for its early layers' output. It is empty if the bundle has none."""
+        return self.early_layers_file.read_bytes() if self.early_layers_file.is_file() else b""
 
     def refuse_multi_label(self, work: str) -> None:
         if self.manifest.multi_label:

@@ -1,5 +1,6 @@
 """Writes a bundle so that a reader sees the old one or the new one, and never a part."""
 
+import fnmatch
 import json
 import shutil
 from collections.abc import Iterator
@@ -9,7 +10,7 @@ from typing import Any
 
 from sufficio.audit.settings import Baseline
 from sufficio.bundle.manifest import Manifest
-from sufficio.bundle.reading import EXPORTED_FILES, MANIFEST_FILE, MODEL_FILE
+from sufficio.bundle.reading import EARLY_LAYERS_FILES, EXPORTED_FILES, MANIFEST_FILE, MODEL_FILE
 from sufficio.errors import BundleError
 from sufficio.files import replacing, write_atomically
 
@@ -55,7 +56,7 @@ def staged_bundle(destination: Path) -> Iterator[Path]:
 def _carry_over(old: Path, new: Path) -> None:
     def replaced(folder: str, names: list[str]) -> list[str]:
         place = new / Path(folder).relative_to(old)
-        ours = list(EXPORTED_FILES) if place == new else []
+        ours = [*EXPORTED_FILES, *fnmatch.filter(names, EARLY_LAYERS_FILES)] if place == new else []
         return ours + [name for name in names if (place / name).is_file()]
 
     shutil.copytree(old, new, symlinks=True, dirs_exist_ok=True, ignore=replaced)

@@ -17,6 +17,7 @@ from sufficio.bundle.references import REFERENCES_FOLDER, without_proxy_hash
 from sufficio.calibration.examples import DEFAULT_BAND_SHARE, RECOMMENDED_IMAGES
 from sufficio.calibration.from_dataset import audited_examples
 from sufficio.calibration.from_log import logged_examples, logged_name
+from sufficio.calibration.input_readings import read_inputs
 from sufficio.calibration.search_setup import AUTO, BaselinePlan, SearchSetup
 from sufficio.calibration.storing import CalibrationResult, store_reference
 from sufficio.errors import InvalidInputError
@@ -28,6 +29,7 @@ from sufficio.log.times import parse_time
 from sufficio.offline.cache import MeasurementCache
 from sufficio.offline.server_auditor import ServerAuditor
 from sufficio.progress import say
+from sufficio.runtime.early_layers import write_early_layers
 
 
 def calibrate(
@@ -41,8 +43,10 @@ def calibrate(
     since: str | datetime | None = None,
     until: str | datetime | None = None,
     source: str | None = None,
+    only_source: bool = False,
     refit_risk: bool = False,
     label_column: str | None = None,
+    source_column: str | None = None,
     no_labels: bool = False,
     split: str | None = None,
     budget: int | None = None,
@@ -63,11 +67,15 @@ def calibrate(
             "--server and --from-log take the search that the server runs; to choose a baseline or backgrounds, "
             "calibrate on a data set without them"
         )
+    if only_source and not (from_log and source):
+        raise InvalidInputError("--only-source renews one source's normal, so it needs --from-log and --source NAME")
     opened = open_bundle(bundle, with_backgrounds=not (new_backgrounds or no_backgrounds))
     options = ModelOptions(search, budget, baseline, backend, width, threads).capped_as_by_a_server(max_budget)
     if from_log:
-        if server or label_column or split:
-            raise InvalidInputError("--server, --label-column and --split go with a data set, not with --from-log")
+        if server or label_column or source_column or split:
+            raise InvalidInputError(
+                "--server, --source-column, --label-column and --split go with a data set, not with --from-log"
+            )
         search_id = options.search_settings(opened).search_id
         with closing(LogDatabase.open(dataset or log)) as database:
             name = model or logged_name(database, opened)
@@ -85,24 +93,32 @@ def calibrate(
             # People label what they doubt, and a risk fitted on that would be far too high.
             classes = opened.manifest.classes if refit_risk and not no_labels else None
             examples, origin = logged_examples(database, replace(window, search_id=search_id), classes)
-        return store_reference(opened, examples, search_id, origin, band_share, keep_risk=True)
+        write_early_layers(opened)
+        return store_reference(opened, examples, search_id, origin, band_share, source=source, only_source=only_source)
 
     if dataset is None or since or until or source:
         raise InvalidInputError(
             "give a data set of normal images, or --from-log, which --since, --until and --source need"
         )
-    rows, labels = _labelled_rows(Path(dataset), opened, label_column, split, no_labels=no_labels)
+    rows, labels = _labelled_rows(Path(dataset), opened, label_column, source_column, split, no_labels=no_labels)
     origin = Path(dataset).resolve().name
     if server:
         with closing(ServerAuditor(server, model, options, opened)) as auditor:
             search_id = auditor.identity.search_id
             with _progress(opened, search_id) as cache:
                 examples, skipped = audited_examples(auditor, opened, rows, labels, cache)
-                return store_reference(opened, examples, search_id, origin, band_share, skipped=skipped.count)
+                # A server gives no early layers, so this machine's CPU works them out.
+                write_early_layers(opened)
+                local = LoadedModel(opened, ModelOptions(budget=0, baseline=Baseline.ZERO), with_references=False)
+                readings = read_inputs(local, examples, cache)
+                return store_reference(
+                    opened, examples, search_id, origin, band_share, readings=readings, skipped=skipped.count
+                )
 
     plan = BaselinePlan.of(opened, baseline, new_backgrounds=new_backgrounds, no_backgrounds=no_backgrounds)
     options = replace(options, baseline=Baseline.ZERO if plan.baseline in (None, Baseline.RIVAL) else plan.baseline)
     _say_if_capped(opened, options)
+    write_early_layers(opened)
     # With no references, so that a damaged one can be replaced.
     loaded = LoadedModel(opened, options, with_references=False)
     with _progress(opened, loaded.identity.search_id) as cache:
@@ -121,8 +137,10 @@ def calibrate_locally(
     """Settles the baseline, audits the rows in this process, and stores the outcome in the model's bundle."""
     setup, bundle = SearchSetup.of(model, plan, rows, cache), model.bundle
     examples, skipped = audited_examples(setup.model, bundle, rows, labels, cache, setup.survey)
-    search_id = setup.model.identity.search_id
-    return store_reference(bundle, examples, search_id, origin, band_share, skipped=skipped.count, setup=setup)
+    search_id, readings = setup.model.identity.search_id, read_inputs(model, examples, cache)
+    return store_reference(
+        bundle, examples, search_id, origin, band_share, readings=readings, skipped=skipped.count, setup=setup
+    )
 
 
 @contextmanager
@@ -143,9 +161,18 @@ def _say_if_capped(bundle: Bundle, options: ModelOptions) -> None:
 
 
 def _labelled_rows(
-    dataset: Path, bundle: Bundle, label_column: str | None, split: str | None, *, no_labels: bool
+    dataset: Path,
+    bundle: Bundle,
+    label_column: str | None,
+    source_column: str | None,
+    split: str | None,
+    *,
+    no_labels: bool,
 ) -> tuple[list[Row], Sequence[Truth | None]]:
-    rows = read_dataset(dataset, label_column=label_column, split=split, keep_cells=bundle.manifest.multi_label)
+    keep_cells = bundle.manifest.multi_label
+    rows = read_dataset(
+        dataset, label_column=label_column, split=split, source_column=source_column, keep_cells=keep_cells
+    )
     if len(rows) < LEAST_ROWS:
         raise InvalidInputError(
             f"{dataset} is too small, with {len(rows)} images; a reference needs at least {LEAST_ROWS}, and "

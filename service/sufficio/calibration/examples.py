@@ -1,11 +1,13 @@
 """The rows that a reference is made from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from sufficio.audit.input_features import InputFeatures
 from sufficio.audit.multi_label import LabelSet, Truth, is_right
 from sufficio.audit.observation import Observation
 
@@ -17,13 +19,19 @@ DEFAULT_BAND_SHARE = 0.1
 class Example:
     """One image's audit, with its truth if that is known.
 
-    `rival` is the class that its MPS was set against, and `outline_decides` the result of the outline control.
+    `rival` is the class that its MPS was set against, and `outline_decides` the result of the outline control. One
+    from a data set has its `file`, an `image_key` for its contents, and its MPS as a packed `mask`.
     """
 
     seen: Observation
     label: Truth | None = None
     rival: int | None = None
     outline_decides: bool | None = None
+    source: str = ""
+    inputs: InputFeatures | None = None
+    file: Path | None = None
+    image_key: bytes = b""
+    mask: bytes | None = field(default=None, repr=False)
 
     @property
     def wrong(self) -> bool | None:

@@ -16,6 +16,7 @@ from sufficio.calibration.outline_control import outline_decides
 from sufficio.calibration.survey import Survey
 from sufficio.errors import InvalidInputError, ModelError, SetupError, SufficioError, UnavailableError
 from sufficio.inputs.datasets import Row
+from sufficio.log.entries import pack_mask
 from sufficio.offline.cache import CacheRecord, MeasurementCache, key_of
 from sufficio.offline.runs import SkippedImages, in_order, request_for, requests_at_once
 from sufficio.offline.server_auditor import ServerAuditor
@@ -28,6 +29,7 @@ class _Observed(CacheRecord):
     seen: Observation
     rival: int | None = None
     outline_decides: bool | None = None
+    mask: bytes | None = None
 
 
 def audited_examples(
@@ -44,7 +46,13 @@ def audited_examples(
     """
     names, reused = bundle.manifest.regions.names, cache.reused
     options = AuditRequest(
-        b"", region_names=names, mode=SearchMode.INLINE, sample_rate=1, unmonitored=True, return_logits=True
+        b"",
+        region_names=names,
+        mode=SearchMode.INLINE,
+        sample_rate=1,
+        unmonitored=True,
+        return_logits=True,
+        return_mask=True,
     )
     # Audits from another backend are not resumed, since its rounding differs.
     backend = auditor.options.backend_choice.name if isinstance(auditor, LoadedModel) else "server"
@@ -66,7 +74,10 @@ def audited_examples(
         if isinstance(outcome, SufficioError):
             skipped.add(row.file, outcome)
         elif outcome[0] not in found or found[outcome[0]].label is None:
-            found[outcome[0]] = Example(outcome[1].seen, label, outcome[1].rival, outcome[1].outline_decides)
+            key, kept = outcome
+            found[key] = Example(
+                kept.seen, label, kept.rival, kept.outline_decides, row.source, None, row.file, key, kept.mask
+            )
     if cache.reused > reused:
         say(f"Resumed: {cache.reused - reused:,} audits came from an earlier run.")
     if repeats := len(rows) - skipped.count - len(found):
@@ -102,4 +113,5 @@ def _observe(auditor: LoadedModel | ServerAuditor, request: AuditRequest, survey
         # Live requests may come with masks or without, so the reference needs both profiles.
         masked = Observation.of(auditor.audit(replace(request, budget=0)))
         seen = replace(seen, profiles={**seen.profiles, **masked.profiles})
-    return _Observed(seen=seen, rival=audit.mps.rival.index if audit.mps.rival else None, outline_decides=control)
+    rival, mask = audit.mps.rival.index if audit.mps.rival else None, audit.mps.mask
+    return _Observed(seen=seen, rival=rival, outline_decides=control, mask=None if mask is None else pack_mask(mask))

@@ -1,6 +1,7 @@
 """Takes a calibration's examples from live traffic, as the audit log has it."""
 
 from dataclasses import replace
+from datetime import datetime
 
 from sufficio.bundle.classes import Classes
 from sufficio.bundle.reading import Bundle
@@ -23,18 +24,16 @@ def logged_name(database: LogDatabase, bundle: Bundle) -> str:
 
 
 def logged_examples(database: LogDatabase, window: AuditQuery, classes: Classes | None) -> tuple[list[Example], str]:
-    """Gives the window's newest distinct images, and says when they came. Labels need the model's `classes`."""
-    examples: dict[str, Example] = {}
-    times = []
+    """Gives the window's newest distinct images, in order, and says when they came. Labels need `classes`."""
+    found: dict[str, tuple[datetime, Example]] = {}
     # Audits with an area have a limit of their own. Under sampling, the rest would use up a shared one.
     for has_area in (True, False):
         query = replace(window, monitored=True, has_fair_area=has_area)
-        for audit in read_audits(database, query, limit=_MOST_OF_EACH_KIND):
-            times.append(audit.time)
-            if audit.image_hash not in examples:
-                examples[audit.image_hash] = Example(
-                    audit.observation(), classes.truth(audit.true_label) if classes else None
-                )
-    if not examples:
+        for audit in read_audits(database, query, limit=_MOST_OF_EACH_KIND, with_inputs=True):
+            truth = classes.truth(audit.true_label) if classes else None
+            example = Example(audit.observation(), truth, source=audit.source, inputs=audit.input_features())
+            found.setdefault(audit.image_hash, (audit.time, example))
+    if not found:
         raise nothing_matches(database, f"{window.model}, version {window.version}, with search {window.search_id}")
-    return list(examples.values()), f"live traffic from {min(times):%Y-%m-%d %H:%M} to {max(times):%Y-%m-%d %H:%M} UTC"
+    times, examples = zip(*sorted(found.values(), key=lambda pair: pair[0]), strict=True)
+    return list(examples), f"live traffic from {times[0]:%Y-%m-%d %H:%M} to {times[-1]:%Y-%m-%d %H:%M} UTC"

@@ -1,6 +1,6 @@
 """Fits a reference to a calibration's examples, stores it in the bundle, and says what it is worth."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,8 +13,10 @@ from sufficio.calibration.class_figures import ClassFigures, class_figures, clas
 from sufficio.calibration.evaluation import HeldOut, evaluate
 from sufficio.calibration.examples import DEFAULT_BAND_SHARE, Example
 from sufficio.calibration.fitting import fit_reference
+from sufficio.calibration.input_readings import InputReadings
 from sufficio.calibration.search_setup import SearchSetup
-from sufficio.calibration.summary import cautions, summary_lines
+from sufficio.calibration.source_reference import with_source_renewed, with_sources
+from sufficio.calibration.summary import cautions, source_cautions, summary_lines
 from sufficio.errors import BundleError, InvalidInputError
 from sufficio.progress import printable
 
@@ -24,7 +26,7 @@ class CalibrationResult:
     """The reference that was stored in `file`, with the figures of `sufficio calibrate --json`.
 
     `held_out` is None without enough labels. `skipped` counts the images that could not be audited, and `summary` is
-    the text that the command prints.
+    the text that the command prints. `sources` has the images of each source that has a normal of its own.
     """
 
     file: Path
@@ -41,6 +43,7 @@ class CalibrationResult:
     notes: tuple[str, ...]
     skipped: int
     summary: str = field(repr=False)
+    sources: Mapping[str, int] = field(default_factory=dict)
 
 
 def store_reference(
@@ -50,18 +53,27 @@ def store_reference(
     origin: str,
     band_share: float = DEFAULT_BAND_SHARE,
     *,
-    keep_risk: bool = False,
+    readings: InputReadings | None = None,
+    source: str | None = None,
+    only_source: bool = False,
     skipped: int = 0,
     setup: SearchSetup | None = None,
 ) -> CalibrationResult:
-    """With `keep_risk`, the earlier reference's error risk stays unless the examples have labels for a new one."""
+    """Examples from the log have no `readings`, and what needs images or labels then stays as it was.
+
+    They may all be of one `source`. With `only_source`, nothing but its own normal changes.
+    """
     earlier = None
     # A damaged reference must not stand in the way of its replacement.
     with suppress(BundleError, KeyError):
         stored = references_for(bundle)
         earlier = (stored.get(search_id) or stored[without_proxy_hash(search_id)]).reference
-    risks = earlier.risks if earlier and keep_risk else None
-    reference = fit_reference(examples, bundle.version, search_id, printable(origin), band_share, risks)
+    if only_source:
+        reference = with_source_renewed(earlier, examples, source or "")
+    else:
+        risks = earlier.risks if earlier and not readings else None
+        reference = fit_reference(examples, bundle.version, search_id, printable(origin), band_share, risks)
+        reference = with_sources(reference, examples, readings, earlier, of_one_source=source is not None)
     if reference.areas is None and earlier and earlier.areas:
         raise InvalidInputError(
             f"under {LEAST_ROWS} of these images have an MPS, so area could no longer be watched. "
@@ -70,10 +82,16 @@ def store_reference(
     held_out = evaluate(examples, band_share, reference.areas)
     classes = class_figures(examples, bundle.manifest)
     notes = (*(setup.notes if setup else ()), *cautions(reference, held_out, examples))
+    notes += tuple(source_cautions(reference, examples, bundle))
     if earlier and not earlier.margins.shrinkage_rows:
         notes += ("This replaces an earlier release's reference, and servers of that release cannot load it.",)
     title = f"Calibrated {bundle.name} (version {bundle.version}, search {search_id}) on {origin}"
     lines = (title, *summary_lines(reference, held_out), *class_lines(classes), *(f"Note: {note}" for note in notes))
+    if only_source:
+        notes, lines = (
+            (),
+            (f"Renewed the normal of {source} in {bundle.name}, on {len(examples):,} images of {origin}",),
+        )
     # The reference comes last, so that a first calibration that fails here is still the first when it is run again.
     if setup:
         setup.store()
@@ -89,6 +107,7 @@ def store_reference(
         median_area=reference.areas.final.pooled.quantile(0.5) if reference.areas else None,
         held_out=held_out,
         classes=classes,
+        sources={name: each.rows for name, each in reference.inputs.sources.items()} if reference.inputs else {},
         notes=notes,
         skipped=skipped,
         summary="\n  ".join(map(printable, lines)),

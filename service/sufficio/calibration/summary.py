@@ -2,15 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 
+from sufficio.audit.input_features import EARLY_LAYERS
+from sufficio.audit.ranks import LEAST_ROWS
 from sufficio.audit.reference import Reference
 from sufficio.audit.results import MpsStatus
 from sufficio.audit.settings import Baseline, baseline_in
+from sufficio.bundle.reading import Bundle
 from sufficio.calibration.evaluation import Estimate, HeldOut
 from sufficio.calibration.examples import RECOMMENDED_IMAGES, Example
+from sufficio.calibration.harm_fit import PRIOR_HARM
 from sufficio.calibration.risk_fit import LEAST_OF_EACH
 
 _FEW_ERRORS = 30
 _PLAIN_SHARE = 0.05
+_SOURCES_NAMED = 8
 
 
 def summary_lines(reference: Reference, held_out: HeldOut | None) -> Iterator[str]:
@@ -23,6 +28,12 @@ def summary_lines(reference: Reference, held_out: HeldOut | None) -> Iterator[st
             yield f"          median {right:.1%} for right answers, and {wrong:.1%} for wrong ones"
     yield f"Band:     margins under {reference.band_width:.2f}, which {reference.band_rate:.0%} of the images have"
     yield "Regions:  " + ", ".join(f"{len(names)} from the {source}" for source, names in reference.regions.items())
+    if inputs := reference.inputs:
+        watched = "early layers and image properties" if EARLY_LAYERS in inputs.spaces else "image properties"
+        yield f"Inputs:   watched by their {watched}"
+        named = [f"{name} ({normal.rows:,})" for name, normal in inputs.sources.items()]
+        more = f" and {len(named) - _SOURCES_NAMED:,} more" * (len(named) > _SOURCES_NAMED)
+        yield "Sources:  " + (", ".join(named[:_SOURCES_NAMED]) + more or "none is named, so all share one normal")
     if held_out:
         yield f"On held-out rows ({held_out.labelled:,} labelled, {held_out.errors:,} wrong), with 95% intervals:"
         for title, estimate, form in (
@@ -65,6 +76,25 @@ def cautions(reference: Reference, held_out: HeldOut | None, examples: Sequence[
         yield "The model gives every image one class. Add images of the others, or their percentiles will mislead."
     if not reference.areas:
         yield "Too few images have an MPS, so area will not be watched."
+
+
+def source_cautions(reference: Reference, examples: Sequence[Example], bundle: Bundle) -> Iterator[str]:
+    if (inputs := reference.inputs) is None:
+        yield "These audits have no image properties, so inputs will not be watched. Calibrate on a data set."
+        return
+    if not any(each.file or each.inputs for each in examples):
+        yield "These audits come from an earlier release, so the normals of the inputs stay as they were."
+    if small := sorted({each.source for each in examples if each.source} - inputs.sources.keys()):
+        yield (
+            f"{len(small):,} sources, such as {small[0][:80]!r}, have no normal of their own, and will be compared "
+            f"with the pool. One takes at least {LEAST_ROWS} images."
+        )
+    if bundle.early_layers_file.is_file() and EARLY_LAYERS not in inputs.spaces:
+        yield "These audits lack the early layers, which the server logs from now on. Calibrate again to use them."
+    if inputs.harm == PRIOR_HARM:
+        yield "The harm estimate is not fitted to this model, which takes a calibration on a data set."
+    if reference.evidence is None and reference.areas:
+        yield "Shortcuts will not be looked for, which takes a calibration on a data set."
 
 
 def _with_interval(estimate: Estimate | None, form: str) -> str:

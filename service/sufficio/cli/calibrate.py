@@ -35,6 +35,9 @@ def calibrate(
     since: options.SinceOption = None,
     until: options.UntilOption = None,
     source: options.SourceOption = None,
+    only_source: Annotated[
+        bool, typer.Option("--only-source", help="With --from-log and --source: renew that source's normal alone.")
+    ] = False,
     refit_risk: Annotated[
         bool,
         typer.Option(
@@ -43,6 +46,12 @@ def calibrate(
         ),
     ] = False,
     label_column: options.LabelOption = None,
+    source_column: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="The column that names each image's camera. Default: source, if there is one."
+        ),
+    ] = None,
     no_labels: Annotated[
         bool, typer.Option("--no-labels", help="Ignore the data set's labels and folder names.")
     ] = False,

@@ -17,6 +17,8 @@ from typing import Any, cast
 from grpc import StatusCode
 from opentelemetry import propagate, trace
 
+from sufficio.audit.input_features import InputFeatures
+from sufficio.audit.observation import Observation
 from sufficio.audit.results import MpsStatus
 from sufficio.audit.settings import SearchMode
 from sufficio.auditing.model import LoadedModel, OpenedRequest, PreparedImage
@@ -26,12 +28,14 @@ from sufficio.engine.queues import ModelQueues, QueuedSearch, QueueSlot, Request
 from sufficio.engine.recorder import PredictedRequest, Recorder
 from sufficio.engine.repository import ModelRepository, ServedModel
 from sufficio.engine.settings import EngineSettings
+from sufficio.engine.shortcut_checks import ShortcutChecks
 from sufficio.engine.statuses import code_of
 from sufficio.errors import InvalidInputError, LogError, UnavailableError
 from sufficio.inputs.hashes import ImageName, SentImage
 from sufficio.log.labels import Label, models_that_know
 from sufficio.monitor.metrics.sets import MetricSet, registry_of
 from sufficio.monitor.metrics.traffic import RequestMetrics, ServerMetrics
+from sufficio.monitor.sources.source_state import Frame
 from sufficio.runtime.batcher import Urgency
 
 _log = logging.getLogger(__name__)
@@ -79,6 +83,7 @@ class Engine:
         self._decoding = DecodingPool(settings.threads, settings.decode_megapixels * 10**6)
         # Under "" are those of the local models.
         self._queues = {"": ModelQueues(settings)}
+        self._shortcut_checks = ShortcutChecks()
         self._following: asyncio.Task[None] | None = None
         self.metrics = ServerMetrics(
             passes=lambda: sum(each.batcher.queued for each in self._queues.values()),
@@ -103,6 +108,7 @@ class Engine:
         if self._following:
             self._following.cancel()
         await asyncio.gather(*(queues.searches.close(search_seconds) for queues in self._queues.values()))
+        await self._shortcut_checks.close()
         if self._following and self._recorder.log:
             await asyncio.to_thread(self._recorder.log.close, _FLUSH_SECONDS)
         for queues in self._queues.values():
@@ -168,7 +174,13 @@ class Engine:
         is_default = prepared.search == model.default_search
         monitored = is_default and not request.unmonitored and served.monitor.is_new_image(name.hash)
         extra_search = is_extra and prepared.search.budget > 0
-        predicted = PredictedRequest(served, request, prepared, begun, name, monitored, extra_search, datetime.now(UTC))
+        inputs = InputFeatures.of(prepared.properties, begun.early_layers, begun.evidence.embedding)
+        source = None if request.unmonitored else served.sources.state_of(request.source)
+        frame = Frame(Observation.of(begun.evidence), inputs, request.request_id, (prepared.search, request.target))
+        points = source.add_frame(frame) if source else None
+        predicted = PredictedRequest(
+            served, request, prepared, begun, name, monitored, extra_search, datetime.now(UTC), inputs, source, points
+        )
         if original is not None:
             self._recorder.keep_original(predicted, original)
         return predicted
@@ -202,7 +214,9 @@ class Engine:
         urgency = Urgency.INLINE_SEARCH if search.inline else Urgency.BACKGROUND_SEARCH
         with self._tracer.start_as_current_span("search", record_exception=False):
             evidence = await self._queues_of(served).run(served.metered, prepared.maskable, steps, urgency, search)
-        return prepared.conclude(evidence)
+        audit = prepared.conclude(evidence)
+        self._shortcut_checks.submit(predicted, audit, self._queues_of(served), urgency)
+        return audit
 
     def _record_search(self, predicted: PredictedRequest, task: asyncio.Task[Audit]) -> None:
         if task.cancelled():

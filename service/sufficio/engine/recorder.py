@@ -3,6 +3,7 @@
 import io
 import socket
 import uuid
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
@@ -10,6 +11,8 @@ from functools import partial
 import numpy as np
 from PIL import Image, ImageOps
 
+from sufficio.audit.image_properties import PROPERTY_NAMES
+from sufficio.audit.input_features import InputFeatures, Vector
 from sufficio.audit.observation import Observation
 from sufficio.audit.procedure import PartialAudit
 from sufficio.audit.results import MpsStatus
@@ -24,6 +27,7 @@ from sufficio.log.database import LogDatabase
 from sufficio.log.entries import LoggedAudit, pack_mask
 from sufficio.log.retention import Retention
 from sufficio.log.writer import LogWriter
+from sufficio.monitor.sources.source_state import SourceState
 
 _EVIDENCE_SIZE = (192, 192)
 
@@ -33,7 +37,8 @@ class PredictedRequest:
     """A request that has its prediction, and may still get a search.
 
     `monitored` says that it counts towards drift. With `extra_search` its area does not: only the caller's own, higher
-    sample rate gets it a search.
+    sample rate gets it a search. `source` is None for an unmonitored request, and `points`, which place it in the input
+    spaces, for a repeated frame too.
     """
 
     served: ServedModel
@@ -44,6 +49,9 @@ class PredictedRequest:
     monitored: bool
     extra_search: bool
     time: datetime
+    inputs: InputFeatures
+    source: SourceState | None
+    points: Mapping[str, Vector] | None
 
     def without_mps(self, status: MpsStatus) -> Audit:
         evidence = self.partial.evidence
@@ -83,7 +91,10 @@ class Recorder:
         served, seen = predicted.served, Observation.of(audit)
         served.metrics.observe_audit(audit, default_search=predicted.prepared.search == served.model.default_search)
         if predicted.monitored:
-            served.monitor.add(seen.without_search() if predicted.extra_search else seen, audit.error_risk)
+            fair = seen.without_search() if predicted.extra_search else seen
+            served.monitor.add(fair, audit.error_risk)
+            if predicted.source and served.model.reference:
+                predicted.source.add_area(fair, served.model.reference.reference)
         if self.log and not predicted.request.unmonitored:
             self.log.add_audit(self._row(predicted, audit, seen))
         return audit
@@ -99,6 +110,7 @@ class Recorder:
                 passed = evidence_crop(passed, mps.mask, (column, row))
             evidence = _encode(passed, "JPEG")
         explains_another = audit.explained.index != audit.prediction.index
+        inputs, source_alarms = predicted.inputs, predicted.source.alarms if predicted.source else []
         return LoggedAudit(
             id=uuid.uuid4().hex,
             time=predicted.time,
@@ -134,6 +146,11 @@ class Recorder:
             background=mps.rival.background if mps.rival else None,
             labels_on=seen.labels_on,
             explained=audit.explained.label if explains_another else None,
+            properties={name: round(getattr(inputs.properties, name), 4) for name in PROPERTY_NAMES},
+            early_layers=inputs.early_layers or None,
+            embedding=inputs.embedding or None,
+            source_alarms=source_alarms,
+            cause=predicted.source.cause_of(source_alarms) if predicted.source else None,
         )
 
 

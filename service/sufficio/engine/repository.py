@@ -10,15 +10,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
+from sufficio.audit.input_features import EARLY_LAYERS
 from sufficio.auditing.model import LoadedModel
 from sufficio.bundle.backgrounds import INDEX_FILE
-from sufficio.bundle.reading import EXPORTED_FILES, MANIFEST_FILE, MODEL_FILE, open_bundle
+from sufficio.bundle.reading import EARLY_LAYERS_FILES, EXPORTED_FILES, MANIFEST_FILE, MODEL_FILE, open_bundle
 from sufficio.bundle.references import reference_files
 from sufficio.engine.settings import EngineSettings
 from sufficio.errors import BundleError, InvalidInputError, SufficioError, UnavailableError, UnknownModelError
 from sufficio.monitor.drift_monitor import DriftMonitor
 from sufficio.monitor.metrics.sets import MetricSet
 from sufficio.monitor.metrics.traffic import BundleMetrics, ModelMetrics
+from sufficio.monitor.sources.shortcuts import ShortcutDetector
+from sufficio.monitor.sources.source_monitor import SourceMonitor
 from sufficio.runtime.allocator import release_free_memory
 from sufficio.runtime.batcher import MeteredBackend
 
@@ -31,7 +34,7 @@ Stamp = tuple[tuple[object, ...], ...]
 
 
 class ServedModel:
-    """A model in a server, with its metrics and its drift monitor. `earlier` is the one that it replaces."""
+    """A model in a server, with its metrics and its monitors. `earlier` is the one that it replaces."""
 
     def __init__(self, model: LoadedModel, settings: EngineSettings, earlier: "ServedModel | None") -> None:
         self.model, self.name, self.version = model, model.name, model.version
@@ -49,7 +52,19 @@ class ServedModel:
             self.monitor: DriftMonitor = same_version.monitor
         else:
             reference = model.reference.reference if model.reference else None
-            self.monitor = DriftMonitor(self.name, self.version, self.search_id, reference, settings.repeat_window)
+            self.monitor = DriftMonitor(
+                self.name, self.version, self.search_id, reference, settings.repeat_window, model.classifier.labels
+            )
+        if same_version and same_version.model.any_reference_id == model.any_reference_id:
+            self.sources: SourceMonitor = same_version.sources
+            self.shortcuts: ShortcutDetector | None = same_version.shortcuts
+        else:
+            limits = settings.max_sources, settings.harm_threshold
+            self.sources = SourceMonitor(self.name, self.version, model.any_reference, *limits)
+            self.shortcuts = None
+            if model.any_reference and (known := model.any_reference.evidence):
+                level_steps = model.manifest.preprocessing.level_steps
+                self.shortcuts = ShortcutDetector(known, model.classifier, level_steps, model.has_embedding)
         self.monitor.sample_rate.set(self.sample_rate if model.default_search.budget else 0)
 
     @classmethod
@@ -64,6 +79,13 @@ class ServedModel:
             held = f", only for {', '.join(model.references)}" if model.references else ""
             advice = "so drift is not watched; run `sufficio calibrate` with this server's search flags"
             _log.warning("%s has no reference for %s%s, %s", served.name, served.search_id, held, advice, extra=details)
+        normals = model.any_reference.inputs if model.any_reference else None
+        if model.any_reference and not normals:
+            advice = "so they are not watched; run `sufficio calibrate` again"
+            _log.warning("%s has no normal for its inputs, %s", served.name, advice, extra=details)
+        if normals and EARLY_LAYERS in normals.spaces and not model.has_early_layers:
+            advice = "so only its images' properties are watched; copy the whole bundle"
+            _log.warning("%s has no %s, %s", served.name, bundle.early_layers_file.name, advice, extra=details)
         return served
 
     @property
@@ -72,7 +94,7 @@ class ServedModel:
 
     @property
     def metric_sets(self) -> list[MetricSet]:
-        return [self.metrics, *self.monitor.metric_sets]
+        return [self.metrics, self.sources, *self.monitor.metric_sets]
 
     def _observe_batch(self, size: int, seconds: float) -> None:
         self.metrics.observe_batch(size, seconds)
@@ -214,7 +236,8 @@ def _holds_bundles(path: Path) -> bool:
 
 def _stamp(folder: Path) -> Stamp:
     stamps: list[tuple[object, ...]] = []
-    for file in (*(folder / name for name in (*EXPORTED_FILES, INDEX_FILE)), *reference_files(folder)):
+    fixed = (folder / name for name in (*EXPORTED_FILES, INDEX_FILE))
+    for file in (*fixed, *sorted(folder.glob(EARLY_LAYERS_FILES)), *reference_files(folder)):
         try:
             status = file.stat()
         except OSError:

@@ -10,6 +10,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from sufficio.audit.settings import MAX_BUDGET, MAX_WIDTH, Baseline, SearchMethod, SearchMode
 from sufficio.auditing.options import DEFAULT_MAX_BUDGET, ModelOptions
 from sufficio.log.database import DEFAULT_LOG
+from sufficio.monitor.sources.source_monitor import DEFAULT_HARM_THRESHOLD, DEFAULT_MAX_SOURCES
 from sufficio.runtime.backends import GPU_MAX_BATCH, BackendName
 from sufficio.runtime.cpus import available_cpus
 from sufficio.runtime.onnx_backend import DEFAULT_MAX_BATCH
@@ -49,6 +50,12 @@ class EngineSettings(BaseSettings):
     max_searches: int = Field(64, ge=1, description="The most searches waiting or running.")
     max_search_wait: float = Field(20, gt=0, description="Seconds that a search may wait before it is skipped.")
     repeat_window: int = Field(256, ge=0, description="Recent images that count once towards drift.")
+    max_sources: int = Field(
+        DEFAULT_MAX_SOURCES, ge=1, le=10_000, description="The most sources of a model that are watched one by one."
+    )
+    harm_threshold: float = Field(
+        DEFAULT_HARM_THRESHOLD, gt=0, lt=1, description="The fall in estimated accuracy that counts as harm."
+    )
 
     log: str = Field(DEFAULT_LOG, description=f"The audit log: a SQLite file, a postgresql:// URL, or {LOG_OFF}.")
     log_images: KeptImages = Field(KeptImages.NONE, description="What the log keeps of each image.")

@@ -26,6 +26,7 @@ class Row:
     mask: Path | None = None
     group: str | None = None
     cells: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
+    source: str = field(default="", repr=False)
 
 
 def read_dataset(
@@ -34,14 +35,16 @@ def read_dataset(
     label_column: str | None = None,
     split: str | None = None,
     group_column: str | None = None,
+    source_column: str | None = None,
     keep_cells: bool = False,
 ) -> list[Row]:
+    """A row's source is in `source_column` or, by default, in a column named `source` if there is one."""
     if not path.exists():
         raise InvalidInputError(f"there is no data set at {path}; name a folder of images or a CSV file")
     table = path if path.is_file() else _child(path, "labels.csv")
     if table.is_file():
-        return _table_rows(table, label_column, split, group_column, keep_cells)
-    if label_column or split or group_column:
+        return _table_rows(table, label_column, split, group_column, source_column, keep_cells)
+    if label_column or split or group_column or source_column:
         raise InvalidInputError(f"{path} has no labels.csv to choose a column or split from; name the CSV")
     files = find_images(path)
     return [Row(file, None if file.parent == path else file.relative_to(path).parts[0]) for file in files]
@@ -85,12 +88,17 @@ def _yes_or_no_indices(rows: Sequence[Row], labels: Sequence[str]) -> list[int |
 
 
 def _table_rows(
-    path: Path, label_column: str | None, split: str | None, group_column: str | None, keep_cells: bool
+    path: Path,
+    label_column: str | None,
+    split: str | None,
+    group_column: str | None,
+    source_column: str | None,
+    keep_cells: bool,
 ) -> list[Row]:
     table = read_table(path, {"file"})
     if table is None:
         raise InvalidInputError(f"{path} has no column named 'file'; add a header row such as: file,label")
-    for wanted in (label_column, group_column, split and "split"):
+    for wanted in (label_column, group_column, source_column, split and "split"):
         if wanted and fold(wanted) not in table.columns:
             raise InvalidInputError(f"{path} has no column {wanted!r}; it has {', '.join(table.columns)}")
     # A column of that name may instead say who wears one.
@@ -110,6 +118,7 @@ def _table_rows(
                 mask,
                 group or None,
                 cells if keep_cells else _NO_CELLS,
+                cells.get(fold(source_column or "source"), ""),
             )
         )
     if not rows:

@@ -1,5 +1,6 @@
 """Turns an opened image into a model's input tensor and back, decoding no more of a large JPEG than that needs."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from sufficio.audit.image_properties import ImageProperties, measure_properties
 from sufficio.audit.probes import Floats, Pixels
 from sufficio.bundle.manifest import Preprocessing
 from sufficio.errors import InvalidInputError
@@ -97,6 +99,12 @@ class DecodedImage:
 
     def tensor(self, preprocessing: Preprocessing) -> Floats:
         return to_tensor(self.picture, preprocessing, self.frame(preprocessing), self.extent)
+
+    def properties(self, tensor: Floats, preprocessing: Preprocessing) -> ImageProperties:
+        """`tensor` is this image as the model's input."""
+        offset, gain = (each / np.float32(preprocessing.scale) for each in _mean_and_std(preprocessing))
+        in_rgb_order = tensor[::-1] if preprocessing.bgr else tensor
+        return measure_properties(in_rgb_order, gain, offset, self.picture, math.sqrt(math.prod(self.size)))
 
 
 def decode_for(image: OpenedImage, preprocessing: Preprocessing, parser: Preprocessing | None = None) -> DecodedImage:

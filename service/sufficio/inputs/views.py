@@ -1,18 +1,15 @@
 """Pictures of what a model saw, and of the part of it that was enough."""
 
-import math
-
 import numpy as np
 from PIL import Image, ImageChops, ImageFilter
 
+from sufficio.audit.evidence_crops import crop_box
 from sufficio.audit.probes import Mask
 from sufficio.inputs.framing import Geometry
 
 CROP_PIXELS = 96
 
 _OUTLINE = "#ffd60a"
-# Small masks all get crops of this share of the input's side, so that a watermark is the same size in each.
-_LEAST_CROP = 0.28
 
 
 def model_view(picture: Image.Image, geometry: Geometry, long_side: int) -> Image.Image:
@@ -44,15 +41,7 @@ def outlined(view: Image.Image, mask: Image.Image) -> Image.Image:
 
 def evidence_crop(view: Image.Image, mask: Mask, peak: tuple[int, int]) -> Image.Image:
     """A square of the view, centred where the mask is densest, or for an empty one on the attribution's peak (x, y)."""
-    root, (column, row) = math.sqrt(np.count_nonzero(mask)), peak
-    if root:
-        blurred = np.asarray(Image.fromarray(mask).convert("L").filter(ImageFilter.GaussianBlur(root / 2)))
-        densest = np.argwhere(blurred == blurred.max() if blurred.any() else mask)
-        # The one nearest to their centre, which itself may lie between two parts.
-        row, column = densest[np.abs(densest - densest.mean(axis=0)).sum(axis=1).argmin()]
-    zoom = view.width / mask.shape[1]
-    half = min(max(_LEAST_CROP * min(mask.shape), 1.4 * root), max(mask.shape)) / 2
-    left, top, right, bottom = (round(zoom * edge) for edge in (column - half, row - half, column + half, row + half))
+    left, top, right, bottom = (round(view.width / mask.shape[1] * edge) for edge in crop_box(mask, peak))
     # Beyond the view its edge is drawn out. A plain fill would make every crop at a border look alike.
     rows, columns = np.arange(top, max(bottom, top + 1)), np.arange(left, max(right, left + 1))
     square = Image.fromarray(np.asarray(view.convert("RGB")).take(rows, 0, mode="clip").take(columns, 1, mode="clip"))

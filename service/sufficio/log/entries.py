@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from sufficio.audit.image_properties import PROPERTY_NAMES, ImageProperties
+from sufficio.audit.input_features import InputFeatures
 from sufficio.audit.observation import LogitScores, Observation
 from sufficio.audit.probes import Mask
 from sufficio.audit.results import MpsStatus, RegionSource
@@ -15,7 +17,7 @@ from sufficio.bundle.classes import Classes
 
 @dataclass(frozen=True, slots=True)
 class LoggedAudit:
-    """A row of `sufficio_audits`, with the `true_label` from feedback. A query may leave out the mask and pictures."""
+    """A row of `sufficio_audits`, with the `true_label` from feedback. A query may leave out the binary columns."""
 
     id: str
     time: datetime
@@ -55,6 +57,18 @@ class LoggedAudit:
     background: str | None = None
     labels_on: tuple[int, ...] | None = None
     explained: str | None = None
+    properties: dict[str, float] | None = None
+    early_layers: bytes | None = field(default=None, repr=False)
+    embedding: bytes | None = field(default=None, repr=False)
+    source_alarms: list[str] | None = None
+    cause: str | None = None
+
+    def input_features(self) -> InputFeatures | None:
+        """None in a row from an earlier release. A query must ask for the model's features."""
+        if self.properties is None:
+            return None
+        properties = ImageProperties(*(self.properties[name] for name in PROPERTY_NAMES))
+        return InputFeatures(properties, self.early_layers or b"", self.embedding or b"")
 
     def observation(self) -> Observation:
         """The audit as the drift signals were given it."""
@@ -73,12 +87,14 @@ class LoggedAudit:
         return "; ".join(classes.labels[index] for index in self.labels_on)
 
     def unpack_mask(self) -> Mask | None:
-        if self.mask is None:
-            return None
         shape = self.geometry["input_height"], self.geometry["input_width"]
-        bits = np.unpackbits(np.frombuffer(zlib.decompress(self.mask), np.uint8), count=shape[0] * shape[1])
-        return bits.reshape(shape).astype(bool)
+        return None if self.mask is None else unpack_mask(self.mask, shape)
 
 
 def pack_mask(mask: Mask) -> bytes:
     return zlib.compress(np.packbits(mask).tobytes())
+
+
+def unpack_mask(packed: bytes, shape: tuple[int, int]) -> Mask:
+    bits = np.unpackbits(np.frombuffer(zlib.decompress(packed), np.uint8), count=shape[0] * shape[1])
+    return bits.reshape(shape).astype(bool)

@@ -20,7 +20,7 @@ from sufficio.log.schema import audits, feedback, images, models, references
 SAME_REQUEST = (feedback.c.request_id == audits.c.request_id) & (feedback.c.model == audits.c.model)
 
 _PAGE_ROWS = 1000
-_LIGHT_COLUMNS = [column for column in audits.c if column.name not in ("mask", "crop", "evidence")]
+_EVIDENCE_COLUMNS, _INPUT_COLUMNS = ("mask", "crop", "evidence"), ("properties", "early_layers", "embedding")
 
 
 @dataclass(frozen=True)
@@ -96,9 +96,11 @@ def read_page(
     size: int = _PAGE_ROWS,
     after: tuple[Any, str] | None = None,
     with_evidence: bool = False,
+    with_inputs: bool = False,
 ) -> AuditPage:
     """Reads the audits that follow an earlier page's `next`. Rows written meanwhile never shift a page."""
-    key, columns = _SORT_KEYS[order], audits.c if with_evidence else _LIGHT_COLUMNS
+    left_out = _EVIDENCE_COLUMNS * (not with_evidence) + _INPUT_COLUMNS * (not with_inputs)
+    key, columns = _SORT_KEYS[order], [column for column in audits.c if column.name not in left_out]
     chosen = sql.select(key.label("key"), *map(database.readable, columns), feedback.c.label.label("true_label"))
     chosen = chosen.select_from(audits.outerjoin(feedback, SAME_REQUEST)).where(*_conditions(database, query))
     if after:
@@ -117,11 +119,18 @@ def read_audits(
     *,
     limit: int | None = None,
     with_evidence: bool = False,
+    with_inputs: bool = False,
 ) -> Iterator[LoggedAudit]:
-    """Reads page after page, each in its own short transaction. `with_evidence` adds each mask and picture."""
+    """Reads page after page, each in its own short transaction.
+
+    `with_evidence` adds each mask and picture, and `with_inputs` the image's properties and the model's features.
+    """
     after, left = None, sys.maxsize if limit is None else limit
     while left:
-        page = read_page(database, query, order, size=min(left, _PAGE_ROWS), after=after, with_evidence=with_evidence)
+        size = min(left, _PAGE_ROWS)
+        page = read_page(
+            database, query, order, size=size, after=after, with_evidence=with_evidence, with_inputs=with_inputs
+        )
         yield from page.audits
         after, left = page.next, left - len(page.audits) if page.next else 0
 

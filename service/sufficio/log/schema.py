@@ -80,6 +80,9 @@ audits = Table(
     *(Column(name, LargeBinary) for name in ("mask", "crop", "evidence")),
     *(Column(name, _Words) for name in ("rival", "background", "explained")),
     Column("labels_on", _Indices),
+    *(Column(name, JSON(none_as_null=True)) for name in ("properties", "source_alarms")),
+    *(Column(name, LargeBinary) for name in ("early_layers", "embedding")),
+    Column("cause", Text),
     Index("ix_sufficio_audits_request", "request_id", "model"),
 )
 

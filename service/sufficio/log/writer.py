@@ -30,7 +30,7 @@ _GATHER_SECONDS, _RETRY_SECONDS, _PRUNE_SECONDS, _TALLY_SECONDS = 0.25, 1.0, 60.
 _STALLED_SECONDS = 15.0
 _BATCH_ROWS, _BATCH_BYTES = 500, 16 * 2**20
 # About what a row's Python objects take.
-_ROW_BYTES, _REGION_BYTES = 2000, 100
+_ROW_BYTES, _REGION_BYTES = 3000, 100
 _MEASURED_OVER = timedelta(hours=24)
 _COLUMNS = schema.audits.c.keys()
 
@@ -78,11 +78,8 @@ class LogWriter:
             self._described.discard(key)
 
     def add_audit(self, audit: LoggedAudit) -> None:
-        size = (
-            _ROW_BYTES
-            + _REGION_BYTES * len(audit.regions)
-            + sum(len(blob or b"") for blob in (audit.mask, audit.crop, audit.evidence))
-        )
+        blobs = audit.mask, audit.crop, audit.evidence, audit.early_layers, audit.embedding
+        size = _ROW_BYTES + _REGION_BYTES * len(audit.regions) + sum(len(blob or b"") for blob in blobs)
         self._add(
             _BufferedRow(schema.audits, size, lambda: {name: getattr(audit, name) for name in _COLUMNS}), self._limit
         )

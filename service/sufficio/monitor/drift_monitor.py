@@ -1,12 +1,14 @@
 """Watches one model's traffic on one replica: its alarms, and counters that add up across a fleet."""
 
 from collections import OrderedDict
+from collections.abc import Sequence
 from functools import partial
 from random import Random
 
 from sufficio.audit.observation import Observation
 from sufficio.audit.reference import Reference
 from sufficio.audit.results import MpsStatus
+from sufficio.monitor.metrics.classes import ClassMetrics
 from sufficio.monitor.metrics.sets import MetricSet
 from sufficio.monitor.signals import SIGNALS
 
@@ -46,11 +48,18 @@ class DriftMonitor(MetricSet):
     """Feeds a model's signals, if it has a reference. Give it only audits with the model's default search settings."""
 
     def __init__(
-        self, model: str, version: str, search_id: str, reference: Reference | None, repeat_window: int
+        self,
+        model: str,
+        version: str,
+        search_id: str,
+        reference: Reference | None,
+        repeat_window: int,
+        class_names: Sequence[str] = (),
     ) -> None:
         super().__init__(model=model, version=version)
         self._window, self._recent_hashes = repeat_window, OrderedDict[str, None]()
         self._signals = SignalSet(reference, model=model, version=version) if reference else None
+        self._classes = ClassMetrics(reference, class_names, model=model, version=version) if reference else None
         self.sample_rate = self.gauge("sample_rate", "The share of requests that should get a search by default.")
         self._repeats = self.counter("repeats", "Audits kept out of the drift statistics as repeats of an image.")
         searches = self.counter("monitored_searches", "Searches that count towards drift, by outcome.", "status")
@@ -66,7 +75,7 @@ class DriftMonitor(MetricSet):
 
     @property
     def metric_sets(self) -> list[MetricSet]:
-        return [self, self._signals] if self._signals else [self]
+        return [each for each in (self, self._signals, self._classes) if each]
 
     @property
     def firing(self) -> list[Alarm]:
@@ -85,7 +94,8 @@ class DriftMonitor(MetricSet):
     def add(self, seen: Observation, error_risk: float | None) -> None:
         if seen.status in self._searches:
             self._searches[seen.status].inc()
-        if self._signals:
+        if self._signals and self._classes:
             self._signals.observe(seen)
+            self._classes.observe(seen)
         if self._risk and error_risk is not None:
             self._risk.observe(error_risk)

@@ -27,4 +27,7 @@ def copy_with_head(source: Bundle, head: LinearHead, folder: Path) -> Bundle:
     write_manifest(folder, manifest.model_copy(update={"graph": manifest.graph.model_copy(update={"head": written})}))
     tensors = {"weight": head.weight.copy(order="C"), "bias": head.bias}
     (folder / HEAD_FILE).write_bytes(safetensors.numpy.save(tensors, {"format_version": str(HEAD_FORMAT_VERSION)}))
-    return open_bundle(folder)
+    copy = open_bundle(folder)
+    if early_layers := source.read_early_layers():
+        copy.early_layers_file.write_bytes(early_layers)
+    return copy

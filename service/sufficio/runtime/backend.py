@@ -12,6 +12,7 @@ Pass = tuple[MaskableImage, Probe]
 
 # Lifts a class above any real logit, so that the graph maps it.
 FORCING_OFFSET = 1e9
+EARLY_LAYERS_OUTPUT = "sufficio/early_layers"
 
 
 class Backend(Protocol):
@@ -43,15 +44,17 @@ def masked_batch(passes: Sequence[Pass], rows: int) -> Floats:
 class GraphIo:
     """Turns probes into the inputs that steer a bundle's Grad-CAM, and the graph's outputs into outcomes."""
 
-    def __init__(self, manifest: Manifest) -> None:
+    def __init__(self, manifest: Manifest, *, has_early_layers: bool = False) -> None:
         graph = self._graph = manifest.graph
         self._offsets = manifest.rule.offsets(len(manifest.labels)).astype(np.float32)
         self._map = graph.grad_cam.output if graph.grad_cam else None
-        self.outputs = [name for name in (graph.logits, graph.embedding, self._map) if name]
+        self._early = EARLY_LAYERS_OUTPUT if has_early_layers else None
+        self.outputs = [name for name in (graph.logits, graph.embedding, self._map, self._early) if name]
 
     def wanted(self, probes: Sequence[Probe]) -> list[str]:
         """The outputs that some probe asks for."""
-        is_wanted = {self._map: any(p.map for p in probes), self._graph.embedding: any(p.embedding for p in probes)}
+        is_wanted = dict.fromkeys((self._graph.embedding, self._early), any(probe.embedding for probe in probes))
+        is_wanted[self._map] = any(probe.map for probe in probes)
         return [name for name in self.outputs if is_wanted.get(name, True)]
 
     def steering(self, probes: Sequence[Probe], rows: int) -> dict[str, Floats]:
@@ -73,6 +76,7 @@ class GraphIo:
                 logits[row].copy(),
                 outputs[maps][row].copy() if maps and probe.map else None,
                 outputs[embeddings][row].copy() if embeddings and probe.embedding else None,
+                outputs[self._early][row].copy() if self._early and probe.embedding else None,
             )
             for row, probe in enumerate(probes)
         ]

@@ -53,7 +53,7 @@ def open_backend(bundle: Bundle, choice: BackendChoice) -> Backend:
     require_local(bundle, name)
     max_batch = choice.max_batch or (GPU_MAX_BATCH if name.is_gpu else DEFAULT_MAX_BATCH)
     if name is BackendName.CPU:
-        return OnnxBackend(bundle.folder / MODEL_FILE, manifest, choice.threads, max_batch)
+        return OnnxBackend(bundle.folder / MODEL_FILE, manifest, choice.threads, max_batch, bundle.read_early_layers())
     if name is BackendName.CUDA:
         require_cuda_provider()
     with importing_for(name):

@@ -14,10 +14,17 @@ DEFAULT_MAX_BATCH = 4
 
 
 class OnnxBackend:
-    def __init__(self, model_file: Path, manifest: Manifest, threads: int, max_batch: int = DEFAULT_MAX_BATCH) -> None:
-        self._session = open_session(model_file, threads)
+    def __init__(
+        self,
+        model_file: Path,
+        manifest: Manifest,
+        threads: int,
+        max_batch: int = DEFAULT_MAX_BATCH,
+        early_layers: bytes = b"",
+    ) -> None:
+        self._session = open_session(model_file, threads, appended=early_layers)
         self._graph, self._preprocessing = manifest.graph, manifest.preprocessing
-        self._io = GraphIo(manifest)
+        self._io = GraphIo(manifest, has_early_layers=bool(early_layers))
         self.max_batch = self._graph.fixed_batch or max_batch
 
     def run(self, passes: Sequence[Pass]) -> list[Outcome]:

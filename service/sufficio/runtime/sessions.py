@@ -27,7 +27,8 @@ _CUDA_OPTIONS = {
 }
 
 
-def open_session(model: Path | bytes, threads: int, *, optimise: bool = True) -> Session:
+def open_session(model: Path | bytes, threads: int, *, optimise: bool = True, appended: bytes = b"") -> Session:
+    """`appended` is a second ONNX file, whose nodes and outputs are added to those of the model's file."""
     _refuse_two_runtimes()
     options = _options(threads)
     # A memory plan is kept for each batch size, which adds up.
@@ -35,10 +36,14 @@ def open_session(model: Path | bytes, threads: int, *, optimise: bool = True) ->
     if not optimise:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     try:
-        return Session(model, options, providers=["CPUExecutionProvider"], enable_fallback=False)
+        source = model.read_bytes() + appended if appended and isinstance(model, Path) else model
+        session = Session(source, options, providers=["CPUExecutionProvider"], enable_fallback=False)
     except Exception as error:
         name = model if isinstance(model, Path) else "the model"
         raise ModelError(f"ONNX Runtime cannot load {name}: {first_line(error)}") from error
+    # It keeps this copy of the weights only to fall back on another provider.
+    session._model_bytes = None
+    return session
 
 
 def open_cuda_session(model: bytes, threads: int) -> Session:

@@ -1,1 +1,1 @@
-"""Prometheus metrics. No label's value comes from a request, so the number of series is bounded."""
+"""Prometheus metrics. Only `source` has values that come from requests, and their number is bounded."""

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from sufficio.audit.probes import MaskableImage, Outcome
 from sufficio.bundle.manifest import Manifest
 from sufficio.errors import ModelError, SetupError, first_line
-from sufficio.runtime.backend import GraphIo, Pass, blank_pass
+from sufficio.runtime.backend import EARLY_LAYERS_OUTPUT, GraphIo, Pass, blank_pass
 from sufficio.runtime.device.masking import CELLS, CONTRAST, IMAGE_SLOTS, LAYOUT, GraphSignature
 from sufficio.runtime.device.slots import ImageSlots
 
@@ -49,7 +49,7 @@ class DeviceBackend:
         sizes: Sequence[int],
     ) -> None:
         self._manifest, self._memory, self._launch, self._sizes = manifest, memory, launch, sizes
-        self._io = GraphIo(manifest)
+        self._io = GraphIo(manifest, has_early_layers=EARLY_LAYERS_OUTPUT in signature.outputs)
         self._slots = ImageSlots(signature.inputs[IMAGE_SLOTS].shape[0], partial(_upload_image, memory))
         # There is one set of buffers, and an Auditor may be called from many threads.
         self._lock = threading.Lock()

@@ -82,7 +82,7 @@ def masked_graph(bundle: Bundle, max_batch: int) -> tuple[onnx.ModelProto, Graph
         offsets = prefix.constant(FORCING_OFFSET, np.float32), prefix.constant(_offsets(manifest), np.float32)
         prefix.add("Where", is_target, *offsets, output=grad_cam.offsets_input)
         prefix.add("Identity", CONTRAST, output=grad_cam.contrast_input)
-    return _joined(bundle, prefix, inputs, max_batch)
+    return _joined(bundle, prefix, inputs, max_batch, bundle.read_early_layers())
 
 
 def plain_graph(bundle: Bundle, max_batch: int) -> tuple[onnx.ModelProto, GraphSignature]:
@@ -144,9 +144,9 @@ def _offsets(manifest: Manifest) -> object:
 
 
 def _joined(
-    bundle: Bundle, prefix: _GraphPrefix, inputs: dict[str, TensorSpec], max_batch: int
+    bundle: Bundle, prefix: _GraphPrefix, inputs: dict[str, TensorSpec], max_batch: int, appended: bytes = b""
 ) -> tuple[onnx.ModelProto, GraphSignature]:
-    model, fixed_batch = _load(bundle), bundle.manifest.graph.fixed_batch
+    model, fixed_batch = _load(bundle, appended), bundle.manifest.graph.fixed_batch
     graph, computed = model.graph, {node.output[0] for node in prefix.nodes}
     outputs = {value.name: TensorSpec((max_batch, *_shape(value)[1:]), np.dtype(np.float32)) for value in graph.output}
     for index in reversed([i for i, tensor in enumerate(graph.initializer) if tensor.name in computed]):
@@ -161,10 +161,10 @@ def _joined(
     return model, GraphSignature(inputs, outputs, fixed_batch or 1, max_batch)
 
 
-def _load(bundle: Bundle) -> onnx.ModelProto:
+def _load(bundle: Bundle, appended: bytes) -> onnx.ModelProto:
     file, manifest = bundle.folder / MODEL_FILE, bundle.manifest
     try:
-        model = onnx.load_model_from_string(file.read_bytes())
+        model = onnx.load_model_from_string(file.read_bytes() + appended)
     except DecodeError as error:
         raise ModelError(f"cannot load {file}: {first_line(error)}.") from error
     # A device would read past the end of a buffer, where the CPU's runtime gives an error.

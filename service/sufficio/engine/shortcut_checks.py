@@ -1,0 +1,50 @@
+"""Runs the shortcut signal's passes after a search, where no caller waits for them."""
+
+import asyncio
+import logging
+
+from sufficio.auditing.request import Audit
+from sufficio.engine.queues import ModelQueues, finish_or_cancel
+from sufficio.engine.recorder import PredictedRequest
+from sufficio.errors import SufficioError
+from sufficio.monitor.sources.shortcuts import SearchedFrame
+from sufficio.runtime.batcher import Urgency
+
+_log = logging.getLogger(__name__)
+
+# Each holds an image. Beyond these, a search goes unexamined.
+_MOST_AT_ONCE = 32
+
+
+class ShortcutChecks:
+    def __init__(self) -> None:
+        self._running: set[asyncio.Task[None]] = set()
+
+    def submit(self, predicted: PredictedRequest, audit: Audit, queues: ModelQueues, urgency: Urgency) -> None:
+        """`urgency` is the search's own, so that a server with no idle time still examines its searches."""
+        detector, source, mask = predicted.served.shortcuts, predicted.source, audit.mps.mask
+        if not (detector and source and source.normal and predicted.points) or mask is None:
+            return
+        if audit.explained.index != audit.prediction.index:
+            return
+        frame = SearchedFrame.of(
+            predicted.prepared.maskable.image, mask, audit.prediction.index, predicted.points, source.normal
+        )
+        source.count_search()
+        if not detector.count(frame) or len(self._running) >= _MOST_AT_ONCE:
+            return
+
+        async def examine() -> None:
+            try:
+                steps = detector.examine(frame)
+                source.hold_shortcut(
+                    await queues.run(predicted.served.metered, predicted.prepared.maskable, steps, urgency)
+                )
+            except SufficioError as error:
+                _log.warning("a check for a shortcut failed: %s", error, extra={"request_id": audit.request_id})
+
+        self._running.add(task := asyncio.create_task(examine()))
+        task.add_done_callback(self._running.discard)
+
+    async def close(self) -> None:
+        await finish_or_cancel(self._running, 0)
