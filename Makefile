@@ -10,7 +10,7 @@ FAST_TESTS := api audit auditing bundle engine extending few_classes/test_class_
 
 .PHONY: demo test test-fast lint stubs rules gpu-check
 
-# PHOTOS=folder audits your own pictures in place of the samples.
+# Five cameras, one of which breaks. PHOTOS=folder audits your own pictures with ResNet-18 instead.
 demo: .venv/installed
 	$(BIN)/sufficio demo $(if $(PHOTOS),"$(PHOTOS)")
 

@@ -1,6 +1,6 @@
 """Exports a model, calibrates it, serves it some traffic and reports on that, all from Python.
 
-After `make demo`: python examples/pipeline.py timm:resnet18.a1_in1k sufficio-demo/reference-views
+After `make demo`: python examples/pipeline.py timm:resnet18.a1_in1k sufficio-demo/washers-reference
 """
 
 import subprocess
