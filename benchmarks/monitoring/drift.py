@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.common import publish, with_interval
 from benchmarks.monitoring.changes import DEGRADATIONS
-from benchmarks.monitoring.shortcut import LOGO_CLASS
+from benchmarks.monitoring.logo_model import LOGO_CLASS
 from benchmarks.monitoring.streams import LOGO_PHOTOS, audited
 from sufficio.audit.observation import Observation
 from sufficio.audit.ranks import Distribution

@@ -15,7 +15,7 @@ import numpy as np
 from benchmarks.common import WORK, publish
 from benchmarks.monitoring.changes import CHANGES
 from benchmarks.monitoring.drift import examples
-from benchmarks.monitoring.shortcut import LOGO_CLASS, shortcut_bundle
+from benchmarks.monitoring.logo_model import LOGO_CLASS, shortcut_bundle
 from benchmarks.monitoring.streams import LOGO_PHOTOS, audited
 from sufficio.audit.results import Evidence
 from sufficio.auditing.request import AuditRequest

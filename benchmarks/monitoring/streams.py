@@ -8,7 +8,7 @@ import pickle
 
 from benchmarks.common import WORK, bundle, photos
 from benchmarks.monitoring.changes import CHANGES
-from benchmarks.monitoring.shortcut import shortcut_bundle
+from benchmarks.monitoring.logo_model import shortcut_bundle
 from sufficio import Auditor
 
 LOGO_PHOTOS = 250

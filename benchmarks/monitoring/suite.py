@@ -1,5 +1,6 @@
 """The models on which the source monitor is measured, and their answers. All is kept, so that runs resume."""
 
+import json
 import pickle
 import shutil
 from contextlib import closing
@@ -11,7 +12,7 @@ import numpy as np
 
 from benchmarks.common import WORK, bundle, photos
 from benchmarks.monitoring import changes, faults
-from benchmarks.monitoring.shortcut import shortcut_bundle
+from benchmarks.monitoring.logo_model import shortcut_bundle
 from benchmarks.tasks.build import task_bundle
 from benchmarks.tasks.data import MAIN_TASKS, TASKS
 from benchmarks.tasks.training import NETWORKS
@@ -35,6 +36,7 @@ TASK_MODELS = [f"{task}-{network}" for task in MAIN_TASKS for network in NETWORK
 MARKED_MODELS = [
     *(f"pets-{mark}-{network}" for mark in ("logo", "watermark") for network in NETWORKS),
     "solar-watermark-mobilenet",
+    "pets-logo-mobilenet-black-box",
     "resnet18-shortcut",
 ]
 # The second domain of each task that has one.
@@ -64,7 +66,7 @@ class Answer:
 class SuiteModel:
     def __init__(self, name):
         self.name, self.folder = name, FOLDER / name
-        task, _, self._network = name.rpartition("-")
+        task, _, self._network = name.removesuffix("-black-box").rpartition("-")
         self.task = TASKS.get(task)
 
     def images(self, split, domain=None):
@@ -142,7 +144,18 @@ class SuiteModel:
     def _copy_bundle(self):
         if not self.folder.exists():
             if self.task:
-                source = task_bundle(self.task.name, self._network)
+                source = task_bundle(self.task.name, self._network, black_box=self.name.endswith("-black-box"))
             else:
                 source = shortcut_bundle() if self.name in MARKED_MODELS else bundle(self.name)
             write_early_layers(open_bundle(shutil.copytree(source, self.folder)))
+
+
+def kept_figures(name, measure):
+    """Measures once. To measure again after a change to a detector, delete `benchmarks/work/sources/figures`."""
+    file = FOLDER / "figures" / f"{name}.json"
+    if not file.exists():
+        figures = measure()
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(json.dumps(figures))
+        print(f"Measured {name}", flush=True)
+    return json.loads(file.read_text())

@@ -14,7 +14,7 @@ import numpy as np
 from benchmarks.common import photos, publish, sufficio, with_interval
 from benchmarks.monitoring.changes import CHANGES
 from benchmarks.monitoring.drift import examples
-from benchmarks.monitoring.shortcut import LOGO_CLASS, shortcut_bundle
+from benchmarks.monitoring.logo_model import LOGO_CLASS, shortcut_bundle
 from benchmarks.monitoring.streams import LOGO_PHOTOS, audited
 from benchmarks.repair.repair_tasks import CACHE, FOLDER
 from sufficio import Auditor

@@ -33,9 +33,9 @@ def source_model(task, network):
     return model.eval()
 
 
-def task_bundle(task, network):
+def task_bundle(task, network, *, black_box=False):
     """The model's bundle, as exported. Calibrate a copy of it."""
-    folder = FOLDER / f"{task}-{network}"
+    folder = FOLDER / f"{task}-{network}{'-black-box' * black_box}"
     if not folder.exists():
         result = sufficio.export(
             f"timm:{NETWORKS[network]}",
@@ -46,6 +46,7 @@ def task_bundle(task, network):
             resize=0,
             check=TASKS[task].dataset("reference"),
             multi_label=TASKS[task].multi_label,
+            black_box=black_box,
         )
         print(result.summary, flush=True)
     return folder

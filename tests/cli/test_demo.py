@@ -44,7 +44,6 @@ def test_the_broken_cameras_accuracy_falls_as_estimated(printed):
     assert [accuracy > true + 15 for *_, accuracy in figures.values()] == [True] * 4
 
 
-@pytest.mark.xfail(strict=True, reason="sharpness does not fall when sensor noise comes after the blur")
 def test_the_cause_is_blur(printed):
     assert "likely cause: blur" in printed
 

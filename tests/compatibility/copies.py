@@ -1,4 +1,4 @@
-"""Copies of the frozen samples. PartialAudit a log may migrate it, so no test opens the original."""
+"""Copies of the frozen samples. Opening a log may migrate it, so no test opens the original."""
 
 import json
 import shutil

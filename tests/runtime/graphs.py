@@ -57,7 +57,7 @@ def mixed_passes(manifest, count, seed=0):
 def assert_same(found, expected, tolerance=1e-4):
     """`tolerance` is a share of each output's largest value over all the passes."""
     assert len(found) == len(expected) > 0
-    for field in ("logits", "map", "embedding"):
+    for field in ("logits", "map", "embedding", "early_layers"):
         ours, theirs = ([getattr(outcome, field) for outcome in each] for each in (found, expected))
         assert [value is None for value in ours] == [value is None for value in theirs], field
         if pairs := [pair for pair in zip(ours, theirs, strict=True) if pair[0] is not None]:

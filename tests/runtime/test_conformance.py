@@ -104,7 +104,8 @@ def test_masks_maps_and_embeddings_are_those_of_the_cpu(load, bundles, model):
     assert (bundle.manifest.graph.grad_cam is None) == (model == "black-box")
     assert backend.max_batch == (3 if model == "fixed-batch" else MAX_BATCH)
     passes = mixed_passes(bundle.manifest, MAX_BATCH + 5)
-    assert_same(backend.run(passes), expected(bundle, passes), TOLERANCES.get(model, 1e-4))
+    assert_same(outcomes := backend.run(passes), expected(bundle, passes), TOLERANCES.get(model, 1e-4))
+    assert np.shape(outcomes[0].early_layers) == (() if model == "black-box" else (8 + 16,))
 
 
 @pytest.mark.parametrize("kind", [*LOCAL, "remote"])

@@ -35,18 +35,24 @@ def crop_box(mask: Mask, peak: tuple[int, int] = (0, 0)) -> tuple[float, float, 
     return column - half, row - half, column + half, row + half
 
 
-def describe_crop(image: Floats, mask: Mask, *, has_embedding: bool) -> Steps[Floats]:
-    """The model's embedding of the mask's crop, enlarged to fill the input. A black box gets the crop's texture."""
+def describe_crop(image: Floats, mask: Mask, *, has_embedding: bool) -> Steps[list[Floats]]:
+    """Describes the mask's crop in two views: the model's embedding of it enlarged to fill the input, and tiled.
+
+    A pretrained trunk tells shapes apart best in the first. A fine-tuned one knows a mark only at its own size. A black
+    box has one view, which is the crop's texture.
+    """
     left, top, right, bottom = map(round, crop_box(mask))
     # Beyond the image its edge is drawn out. A plain fill would make every crop at a border look alike.
     square = image.take(range(top, max(bottom, top + 1)), 1, mode="clip")
     square = square.take(range(left, max(right, left + 1)), 2, mode="clip")
     if not has_embedding:
-        return _texture(_resized(square, (_TEXTURE_SIDE, _TEXTURE_SIDE)))
-    enlarged = _resized(square, (image.shape[2], image.shape[1]))
-    (outcome,) = yield [Probe(embedding=True, image=MaskableImage(enlarged, enlarged))]
-    assert outcome.embedding is not None
-    return fold(np.nan_to_num(outcome.embedding), _MOST_FEATURES)
+        return [_texture(_resized(square, (_TEXTURE_SIDE, _TEXTURE_SIDE)))]
+    _, height, width = image.shape
+    square = square[:, :height, :width]
+    tiled = np.pad(square, ((0, 0), (0, height - square.shape[1]), (0, width - square.shape[2])), mode="symmetric")
+    views = _resized(square, (width, height)), tiled
+    outcomes = yield [Probe(embedding=True, image=MaskableImage(view, view)) for view in views]
+    return [fold(np.nan_to_num(each.embedding), _MOST_FEATURES) for each in outcomes if each.embedding is not None]
 
 
 def _resized(channels: Floats, size: tuple[int, int]) -> Floats:
@@ -64,7 +70,7 @@ def _texture(crop: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class KnownEvidence:
-    """The descriptions of the reference's crops: evidence that is no news. `rows` are standardised bytes, in base64."""
+    """One view of the reference's crops: evidence that is no news. `rows` are standardised bytes, in base64."""
 
     mean: Numbers
     spread: Numbers
@@ -76,8 +82,8 @@ class KnownEvidence:
             raise ValueError("the known evidence's rows, mean and spread do not match")
 
     @classmethod
-    def of(cls, descriptions: Sequence[Floats]) -> "KnownEvidence":
-        values = np.array(descriptions, np.float64)
+    def of(cls, descriptions: Sequence[Vector]) -> "KnownEvidence":
+        values = np.array(descriptions)
         mean, spread = values.mean(axis=0), values.std(axis=0)
         spread += 0.1 * spread.mean() + 1e-6
         steps = np.rint(_STEPS * (values - mean) / spread).clip(-127, 127).astype(np.int8)
@@ -106,5 +112,7 @@ class KnownEvidence:
     def _whitened(self, standard: Vector) -> Floats:
         axes, damping = self._damping
         rows = standard.astype(np.float32)
-        rows -= (rows @ axes.T * damping) @ axes
+        # One row goes round BLAS, which would wake threads that then spin on the model's cores.
+        along = np.einsum("ij,kj->ik", rows, axes, optimize=len(rows) > 1)
+        rows -= np.einsum("ik,kj->ij", along * damping, axes, optimize=len(rows) > 1)
         return np.asarray(rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-9), np.float32)

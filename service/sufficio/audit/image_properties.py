@@ -13,6 +13,7 @@ from sufficio.audit.probes import Floats
 _CELLS, _SAMPLES_IN_A_CELL = 8, 7
 _LINES = 24
 _JPEG_BLOCK, _BLOCKS_READ = 8, 12
+_NOISE_IN_A_STEP = 3
 # In levels of 255.
 _FLAT_CELL, _BLANK_PICTURE = 2.0, 2.0
 
@@ -71,17 +72,21 @@ def measure_properties(
     cells = light.reshape(_CELLS, _SAMPLES_IN_A_CELL, _CELLS, -1).swapaxes(1, 2).reshape(_CELLS, _CELLS, -1)
     cell_light, cell_detail = cells.mean(axis=2), cells.std(axis=2)
     brightness, spread, detail = _mean(cell_light), float(cell_light.std()), _mean(cell_detail)
-    across, down = (_mean(np.abs(each[:, 1:] - each[:, :-1])) for each in lines)
-    wide = sum(_mean(np.abs(each[:, 4:] - each[:, :-4])) for each in lines)
     bends = np.concatenate([np.abs(each[:, 2:] + each[:, :-2] - 2 * each[:, 1:-1]).ravel() for each in lines] + [[0]])
+    noise = _mean(np.partition(bends, len(bends) // 2)[: len(bends) // 2])
+    # A sensor adds its noise after the lens has blurred, so only the part of a step that noise cannot make counts.
+    (across, down), wide = (
+        [_mean(np.maximum(np.abs(each[:, gap:] - each[:, :-gap]) - _NOISE_IN_A_STEP * noise, 0)) for each in lines]
+        for gap in (1, 4)
+    )
     # A covered lens still has its sensor's noise, which the cells' means do not. Fine detail on a plain ground is not
     # spread evenly, as noise is.
     is_blank = spread < _BLANK_PICTURE and float(cell_detail.max()) < max(2 * _FLAT_CELL, 1.5 * detail)
     return ImageProperties(
         brightness,
         (spread + detail) / (brightness + 1),
-        (across + down + 0.1) / (wide + 0.4),
-        _mean(np.partition(bends, len(bends) // 2)[: len(bends) // 2]),
+        (across + down + 0.1) / (sum(wide) + 0.4),
+        noise,
         _mean(warmth),
         _mean(tint),
         _mean(np.abs(warmth)) + _mean(np.abs(tint)),

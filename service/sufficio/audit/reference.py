@@ -32,7 +32,7 @@ class Reference:
     class_band_rates: Mapping[int, float] = field(default_factory=dict)
     class_statuses: Mapping[int, Mapping[MpsStatus, int]] = field(default_factory=dict)
     inputs: InputNormals | None = field(default=None, repr=False)
-    evidence: KnownEvidence | None = field(default=None, repr=False)
+    evidence: tuple[KnownEvidence, ...] = field(default=(), repr=False)
 
     def __post_init__(self) -> None:
         if self.images < 1 or self.band_width < 0 or not 0 <= self.band_rate <= 1:

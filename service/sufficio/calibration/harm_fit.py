@@ -20,7 +20,7 @@ from sufficio.monitor.sources.accuracy import mean_distance
 PRIOR_HARM = HarmModel(PRIOR_WEIGHTS, telling_distance=None, spread=1.0)
 
 # A model that few degradations hurt says little of the weights, so each is drawn to its prior this strongly.
-_PRIOR_STRENGTH = 0.2
+_PRIOR_STRENGTH = 0.35
 _HARMFUL = 0.1
 _LEAST_SPREAD = 0.5
 

@@ -16,7 +16,7 @@ _MOST_AXES, _ROWS_FOR_AN_AXIS, _LEAST_AXES = 64, 4, 8
 _LEAST_VARIANCE = 0.02
 _RIDGE_FOR_FAULTS = 0.2
 # A tolerated shift, however long it lasts, comes to at most this distance.
-_TOLERATED_DISTANCE = 0.4
+_TOLERATED_DISTANCE = 0.8
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,7 @@ class InputReadings:
     examples: list[Example]
     copies: list[DegradedCopies]
     tolerated: list[DegradedCopies]
-    evidence: KnownEvidence | None
+    evidence: tuple[KnownEvidence, ...]
 
 
 class _KeptReading(CacheRecord):
@@ -69,11 +69,11 @@ class _KeptReadings(CacheRecord):
 
 
 class _KeptCrops(CacheRecord):
-    descriptions: list[bytes]
+    descriptions: list[list[bytes]]
 
 
 def read_inputs(model: LoadedModel, examples: Sequence[Example], cache: MeasurementCache) -> InputReadings:
-    """The examples must have their files. It takes up to 7 passes for each, and about 2,000 at most for the copies."""
+    """The examples must have their files. It takes a pass for each, and at most 4,000 for copies and crops."""
     reader = _Reader(model, examples, cache)
     chunks = _chunks(range(len(examples)))
     plain = [reading for chunk in track(chunks, "Reading inputs") for reading in reader.read(None, chunk)]
@@ -99,7 +99,7 @@ def read_inputs(model: LoadedModel, examples: Sequence[Example], cache: Measurem
 class _Reader:
     def __init__(self, model: LoadedModel, examples: Sequence[Example], cache: MeasurementCache) -> None:
         self._model, self._examples, self._cache = model, examples, cache
-        self._settings = key_of("inputs", model.version, model.options.backend_choice.name, model.has_early_layers)
+        self._settings = key_of("readings", model.version, model.options.backend_choice.name, model.has_early_layers)
         self._picture: Callable[[int], Image.Image] = lru_cache(_IMAGES_COPIED)(lambda at: self._prepare(at).picture())
 
     def read(self, degradation: Degradation | None, places: Sequence[int]) -> list[Reading | None]:
@@ -113,12 +113,13 @@ class _Reader:
             for each in kept.readings
         ]
 
-    def known_evidence(self) -> KnownEvidence | None:
+    def known_evidence(self) -> tuple[KnownEvidence, ...]:
         descriptions = []
         for chunk in track(_chunks(list(self._crops())), "Describing evidence"):
-            key = key_of(self._settings, [(self._examples[at].image_key, key_of(mask.tobytes())) for at, mask in chunk])
+            crops = [(self._examples[at].image_key, key_of(mask.tobytes())) for at, mask in chunk]
+            key = key_of(self._settings, "crops", crops)
             descriptions += self._cache.fill(key, _KeptCrops, partial(self._describe, chunk)).descriptions
-        return KnownEvidence.of([unpack(each).astype(np.float32) for each in descriptions]) if descriptions else None
+        return tuple(KnownEvidence.of(list(map(unpack, view))) for view in zip(*descriptions, strict=True))
 
     def _prepare(self, place: int) -> PreparedImage:
         file = self._examples[place].file
@@ -156,7 +157,7 @@ class _Reader:
         for place, mask in crops:
             prepared = self._prepare(place)
             steps = describe_crop(prepared.maskable.image, mask, has_embedding=has_embedding)
-            descriptions.append(pack(prepared.run(steps)))
+            descriptions.append(list(map(pack, prepared.run(steps))))
         return _KeptCrops(descriptions=descriptions)
 
 

@@ -32,7 +32,7 @@ def with_sources(
         kept = replace(kept, sources={name: replace(each, area_ranks=None) for name, each in kept.sources.items()})
         # One source is no guide to those that have only the pool to go by.
         normals = renew_normals(reference, kept, examples, keep_pool=of_one_source) or kept
-    return replace(reference, inputs=normals, evidence=earlier.evidence if earlier else None)
+    return replace(reference, inputs=normals, evidence=earlier.evidence if earlier else ())
 
 
 def with_source_renewed(earlier: Reference | None, examples: Sequence[Example], source: str) -> Reference:

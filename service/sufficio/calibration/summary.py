@@ -85,15 +85,16 @@ def source_cautions(reference: Reference, examples: Sequence[Example], bundle: B
     if not any(each.file or each.inputs for each in examples):
         yield "These audits come from an earlier release, so the normals of the inputs stay as they were."
     if small := sorted({each.source for each in examples if each.source} - inputs.sources.keys()):
+        lacking = "source has no normal of its own" if len(small) == 1 else "sources have no normal of their own"
         yield (
-            f"{len(small):,} sources, such as {small[0][:80]!r}, have no normal of their own, and will be compared "
-            f"with the pool. One takes at least {LEAST_ROWS} images."
+            f"{len(small):,} {lacking}, such as {small[0][:80]!r}, and will be compared with the pool. "
+            f"One takes at least {LEAST_ROWS} images."
         )
     if bundle.early_layers_file.is_file() and EARLY_LAYERS not in inputs.spaces:
         yield "These audits lack the early layers, which the server logs from now on. Calibrate again to use them."
     if inputs.harm == PRIOR_HARM:
         yield "The harm estimate is not fitted to this model, which takes a calibration on a data set."
-    if reference.evidence is None and reference.areas:
+    if not reference.evidence and reference.areas:
         yield "Shortcuts will not be looked for, which takes a calibration on a data set."
 
 

@@ -177,9 +177,9 @@ class Engine:
         inputs = InputFeatures.of(prepared.properties, begun.early_layers, begun.evidence.embedding)
         source = None if request.unmonitored else served.sources.state_of(request.source)
         frame = Frame(Observation.of(begun.evidence), inputs, request.request_id, (prepared.search, request.target))
-        points = source.add_frame(frame) if source else None
+        scene = source.add_frame(frame) if source else None
         predicted = PredictedRequest(
-            served, request, prepared, begun, name, monitored, extra_search, datetime.now(UTC), inputs, source, points
+            served, request, prepared, begun, name, monitored, extra_search, datetime.now(UTC), inputs, source, scene
         )
         if original is not None:
             self._recorder.keep_original(predicted, original)

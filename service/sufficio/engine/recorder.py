@@ -3,7 +3,6 @@
 import io
 import socket
 import uuid
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
@@ -12,7 +11,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from sufficio.audit.image_properties import PROPERTY_NAMES
-from sufficio.audit.input_features import InputFeatures, Vector
+from sufficio.audit.input_features import InputFeatures
 from sufficio.audit.observation import Observation
 from sufficio.audit.procedure import PartialAudit
 from sufficio.audit.results import MpsStatus
@@ -27,6 +26,7 @@ from sufficio.log.database import LogDatabase
 from sufficio.log.entries import LoggedAudit, pack_mask
 from sufficio.log.retention import Retention
 from sufficio.log.writer import LogWriter
+from sufficio.monitor.sources.input_shift import Scene
 from sufficio.monitor.sources.source_state import SourceState
 
 _EVIDENCE_SIZE = (192, 192)
@@ -37,8 +37,7 @@ class PredictedRequest:
     """A request that has its prediction, and may still get a search.
 
     `monitored` says that it counts towards drift. With `extra_search` its area does not: only the caller's own, higher
-    sample rate gets it a search. `source` is None for an unmonitored request, and `points`, which place it in the input
-    spaces, for a repeated frame too.
+    sample rate gets it a search. `source` is None for an unmonitored request, and `scene` for a repeat too.
     """
 
     served: ServedModel
@@ -51,7 +50,7 @@ class PredictedRequest:
     time: datetime
     inputs: InputFeatures
     source: SourceState | None
-    points: Mapping[str, Vector] | None
+    scene: Scene | None
 
     def without_mps(self, status: MpsStatus) -> Audit:
         evidence = self.partial.evidence

@@ -23,13 +23,10 @@ class ShortcutChecks:
     def submit(self, predicted: PredictedRequest, audit: Audit, queues: ModelQueues, urgency: Urgency) -> None:
         """`urgency` is the search's own, so that a server with no idle time still examines its searches."""
         detector, source, mask = predicted.served.shortcuts, predicted.source, audit.mps.mask
-        if not (detector and source and source.normal and predicted.points) or mask is None:
+        explains_another = audit.explained.index != audit.prediction.index
+        if not (detector and source and predicted.scene) or mask is None or explains_another:
             return
-        if audit.explained.index != audit.prediction.index:
-            return
-        frame = SearchedFrame.of(
-            predicted.prepared.maskable.image, mask, audit.prediction.index, predicted.points, source.normal
-        )
+        frame = SearchedFrame(predicted.prepared.maskable.image, mask, audit.prediction.index, predicted.scene)
         source.count_search()
         if not detector.count(frame) or len(self._running) >= _MOST_AT_ONCE:
             return

@@ -144,6 +144,18 @@ def series_in(database: LogDatabase, query: AuditQuery) -> list[Series]:
         return [Series(*row) for row in connection.execute(chosen)]
 
 
+def source_alarms_in(database: LogDatabase, query: AuditQuery) -> list[tuple[str, str, str, int, datetime, datetime]]:
+    """For each source, list of alarms (as JSON) and cause: how many audits had them, and the first and last time."""
+    # As text, since PostgreSQL cannot group by JSON.
+    alarms, cause = sql.cast(database.readable(audits.c.source_alarms), sql.Text), database.readable(audits.c.cause)
+    alarmed = sql.select(audits.c.source, alarms.label("alarms"), cause, audits.c.time)
+    rows = alarmed.where(*_conditions(database, query)).subquery()
+    keys, times = list(rows.c)[:3], (sql.func.min(rows.c.time), sql.func.max(rows.c.time))
+    chosen = sql.select(*keys, sql.func.count(), *times).where(rows.c.cause.is_not(None)).group_by(*keys)
+    with database.transaction() as connection:
+        return [tuple(row) for row in connection.execute(chosen)]
+
+
 def nothing_matches(database: LogDatabase, wanted: str = "") -> InvalidInputError:
     """The error for a query that found no audit, which says what the log does hold."""
     held = sorted(series_in(database, AuditQuery()), key=lambda series: series.last, reverse=True)

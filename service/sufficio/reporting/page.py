@@ -20,6 +20,7 @@ from sufficio.reporting import charts
 from sufficio.reporting.gallery import make_gallery
 from sufficio.reporting.labels import label_figures
 from sufficio.reporting.shifts import TrafficSlice, alarm_episodes, slices_by
+from sufficio.reporting.sources import source_findings
 from sufficio.reporting.traffic import read_traffic
 
 _DEFAULT_SPAN = timedelta(hours=24)
@@ -58,10 +59,11 @@ def report(
         if since is None and (found := series_in(database, window)):
             window = replace(window, since=max(series.last for series in found) - _DEFAULT_SPAN)
         traffic = read_traffic(database, window)
+        findings = source_findings(database, replace(traffic.query, monitored=None, search_id=None))
         gallery = make_gallery(database, traffic, Path(images) if images else None)
     rows, reference, observations = traffic.rows, traffic.reference, [row.audit.observation() for row in traffic.rows]
     signals = [each for each in SignalSet(reference).signals if each.detectors] if reference else []
-    findings = [finding for signal in signals for finding in signal.findings(observations)]
+    findings += [finding for signal in signals for finding in signal.findings(observations)]
     episodes = alarm_episodes(rows)
     alarms = tuple(dict.fromkeys(episode.alarm for episode in episodes))
     searched = [row.audit.status for row in rows if row.audit.area is not None]

@@ -52,13 +52,17 @@ def likely_causes(means: Vector, normal: SourceNormal) -> list[Cause]:
         if name in _PLAIN_CHANGE
     }
     # Most faults flatten some of the picture too, but a cover alone adds contrast as it does so.
-    is_covered = moved["blankness"] > 1 and moved["contrast"] > 0.5 and moved["brightness"] < 0
+    is_covered = (
+        moved["blankness"] > 1 and moved["contrast"] > 0.5 and moved["brightness"] < 0 and moved["compression"] < 2
+    )
+    # Blur takes contrast with it.
+    contrast = moved["contrast"] if moved["sharpness"] > -1 else max(moved["contrast"], 0.9 * moved["sharpness"])
     scores = {
         Cause.BLUR: -moved["sharpness"],
         Cause.NOISE: moved["noise"],
         Cause.DARK: -moved["brightness"],
         Cause.BRIGHT: moved["brightness"],
-        Cause.CONTRAST: abs(moved["contrast"]),
+        Cause.CONTRAST: abs(contrast),
         # Noise is colourful, so saturation counts only beyond it.
         Cause.COLOUR: max(abs(moved["warmth"]), abs(moved["tint"]), abs(moved["saturation"]) - max(moved["noise"], 0)),
         Cause.COMPRESSION: moved["compression"],

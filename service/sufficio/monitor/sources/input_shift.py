@@ -1,21 +1,51 @@
 """The `input` signal: a running mean of a source's whitened features, against its normal (Lowry et al., 1992)."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
-from sufficio.audit.input_features import EMBEDDING, Vector
+from sufficio.audit.input_features import EARLY_LAYERS, EMBEDDING, PROPERTIES, Vector
 from sufficio.audit.input_normals import NEWEST_FRAME_WEIGHT, InputNormals, InputSpace, NormalRange, SourceNormal
+from sufficio.audit.probes import Floats
 
 _CLEARS_UNDER = 0.8
 # A frame this many times its reach from normal counts in full, however like the last one it is.
 _PLAINLY_ODD = 1.5
+_BEYOND_CHANCE, _SHARE_LEFT = 2.0, 0.35
+
+
+@dataclass(frozen=True)
+class Scene:
+    """Where a frame lies in a space of inputs, in which frames of one scene are under `apart` from each other.
+
+    `drift` is how far its source's running mean was from `centre` before it came.
+    """
+
+    point: Vector
+    apart: float
+    space: InputSpace
+    centre: Vector
+    drift: Vector
+    source_has_changed: bool
+
+    def is_changed_all_over(self, early_layers: Floats | None, predicted: int) -> bool:
+        """Whether the frame shares a change in its source even with a patch hidden, given its early layers then."""
+        if early_layers is None or len(early_layers) != len(self.space.mean):
+            return self.source_has_changed
+        direction = self.drift / (np.linalg.norm(self.drift) + 1e-9)
+        hidden = self.space.whiten(early_layers.astype(np.float64), predicted)
+        before, after = (float((point - self.centre) @ direction) for point in (self.point, hidden))
+        return after > max(_BEYOND_CHANCE, _SHARE_LEFT * before)
 
 
 class _RunningMean:
     def __init__(self, space: InputSpace, normal: NormalRange) -> None:
-        self._length, self._normal, self._centre = space.length, normal, np.array(normal.centre)
+        self._space, self._length, self._normal, self._centre = space, space.length, normal, np.array(normal.centre)
         self._mean, self._last = np.zeros_like(self._centre), np.full_like(self._centre, np.inf)
+
+    def scene_at(self, point: Vector, *, has_changed: bool) -> Scene:
+        return Scene(point, self._normal.apart, self._space, self._centre, self._mean, has_changed)
 
     def add(self, point: Vector) -> float:
         """Returns the mean's distance from normal, as a share of the limit."""
@@ -26,7 +56,7 @@ class _RunningMean:
             weight *= min(self._length(offset - self._last) / normal.apart, 1) ** 2
         self._last = offset
         # Clipped, so that one odd frame cannot alarm.
-        self._mean += weight * (offset * min(1, normal.reach / (length or 1)) - self._mean)
+        self._mean = self._mean + weight * (offset * min(1, normal.reach / (length or 1)) - self._mean)
         return self._length(self._mean) / normal.limit
 
 
@@ -42,6 +72,9 @@ class InputShift:
         }
         self.distance, self.has_changed = 0.0, False
 
-    def add(self, points: Mapping[str, Vector]) -> None:
+    def add(self, points: Mapping[str, Vector]) -> Scene:
+        space = EARLY_LAYERS if EARLY_LAYERS in points else PROPERTIES
+        scene = self._means[space].scene_at(points[space], has_changed=self.distance >= _CLEARS_UNDER)
         self.distance = max(mean.add(points[name]) for name, mean in self._means.items() if name in points)
         self.has_changed = self.distance >= (_CLEARS_UNDER if self.has_changed else 1)
+        return scene

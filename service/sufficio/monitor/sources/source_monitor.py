@@ -1,7 +1,7 @@
 """Keeps the state of a bounded number of one model's sources, and gives their metrics."""
 
-import time
 from collections.abc import Iterator
+from time import monotonic
 
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, SummaryMetricFamily
@@ -48,7 +48,7 @@ class SourceMonitor(MetricSet):
     def state_of(self, source: str) -> SourceState:
         """Marks a source as active, and gives its state. Those for which there is no room share one."""
         # As the log has it, so that its metrics match. A label's value must be valid UTF-8.
-        name, now = source.replace("\0", "\ufffd").encode(errors="replace").decode(), time.monotonic()
+        name, now = source.replace("\0", "\ufffd").encode(errors="replace").decode(), monotonic()
         while self._states and now - next(iter(self._states.values())).last_seen > IDLE_SECONDS:
             del self._states[next(iter(self._states))]
         if name not in self._states and not self._make_room(name):
@@ -71,7 +71,7 @@ class SourceMonitor(MetricSet):
             name: GaugeMetricFamily(f"sufficio_source_{name}", text, labels=keys) for name, text in _GAUGES.items()
         }
         for name, state in self._by_name.items():
-            if time.monotonic() - state.last_seen > IDLE_SECONDS:
+            if monotonic() - state.last_seen > IDLE_SECONDS:
                 continue
             labels, raised = [*self._labels.values(), name], state.alarms
             for signal in SOURCE_SIGNALS:

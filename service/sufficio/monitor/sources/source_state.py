@@ -1,19 +1,19 @@
 """One source's detectors, and what they add up to: its alarms and their likely cause."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from dataclasses import dataclass
 from random import random
 
 import numpy as np
 
-from sufficio.audit.input_features import EMBEDDING, PROPERTIES, InputFeatures, Vector
+from sufficio.audit.input_features import EMBEDDING, PROPERTIES, InputFeatures
 from sufficio.audit.observation import Observation
 from sufficio.audit.reference import Reference
 from sufficio.monitor.cusum import RankDetectors
 from sufficio.monitor.sources.accuracy import AccuracyEstimator
 from sufficio.monitor.sources.causes import Cause, likely_causes
 from sufficio.monitor.sources.frozen import FrozenDetector
-from sufficio.monitor.sources.input_shift import InputShift
+from sufficio.monitor.sources.input_shift import InputShift, Scene
 
 SOURCE_SIGNALS = ("input", "harm", "shortcut", "frozen", "mps_area")
 
@@ -73,23 +73,23 @@ class SourceState:
             return likely_causes(self._properties, self.normal)[0]
         return Cause.CONTENT if alarms else None
 
-    def add_frame(self, frame: Frame) -> Mapping[str, Vector] | None:
-        """Returns the frame's point in each input space, or None if it is a repeat."""
+    def add_frame(self, frame: Frame) -> Scene | None:
+        """Gives no scene for a repeat, or without a reference."""
         self.requests += 1
         seen, properties = frame.seen, frame.inputs.properties
         # Equal properties mean equal pixels, whatever a file's metadata says.
         if not self._frozen.add((properties, frame.options), frame.request_id, is_blank=properties.is_blank):
             return None
         if not (self._reference and self._normals and self.input and self.accuracy):
-            return {}
+            return None
         points = self._normals.whiten(frame.inputs.vectors, seen.predicted)
-        self.input.add(points)
+        scene = self.input.add(points)
         self._properties += _NEWEST_PROPERTIES_WEIGHT * (frame.inputs.vectors[PROPERTIES] - self._properties)
         if self._frames_like_the_pool < _FRAMES_LIKE_THE_POOL:
             self._frames_like_the_pool = self._frames_like_the_pool + 1 if self.input.distance < _LIKE_THE_POOL else 0
         rank, risk = self._reference.margins.rank(seen.predicted, seen.scores.margin), self._reference.logit_risk(seen)
         self.accuracy.add(seen.predicted, rank, risk, points.get(EMBEDDING), has_changed=self.input.has_changed)
-        return points
+        return scene
 
     def add_area(self, seen: Observation, reference: Reference) -> None:
         """Takes a search that counts towards drift. `reference` is the one for that search."""
