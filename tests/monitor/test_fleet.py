@@ -11,7 +11,7 @@ from tests.support.servers import running_server, wait_until
 from tests.support.traffic import scene, scenes
 
 
-def test_clean_traffic_pages_nobody_and_degraded_traffic_does(calibrated, tmp_path):
+def test_clean_traffic_pages_nobody_and_a_degraded_camera_pages_once(calibrated, tmp_path):
     arguments = calibrated, "--log", tmp_path / "log.db", "--threads", 1
     with (
         running_server(*arguments) as first,
@@ -24,22 +24,21 @@ def test_clean_traffic_pages_nobody_and_degraded_traffic_does(calibrated, tmp_pa
             client.feedback(request_id, colour)
         wait_until(lambda: fleet.value("sum(sufficio_area_rank_count)") == 200)
         wait_until(lambda: fleet.value("model:sufficio_areas:increase15m") >= 200)
-        # Longer than any rule's shortened duration.
+        # A few more evaluations, in which any alert would become pending.
         time.sleep(3)
         assert (fleet.query("ALERTS"), fleet.delivered) == ([], [])
         assert min(server.metric("sufficio_area_rank_count") for server in (first, second)) > 80
 
         for image in scenes(2000, 200, "faded"):
-            client.audit(image)
-        page = wait_until(
-            lambda: next((a for a in fleet.delivered if a["labels"]["alertname"] == "SufficioMpsDriftUp"), None)
-        )
-        assert (page["status"], page["labels"]["model"], page["labels"]["severity"]) == (
-            "firing",
-            "colours",
-            "critical",
-        )
-        assert "SufficioMpsDriftDown" not in {alert["labels"]["alertname"] for alert in fleet.delivered}
+            client.audit(image, source='dock "3"')
+        (page,) = wait_until(fleet.firing)
+        labels = [page["labels"][name] for name in ("alertname", "model", "source", "severity")]
+        assert labels == ["SufficioSourceBroken", "colours", 'dock "3"', "critical"]
+        assert "likely cause: " in page["annotations"]["summary"]
+        # The model's own drift alert fires too, and the source's page holds it back.
+        wait_until(lambda: fleet.query('ALERTS{alertname="SufficioMpsDriftUp",alertstate="firing"}'))
+        time.sleep(3)
+        assert (fleet.firing(), fleet.query('ALERTS{alertname="SufficioMpsDriftDown"}')) == ([page], [])
         assert fleet.value('sufficio_drift_alarm{model="colours",signal="mps_area",direction="larger"}') == 2
 
         dashboard = json.loads((ROOT / "k8s/monitoring/dashboard.json").read_text())
@@ -47,7 +46,9 @@ def test_clean_traffic_pages_nobody_and_degraded_traffic_does(calibrated, tmp_pa
         queries.append(re.fullmatch(r"label_values\((\w+), model\)", dashboard["templating"]["list"][1]["query"])[1])
         assert len(queries) > 20
         for query in queries:
-            series = fleet.query(query.replace("$model", "colours").replace("$__rate_interval", "1m"))
+            series = fleet.query(
+                query.replace("$model", "colours").replace("$source", ".*").replace("$__rate_interval", "1m")
+            )
             assert series, query
             assert "NaN" not in {each["value"][1] for each in series}, query
 

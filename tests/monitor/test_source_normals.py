@@ -57,7 +57,7 @@ async def test_the_log_renews_one_source_or_all_and_keeps_what_needs_images(watc
     bundle, log = copy_of(watched), tmp_path / "log.db"
     before = reference_in(bundle)
     async with line_of(bundle, log) as line:
-        await line.send(60, FIRST, "bright", sample_rate=None)
+        await line.send(60, FIRST, "size", sample_rate=None)
         await line.send(60, SECOND, "colour", sample_rate=None)
         assert line.alarms.keys() == {FIRST, SECOND}
 
@@ -65,7 +65,7 @@ async def test_the_log_renews_one_source_or_all_and_keeps_what_needs_images(watc
     after = reference_in(bundle)
     assert (result.sources[FIRST], after.margins, after.inputs.pool) == (60, before.margins, before.inputs.pool)
     async with line_of(bundle) as line:
-        await line.send(40, FIRST, "bright")
+        await line.send(40, FIRST, "size")
         await line.send(40, SECOND, "colour")
         assert line.alarms.keys() == {SECOND}
 
@@ -76,7 +76,7 @@ async def test_the_log_renews_one_source_or_all_and_keeps_what_needs_images(watc
         await line.send(40, SECOND, "colour")
         await line.send(40, THIRD)
         await line.send(20, FIRST)
-        assert line.causes == {FIRST: "dark"}
+        assert line.causes == {FIRST: "size"}
 
 
 async def test_a_first_calibration_from_the_log_watches_each_source(inspection, copy_of, tmp_path):

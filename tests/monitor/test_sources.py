@@ -51,12 +51,15 @@ async def test_each_fault_gets_its_own_cause(watched):
             assert line.alarms == {}, fault
 
 
-async def test_a_harmless_change_is_no_harm_even_with_another_mix_of_classes(watched):
+async def test_a_harmless_change_is_no_harm_when_the_mix_of_classes_moves_later_but_a_worse_one_is(watched):
     async with line_of(watched) as line:
-        await line.send(100, fault="size")
+        await line.send(110, fault="colour")
         assert line.alarms == {FIRST: {"input"}}
-        await line.send(100, fault="size", defective=True)
+        await line.send(100, fault="colour", defective=True)
         assert line.alarms == {FIRST: {"input"}}
+        await line.send(100, fault="colour")
+        await line.send(80, fault="dark")
+        assert line.alarms == {FIRST: {"input", "harm"}}
 
 
 async def test_lots_daylight_one_odd_frame_and_one_part_seen_many_times_raise_nothing(watched):
@@ -94,7 +97,7 @@ async def test_requests_count_whatever_their_search_unless_unmonitored(watched):
 async def test_areas_drift_for_one_source(watched):
     async with line_of(watched) as line:
         await line.send(30, SECOND, sample_rate=None)
-        await line.send(60, FIRST, "contrast", defective=True, sample_rate=None)
+        await line.send(60, FIRST, "size", defective=True, sample_rate=None)
         assert ("mps_area" in line.alarms[FIRST], SECOND in line.alarms) == (True, False)
         counts = {each.labels["class"]: each.value for each in line.samples("class_area_rank_count")}
         assert (set(counts), sum(counts.values())) == (set(LABELS), 90)

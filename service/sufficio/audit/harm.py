@@ -11,7 +11,7 @@ from dataclasses import dataclass
 # With more classes than this, a window is too short to show their mix.
 MOST_CLASSES_FOR_A_MIX = 20
 # Stored models name these, so a name must keep its meaning. The weights are for a calibration that has no images.
-PRIOR_WEIGHTS = {"moved": 0.9, "doubt": 0.1, "squared_doubt": 0.4, "risk": 0.2, "distance": 0.0}
+PRIOR_WEIGHTS = {"moved": 0.75, "squared_moved": 0.4, "doubt": 0.1, "squared_doubt": 0.4, "risk": 0.2, "distance": 0.0}
 
 _TELLING_DOUBT = 0.25
 # The first answers to move are those at the boundary, which were as often wrong as right.
@@ -49,8 +49,10 @@ class HarmModel:
 
     def features(self, shift: AnswerShift) -> dict[str, float]:
         distance = shift.distance / self.telling_distance if shift.distance and self.telling_distance else 0.0
+        moved = max(shift.moved - _HARMLESS_MOVE, 0) * self.support(shift)
         return {
-            "moved": max(shift.moved - _HARMLESS_MOVE, 0) * self.support(shift),
+            "moved": moved,
+            "squared_moved": moved**2,
             "doubt": shift.doubt,
             "squared_doubt": 3 * shift.doubt * abs(shift.doubt),
             "risk": shift.risk,

@@ -31,7 +31,7 @@ def summary_lines(reference: Reference, held_out: HeldOut | None) -> Iterator[st
     if inputs := reference.inputs:
         watched = "early layers and image properties" if EARLY_LAYERS in inputs.spaces else "image properties"
         yield f"Inputs:   watched by their {watched}"
-        named = [f"{name} ({normal.rows:,})" for name, normal in inputs.sources.items()]
+        named = [f"{name[:40]} ({normal.rows:,})" for name, normal in inputs.sources.items()]
         more = f" and {len(named) - _SOURCES_NAMED:,} more" * (len(named) > _SOURCES_NAMED)
         yield "Sources:  " + (", ".join(named[:_SOURCES_NAMED]) + more or "none is named, so all share one normal")
     if held_out:

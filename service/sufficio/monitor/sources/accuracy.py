@@ -41,6 +41,8 @@ class AccuracyEstimator:
         self._range = normal.ranges.get(EMBEDDING)
         self._centre = np.array(self._range.centre if self._range else ())
         self._embeddings: deque[Vector] = deque(maxlen=_WINDOW)
+        # Where the embeddings lay while the present change was doing no harm.
+        self._harmless_offset: Vector | None = None
         self._frames, self._has_changed = 0, False
         self.is_harmed = False
         self.estimate = EstimatedAccuracy(normal.accuracy, 0.0, 1.0)
@@ -65,7 +67,7 @@ class AccuracyEstimator:
     def _start_window(self, has_changed: bool) -> None:
         if has_changed and len(self._classes) > len(self._earlier_classes) / 2:
             self._earlier_classes = list(self._classes)[:-_FRAMES_BEFORE_ALARM]
-        self._has_changed, self._frames = has_changed, 0
+        self._has_changed, self._frames, self._harmless_offset = has_changed, 0, None
         for window in (self._classes, self._ranks, self._risks, self._area_risks, self._embeddings):
             while len(window) > _FRAMES_BEFORE_ALARM:
                 window.popleft()
@@ -80,12 +82,16 @@ class AccuracyEstimator:
         slope = weights["doubt"] + 6 * weights["squared_doubt"] * abs(doubt) + weights["risk"] / 2
         error = math.hypot(
             slope * _RANK_DEVIATION * math.sqrt(1 / count + 1 / normal.rows),
-            weights["moved"] * self._model.support(shift) * moved_error,
+            (weights["moved"] + 2 * weights["squared_moved"] * moved) * self._model.support(shift) * moved_error,
         )
         # A few frames say little.
         fall = self._model.fall(shift) * min(1, count / _LEAST_FRAMES)
         needed = max(self._threshold, _STANDARD_ERRORS * error) * (_CLEARS_UNDER if self.is_harmed else 1)
         self.is_harmed = self._has_changed and count >= _LEAST_FRAMES and fall > needed
+        is_settled = self._has_changed and len(self._embeddings) == _WINDOW and fall < _CLEARS_UNDER * self._threshold
+        if is_settled and self._harmless_offset is None:
+            # A new mix of classes from now on is no harm either, unless the embeddings move on.
+            self._harmless_offset = np.mean(self._embeddings, axis=0)
         normal_error = math.sqrt(normal.accuracy * (1 - normal.accuracy) / normal.rows)
         model_error = self._model.spread * (abs(fall) + 0.05 * self._has_changed)
         value, margin = normal.accuracy - fall, math.hypot(2 * error, 2 * normal_error, model_error)
@@ -107,7 +113,8 @@ class AccuracyEstimator:
     def _distance(self) -> float | None:
         if self._range is None or len(self._embeddings) < 2:
             return None
-        return mean_distance(clipped(np.array(self._embeddings), self._range.reach), self._normal.rows)
+        offsets = np.array(self._embeddings) - (0 if self._harmless_offset is None else self._harmless_offset)
+        return mean_distance(clipped(offsets, self._range.reach), self._normal.rows)
 
 
 def clipped(offsets: Vector, reach: float) -> Vector:

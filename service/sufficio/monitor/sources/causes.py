@@ -55,8 +55,9 @@ def likely_causes(means: Vector, normal: SourceNormal) -> list[Cause]:
     is_covered = (
         moved["blankness"] > 1 and moved["contrast"] > 0.5 and moved["brightness"] < 0 and moved["compression"] < 2
     )
-    # Blur takes contrast with it.
-    contrast = moved["contrast"] if moved["sharpness"] > -1 else max(moved["contrast"], 0.9 * moved["sharpness"])
+    # Blur takes some contrast with it, and haze a little sharpness.
+    is_blurred = moved["sharpness"] < min(-1, 0.35 * moved["contrast"])
+    contrast = max(moved["contrast"], 0.9 * moved["sharpness"]) if is_blurred else moved["contrast"]
     scores = {
         Cause.BLUR: -moved["sharpness"],
         Cause.NOISE: moved["noise"],
