@@ -1,5 +1,6 @@
 """Finds the range that normal traffic keeps to in an input space, for a source or for the pool."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,7 +15,7 @@ from sufficio.audit.input_normals import NEWEST_FRAME_WEIGHT, InputSpace, Normal
 _HARMLESS_DISTANCE = 0.3
 _LEAST_LIMIT, _LEAST_REACH = 1.0, 4.0
 _MOST_LOTS = 3.0
-_BORROWED_ROWS = 100
+_BORROWED_ROWS, _MOST_ROWS_LENT = 100, 2000
 _CHANCE_DIFFERENCE = 1.5
 _SIMULATED_FRAMES = 30_000
 _VARIANCE_OF_A_RUNNING_MEAN = NEWEST_FRAME_WEIGHT / (2 - NEWEST_FRAME_WEIGHT)
@@ -68,7 +69,7 @@ class SpacePoints:
         offsets = self.held_out.copy()
         for chosen in (self.sources == name for name in set(self.sources)):
             offsets[chosen] -= offsets[chosen].mean(axis=0)
-        return offsets
+        return offsets[:: math.ceil(len(offsets) / _MOST_ROWS_LENT)]
 
     def _lengths(self, offsets: NDArray[np.floating]) -> Vector:
         return np.asarray(np.linalg.norm(offsets, np.inf if self.space.separate_axes else None, axis=1))

@@ -22,6 +22,7 @@ from sufficio.calibration.input_fit import FeatureRows, SpaceDesign, fit_space
 from sufficio.calibration.input_ranges import SpacePoints
 from sufficio.calibration.input_readings import DegradedCopies
 from sufficio.monitor.sources.accuracy import clipped
+from sufficio.progress import track
 
 MOST_NORMALS = 1000
 
@@ -166,7 +167,7 @@ def _normals(
 
     # The pool's areas are the reference's own, so their ranks are uniform already.
     pool = replace(normal(None), accuracy=accuracy, area_ranks=None)
-    return pool, {name: normal(name) for name in sorted(set(sources) - {""})}
+    return pool, {name: normal(name) for name in track(sorted(set(sources) - {""}), "Fitting sources", bar=False)}
 
 
 def _normal(

@@ -88,10 +88,8 @@ def store_reference(
     title = f"Calibrated {bundle.name} (version {bundle.version}, search {search_id}) on {origin}"
     lines = (title, *summary_lines(reference, held_out), *class_lines(classes), *(f"Note: {note}" for note in notes))
     if only_source:
-        notes, lines = (
-            (),
-            (f"Renewed the normal of {source} in {bundle.name}, on {len(examples):,} images of {origin}",),
-        )
+        title = f"Renewed the normal of {source} in {bundle.name}, on {len(examples):,} images of {origin}"
+        notes, lines = (), (title,)
     # The reference comes last, so that a first calibration that fails here is still the first when it is run again.
     if setup:
         setup.store()

@@ -19,33 +19,33 @@ _BEYOND_CHANCE, _SHARE_LEFT = 2.0, 0.35
 class Scene:
     """Where a frame lies in a space of inputs, in which frames of one scene are under `apart` from each other.
 
-    `drift` is how far its source's running mean was from `centre` before it came.
+    `drift` is how far its source's running mean was from `centre` before it came. A black box has no `early_space`.
     """
 
     point: Vector
     apart: float
-    space: InputSpace
+    early_space: InputSpace | None
     centre: Vector
     drift: Vector
     source_has_changed: bool
 
     def is_changed_all_over(self, early_layers: Floats | None, predicted: int) -> bool:
         """Whether the frame shares a change in its source even with a patch hidden, given its early layers then."""
-        if early_layers is None or len(early_layers) != len(self.space.mean):
+        if early_layers is None or self.early_space is None:
             return self.source_has_changed
         direction = self.drift / (np.linalg.norm(self.drift) + 1e-9)
-        hidden = self.space.whiten(early_layers.astype(np.float64), predicted)
+        hidden = self.early_space.whiten(early_layers.astype(np.float64), predicted)
         before, after = (float((point - self.centre) @ direction) for point in (self.point, hidden))
         return after > max(_BEYOND_CHANCE, _SHARE_LEFT * before)
 
 
 class _RunningMean:
     def __init__(self, space: InputSpace, normal: NormalRange) -> None:
-        self._space, self._length, self._normal, self._centre = space, space.length, normal, np.array(normal.centre)
+        self._length, self._normal, self._centre = space.length, normal, np.array(normal.centre)
         self._mean, self._last = np.zeros_like(self._centre), np.full_like(self._centre, np.inf)
 
-    def scene_at(self, point: Vector, *, has_changed: bool) -> Scene:
-        return Scene(point, self._normal.apart, self._space, self._centre, self._mean, has_changed)
+    def scene_at(self, point: Vector, early_space: InputSpace | None, *, has_changed: bool) -> Scene:
+        return Scene(point, self._normal.apart, early_space, self._centre, self._mean, has_changed)
 
     def add(self, point: Vector) -> float:
         """Returns the mean's distance from normal, as a share of the limit."""
@@ -70,11 +70,11 @@ class InputShift:
             for name, space in normals.spaces.items()
             if name != EMBEDDING
         }
-        self.distance, self.has_changed = 0.0, False
+        self._spaces, self.distance, self.has_changed = normals.spaces, 0.0, False
 
     def add(self, points: Mapping[str, Vector]) -> Scene:
-        space = EARLY_LAYERS if EARLY_LAYERS in points else PROPERTIES
-        scene = self._means[space].scene_at(points[space], has_changed=self.distance >= _CLEARS_UNDER)
+        name, early_space = (EARLY_LAYERS, self._spaces[EARLY_LAYERS]) if EARLY_LAYERS in points else (PROPERTIES, None)
+        scene = self._means[name].scene_at(points[name], early_space, has_changed=self.distance >= _CLEARS_UNDER)
         self.distance = max(mean.add(points[name]) for name, mean in self._means.items() if name in points)
         self.has_changed = self.distance >= (_CLEARS_UNDER if self.has_changed else 1)
         return scene

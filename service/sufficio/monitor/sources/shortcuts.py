@@ -94,7 +94,7 @@ class ShortcutDetector:
 
     def _remember(self, frame: SearchedFrame, directions: Sequence[Floats]) -> NDArray[np.intp]:
         """Keeps a crop, and returns the places of the others of its class."""
-        if self._scenes is None or self._scenes.shape[1] != len(frame.scene.point):
+        if self._scenes is None:
             self._scenes = np.zeros((_CROPS_KEPT, len(frame.scene.point)))
         # One part that is photographed many times has not come back.
         self._classes[np.linalg.norm(self._scenes - frame.scene.point, axis=1) < frame.scene.apart / 2] = -1
