@@ -31,7 +31,8 @@ FAULTS = ("blur", "noise", "jpeg-10", "dark")
 class Streams:
     def __init__(self, name):
         self.suite = SuiteModel(name)
-        self.suite.calibrate()
+        if not (self.suite.model.any_reference and self.suite.model.any_reference.evidence):
+            self.suite.calibrate()
         self.model, self._descriptions = self.suite.model, {}
         self.reference = self.model.reference.reference
 

@@ -151,7 +151,7 @@ class SuiteModel:
 
 
 def kept_figures(name, measure):
-    """Measures once. To measure again after a change to a detector, delete `benchmarks/work/sources/figures`."""
+    """Measures once. After a change to a detector, delete `FOLDER/figures`, and to calibration, all of `FOLDER`."""
     file = FOLDER / "figures" / f"{name}.json"
     if not file.exists():
         figures = measure()

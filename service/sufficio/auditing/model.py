@@ -135,7 +135,9 @@ class LoadedModel:
         self.default_search = self._search_for()
         self.reference = self.references.get(self.default_search.search_id)
         # The band, the risk from the logits and the sources' normals do not depend on the search, so any will do.
-        stored = self.reference or next(iter(self.references.values()), None)
+        stored = self.reference or min(
+            self.references.values(), key=lambda each: not each.reference.inputs, default=None
+        )
         self.any_reference = stored.reference if stored else None
         self.any_reference_id = stored.id if stored else None
         threads = options.backend_choice.threads

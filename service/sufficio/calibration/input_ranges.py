@@ -16,7 +16,7 @@ _HARMLESS_DISTANCE = 0.3
 _LEAST_LIMIT, _LEAST_REACH = 1.0, 4.0
 _MOST_LOTS = 3.0
 _BORROWED_ROWS, _MOST_ROWS_LENT = 100, 2000
-_CHANCE_DIFFERENCE = 1.5
+_CHANCE_DIFFERENCE, _FEW_ROWS = 1.5, 60
 _SIMULATED_FRAMES = 30_000
 _VARIANCE_OF_A_RUNNING_MEAN = NEWEST_FRAME_WEIGHT / (2 - NEWEST_FRAME_WEIGHT)
 
@@ -57,8 +57,9 @@ class SpacePoints:
         in_a_million = in_a_thousand + 1.5 * (in_a_thousand - in_ten)
         # Frames that come in lots stray further than frames drawn at random.
         lots = min(max(self._squared_running_means(offsets[:count]).mean() / (by_chance.mean() + 1e-9), 1), _MOST_LOTS)
-        # The centre is itself an estimate, whose error never averages out.
-        centre_error = max(own_share / count, 1 / len(self.points)) / _VARIANCE_OF_A_RUNNING_MEAN
+        # The centre is itself an estimate, whose error never averages out. From few rows, so is the spread around it.
+        own_error = own_share / count * (1 + _FEW_ROWS / count)
+        centre_error = max(own_error, 1 / len(self.points)) / _VARIANCE_OF_A_RUNNING_MEAN
         limit = max(float(np.sqrt(lots * (1 + centre_error) * in_a_million)), _LEAST_LIMIT) + _HARMLESS_DISTANCE
         apart = max(float(np.quantile(self._lengths(np.diff(frames[:1000], axis=0)), 0.1)), 0.1)
         # A run of odd frames must be able to pass the limit, however few the rows.

@@ -25,6 +25,9 @@ from sufficio.progress import track
 
 Item = TypeVar("Item")
 
+# For an estimate of the cost: its own, its share of the copies, and its crops.
+MOST_PASSES_FOR_AN_IMAGE = 20
+
 _MOST_COPIES, _LEAST_COPIES, _IMAGES_FOR_A_COPY = 48, 8, 4
 # Copies are made of at most so many images, which are then decoded once.
 _IMAGES_COPIED = 384

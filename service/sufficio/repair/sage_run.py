@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from sufficio.calibration.examples import RECOMMENDED_IMAGES
+from sufficio.calibration.input_readings import MOST_PASSES_FOR_AN_IMAGE
 from sufficio.errors import needing
 from sufficio.progress import say
 from sufficio.repair.describing import describe_sage
@@ -100,7 +101,7 @@ class SagePlan:
             yield cost.tuning_cost(self._tuner, sample, training + sampling.training_images)
         if not run.options.no_calibrate:
             audits = min(len(run.splits.held_out) or training // 5, RECOMMENDED_IMAGES)
-            passes = 1 + run.options.model.search_settings(run.encoder.bundle).budget
+            passes = 1 + run.options.model.search_settings(run.encoder.bundle).budget + MOST_PASSES_FOR_AN_IMAGE
             yield cost.StepCost(f"calibrate on {audits:,} images, at most", own.seconds / images * passes * audits)
 
 

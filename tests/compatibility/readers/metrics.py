@@ -6,14 +6,16 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from sufficio import Auditor, calibrate
 from sufficio.log.database import LogDatabase
 from sufficio.log.labels import Label, store_labels
 from tests.compatibility.copies import copy_bundle, copy_sqlite_log
 from tests.support.in_process import served
 from tests.support.servers import fetch, wait_until
+from tests.support.traffic import scene, write_dataset
 
 # Dashboards and alerts select on these labels' values. The others' values come from the bundle.
-_FIXED_VALUES = ("code", "status", "kind", "result", "signal", "direction", "le")
+_FIXED_VALUES = ("code", "status", "kind", "result", "signal", "direction", "cause", "le")
 
 
 def entries():
@@ -35,7 +37,13 @@ async def _scrape(folder):
     database = LogDatabase.open(log)
     store_labels(database, [Label("red", "calibrated", "blue")])
     database.close()
-    async with served([copy_bundle("calibrated", folder)], log, shadow="127.0.0.1:0") as (_, server):
+    # The sample's reference has no normals for sources.
+    renewed = copy_bundle("calibrated", folder / "renewed")
+    renewed = renewed.rename(renewed.with_name("renewed"))
+    calibrate(renewed, write_dataset(folder / "images", 24, Auditor.load(renewed)))
+    async with served([copy_bundle("calibrated", folder), renewed], log, shadow="127.0.0.1:0") as (client, server):
+        for _ in range(6):
+            await client.audit(scene(0)[0], model="renewed", source="frozen camera")
         url = f"http://{server.addresses['metrics']}/metrics"
         await asyncio.to_thread(wait_until, lambda: "sufficio_labelled_" in fetch(url)[1], 30)
         return fetch(url)[1]

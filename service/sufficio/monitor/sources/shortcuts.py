@@ -23,8 +23,9 @@ from sufficio.monitor.sources.input_shift import Scene
 LARGEST_AREA = 0.15
 
 _CROPS_KEPT = 1024
-# By a group's size, how much more alike its crops must be than they are to the reference's likeliest.
-_LEADS = {4: 0.23, 6: 0.19, 10: 0.17}
+# By a group's size, how much more alike its crops must be than they are to the reference's likeliest. A few
+# pictures of one individual are alike too, so a small group must be very much so.
+_LEADS = {4: 0.35, 6: 0.19, 10: 0.17}
 # More crops than the reference has will hold rarer things. This is added for each time that they are e times as many.
 _LEAD_FOR_A_SMALL_REFERENCE = 0.04
 _HOSTS, _HOSTS_OF_A_CLASS, _HOST_CLASSES, _LEAST_HOSTS = 8, 8, 4, 3
