@@ -4,6 +4,8 @@ import json
 import re
 import time
 
+import numpy as np
+
 from sufficio_client import Client
 from tests.support.images import ROOT
 from tests.support.prometheus import monitoring
@@ -11,7 +13,7 @@ from tests.support.servers import running_server, wait_until
 from tests.support.traffic import scene, scenes
 
 
-def test_clean_traffic_pages_nobody_and_a_degraded_camera_pages_once(calibrated, tmp_path):
+def test_clean_traffic_pages_nobody_and_a_broken_camera_pages_once(calibrated, tmp_path):
     arguments = calibrated, "--log", tmp_path / "log.db", "--threads", 1
     with (
         running_server(*arguments) as first,
@@ -29,12 +31,14 @@ def test_clean_traffic_pages_nobody_and_a_degraded_camera_pages_once(calibrated,
         assert (fleet.query("ALERTS"), fleet.delivered) == ([], [])
         assert min(server.metric("sufficio_area_rank_count") for server in (first, second)) > 80
 
-        for image in scenes(2000, 200, "faded"):
-            client.audit(image, source='dock "3"')
+        for _ in range(20):
+            client.audit(np.zeros((48, 48, 3), np.uint8), source='dock "3"')
         (page,) = wait_until(fleet.firing)
         labels = [page["labels"][name] for name in ("alertname", "model", "source", "severity")]
         assert labels == ["SufficioSourceBroken", "colours", 'dock "3"', "critical"]
-        assert "likely cause: " in page["annotations"]["summary"]
+        assert "likely cause: blank" in page["annotations"]["summary"]
+        for image in scenes(2000, 200, "faded"):
+            client.audit(image, source='dock "3"')
         # The model's own drift alert fires too, and the source's page holds it back.
         wait_until(lambda: fleet.query('ALERTS{alertname="SufficioMpsDriftUp",alertstate="firing"}'))
         time.sleep(3)
