@@ -63,9 +63,10 @@ def export(
             write = _write_remote if spec.startswith(SCHEMES) else _write
             report = write(spec, folder, options, earlier := earlier_manifest(destination))
             keep_references_from_new_proxy(destination, folder)
-            write_early_layers(open_bundle(folder))
+            bundle = open_bundle(folder)
+            write_early_layers(bundle)
             # On zero, since no backgrounds are carried over yet; and wide, which spares loading the proxy.
-            model = LoadedModel(open_bundle(folder), ModelOptions(baseline="zero", width=2), with_references=False)
+            model = LoadedModel(bundle, ModelOptions(baseline="zero", width=2), with_references=False)
             drops_backgrounds = not _backgrounds_fit(model, destination)
             if drops_backgrounds and report.manifest.audit.baseline is Baseline.RIVAL:
                 report = replace(report, manifest=report.manifest.with_baseline(Baseline.ZERO))

@@ -69,9 +69,10 @@ def fit_space(rows: FeatureRows, design: SpaceDesign) -> tuple[InputSpace, Vecto
             left, _, right = np.linalg.svd(others.T @ points)
             others = others @ left @ right
         held_out[folds == fold] = others[folds == fold]
-    # Separate axes share one limit, so each must vary alike on rows that its fit has not seen.
-    scale = np.maximum(_without_sources_and_classes(replace(rows, values=held_out))[0].std(axis=0), 1)
-    scale = scale if design.faults else np.ones_like(scale)
+    scale = np.ones(len(whole.projection))
+    if design.faults:
+        # Separate axes share one limit, so each must vary alike on rows that its fit has not seen.
+        scale = np.maximum(_without_sources_and_classes(replace(rows, values=held_out))[0].std(axis=0), 1)
     offsets = {index: stored(offset / scale) for index, offset in whole.class_offsets.items()}
     projection = tuple(map(stored, whole.projection / scale[:, None]))
     return InputSpace(stored(whole.mean), projection, offsets, bool(design.faults)), held_out / scale

@@ -18,6 +18,8 @@ from sqlalchemy import (
     TypeDecorator,
 )
 
+from sufficio.text import storable
+
 # A release refuses a log with a higher number than its own. Added tables and columns leave it as it is, and need only a
 # revision in `migrations/versions/`.
 SCHEMA_VERSION = 1
@@ -43,7 +45,7 @@ class _Words(TypeDecorator[str]):
     cache_ok = True
 
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
-        return value and value.replace("\0", "\ufffd").encode(errors="replace").decode()
+        return value and storable(value)
 
 
 class _Indices(TypeDecorator[tuple[int, ...]]):

@@ -9,6 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Summa
 from sufficio.audit.reference import Reference
 from sufficio.monitor.metrics.sets import MetricSet
 from sufficio.monitor.sources.source_state import SOURCE_SIGNALS, SourceState
+from sufficio.text import storable
 
 DEFAULT_MAX_SOURCES, DEFAULT_HARM_THRESHOLD = 200, 0.05
 OTHER_SOURCES = "(other)"
@@ -47,8 +48,8 @@ class SourceMonitor(MetricSet):
 
     def state_of(self, source: str) -> SourceState:
         """Marks a source as active, and gives its state. Those for which there is no room share one."""
-        # As the log has it, so that its metrics match. A label's value must be valid UTF-8.
-        name, now = source.replace("\0", "\ufffd").encode(errors="replace").decode(), monotonic()
+        # As the log has it, so that its metrics match.
+        name, now = storable(source), monotonic()
         while self._states and now - next(iter(self._states.values())).last_seen > IDLE_SECONDS:
             del self._states[next(iter(self._states))]
         if name not in self._states and not self._make_room(name):
