@@ -32,10 +32,10 @@ from sufficio.engine.shortcut_checks import ShortcutChecks
 from sufficio.engine.statuses import code_of
 from sufficio.errors import InvalidInputError, LogError, UnavailableError
 from sufficio.inputs.hashes import ImageName, SentImage
-from sufficio.log.labels import Label, models_that_know
+from sufficio.log.labels import Chosen, Label, models_that_know
 from sufficio.monitor.metrics.sets import MetricSet, registry_of
 from sufficio.monitor.metrics.traffic import RequestMetrics, ServerMetrics
-from sufficio.monitor.sources.source_state import Frame
+from sufficio.monitor.sources.source_state import Frame, SourceReading
 from sufficio.runtime.batcher import Urgency
 
 _log = logging.getLogger(__name__)
@@ -149,14 +149,14 @@ class Engine:
         with self._counting_failure(call), closing(self._queues[""].predictions.take_slot()):
             yield
 
-    async def feedback(self, request_id: str, label: str, model: str) -> None:
+    async def feedback(self, request_id: str, label: str, model: str, chosen: Chosen | None = None) -> None:
         if self._recorder.log is None:
             raise LogError("this server keeps no audit log, which feedback needs; start it with --log")
         if not (0 < len(request_id) <= MAX_TAG_LENGTH and label.strip() and len(label) <= 4 * MAX_TAG_LENGTH):
             raise InvalidInputError("feedback needs the audit's request_id, and a label: a class's name or index")
         asked = [self.repository.get(model)] if model else self.repository.models.values()
         models = models_that_know(label.strip(), [(served.name, served.model.manifest.classes) for served in asked])
-        await self._recorder.log.add_labels([Label(request_id, name, label.strip()) for name in sorted(models)])
+        await self._recorder.log.add_labels([Label(request_id, name, label.strip(), chosen) for name in sorted(models)])
 
     async def _predict(
         self, served: ServedModel, request: AuditRequest, call: CallInfo, *, is_extra: bool
@@ -178,8 +178,9 @@ class Engine:
         source = None if request.unmonitored else served.sources.state_of(request.source)
         frame = Frame(Observation.of(begun.evidence), inputs, request.request_id, (prepared.search, request.target))
         scene = source.add_frame(frame) if source else None
+        now, reading = datetime.now(UTC), source.reading() if source else SourceReading()
         predicted = PredictedRequest(
-            served, request, prepared, begun, name, monitored, extra_search, datetime.now(UTC), inputs, source, scene
+            served, request, prepared, begun, name, monitored, extra_search, now, inputs, source, scene, reading
         )
         if original is not None:
             self._recorder.keep_original(predicted, original)

@@ -27,7 +27,7 @@ from sufficio.log.entries import LoggedAudit, pack_mask
 from sufficio.log.retention import Retention
 from sufficio.log.writer import LogWriter
 from sufficio.monitor.sources.input_shift import Scene
-from sufficio.monitor.sources.source_state import SourceState
+from sufficio.monitor.sources.source_state import SourceReading, SourceState
 
 _EVIDENCE_SIZE = (192, 192)
 
@@ -38,6 +38,7 @@ class PredictedRequest:
 
     `monitored` says that it counts towards drift. With `extra_search` its area does not: only the caller's own, higher
     sample rate gets it a search. `source` is None for an unmonitored request, and `scene` for a repeat too.
+    `reading` is the source's state at the prediction. `is_candidate` marks a copy that a candidate version audits.
     """
 
     served: ServedModel
@@ -51,6 +52,8 @@ class PredictedRequest:
     inputs: InputFeatures
     source: SourceState | None
     scene: Scene | None
+    reading: SourceReading
+    is_candidate: bool = False
 
     def without_mps(self, status: MpsStatus) -> Audit:
         evidence = self.partial.evidence
@@ -75,7 +78,7 @@ class Recorder:
             self.log.describe(served.name, served.version, served.model.manifest.classes, served.model.reference)
 
     def keep_original(self, predicted: PredictedRequest, original: SentImage) -> None:
-        if not self.log or predicted.request.unmonitored:
+        if not self.log or predicted.request.unmonitored or predicted.is_candidate:
             return
         if isinstance(original, bytes):
             self.log.add_image(predicted.image.hash, len(original), lambda: original)
@@ -88,14 +91,15 @@ class Recorder:
     def record(self, predicted: PredictedRequest, audit: Audit) -> Audit:
         """Counts and logs an audit, and returns it. Call it once, when the search has ended or will not run."""
         served, seen = predicted.served, Observation.of(audit)
-        served.metrics.observe_audit(audit, default_search=predicted.prepared.search == served.model.default_search)
+        if not predicted.is_candidate:
+            served.metrics.observe_audit(audit, default_search=predicted.prepared.search == served.model.default_search)
         if predicted.monitored:
             fair = seen.without_search() if predicted.extra_search else seen
             served.monitor.add(fair, audit.error_risk)
             if predicted.source and served.model.reference:
                 predicted.source.add_area(fair, served.model.reference.reference)
         if self.log and not predicted.request.unmonitored:
-            self.log.add_audit(self._row(predicted, audit, seen))
+            self.log.add_audit(self._row(predicted, audit, seen), of_candidate=predicted.is_candidate)
         return audit
 
     def _row(self, predicted: PredictedRequest, audit: Audit, seen: Observation) -> LoggedAudit:
@@ -109,7 +113,7 @@ class Recorder:
                 passed = evidence_crop(passed, mps.mask, (column, row))
             evidence = _encode(passed, "JPEG")
         explains_another = audit.explained.index != audit.prediction.index
-        inputs, source_alarms = predicted.inputs, predicted.source.alarms if predicted.source else []
+        inputs = predicted.inputs
         return LoggedAudit(
             id=uuid.uuid4().hex,
             time=predicted.time,
@@ -148,8 +152,7 @@ class Recorder:
             properties={name: round(getattr(inputs.properties, name), 4) for name in PROPERTY_NAMES},
             early_layers=inputs.early_layers or None,
             embedding=inputs.embedding or None,
-            source_alarms=source_alarms,
-            cause=predicted.source.cause_of(source_alarms) if predicted.source else None,
+            **vars(predicted.reading),
         )
 
 

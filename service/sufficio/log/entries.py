@@ -62,6 +62,11 @@ class LoggedAudit:
     embedding: bytes | None = field(default=None, repr=False)
     source_alarms: list[str] | None = None
     cause: str | None = None
+    signal: str | None = None
+    input_shift: float | None = None
+    source_accuracy: float | None = None
+    source_accuracy_low: float | None = None
+    source_accuracy_high: float | None = None
 
     def input_features(self) -> InputFeatures | None:
         """None in a row from an earlier release. A query must ask for the model's features."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from enum import StrEnum
 from typing import Any
 
 import sqlalchemy as sql
@@ -17,11 +18,21 @@ from sufficio.log.schema import audits, feedback
 _IDS_IN_A_QUERY = 500
 
 
+class Chosen(StrEnum):
+    """How a request came to be labelled."""
+
+    RANDOM = "random"
+    PICKED = "picked"
+
+
 @dataclass(frozen=True)
 class Label:
+    """`chosen` is None where the sender did not say."""
+
     request_id: str
     model: str
     label: str
+    chosen: Chosen | None = None
 
 
 @dataclass

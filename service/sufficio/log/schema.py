@@ -1,6 +1,7 @@
 """The log's tables. `docs/log.md` describes each column."""
 
 from datetime import UTC, datetime
+from typing import Any
 
 from sqlalchemy import (
     JSON,
@@ -16,6 +17,7 @@ from sqlalchemy import (
     Table,
     Text,
     TypeDecorator,
+    text,
 )
 
 from sufficio.text import storable
@@ -65,28 +67,51 @@ metadata = MetaData()
 
 versions = Table("sufficio_schema", metadata, Column("version", Integer, primary_key=True, autoincrement=False))
 
+
+def _audit_columns() -> list[Column[Any]]:
+    return [
+        Column("id", Text, primary_key=True),
+        Column("time", _Moment, nullable=False, index=True),
+        *(Column(name, _Words, nullable=False) for name in ("request_id", "source", "replica", "model", "label")),
+        *(Column(name, Text, nullable=False) for name in ("version", "search_id", "status", "region_source")),
+        *(Column(name, Text, nullable=False) for name in ("image_hash", "image_kind")),
+        Column("reference_id", Text),
+        Column("class_index", Integer, nullable=False),
+        *(Column(name, Double, nullable=False) for name in ("probability", "margin", "entropy", "top_logit")),
+        *(Column(name, Double) for name in ("area", "coarse_area", "percentile", "error_risk")),
+        *(Column(name, Boolean, nullable=False) for name in ("flagged", "monitored", "extra_search")),
+        *(Column(name, JSON, nullable=False) for name in ("regions", "geometry", "peak", "alarms")),
+        *(Column(name, LargeBinary) for name in ("mask", "crop", "evidence")),
+        *(Column(name, _Words) for name in ("rival", "background", "explained")),
+        Column("labels_on", _Indices),
+        *(Column(name, JSON(none_as_null=True)) for name in ("properties", "source_alarms")),
+        *(Column(name, LargeBinary) for name in ("early_layers", "embedding")),
+        *(Column(name, Text) for name in ("cause", "signal")),
+        *(
+            Column(name, Double)
+            for name in ("input_shift", "source_accuracy", "source_accuracy_low", "source_accuracy_high")
+        ),
+    ]
+
+
+_HAS_ALARM = text("signal IS NOT NULL")
+
 audits = Table(
     "sufficio_audits",
     metadata,
-    Column("id", Text, primary_key=True),
-    Column("time", _Moment, nullable=False, index=True),
-    *(Column(name, _Words, nullable=False) for name in ("request_id", "source", "replica", "model", "label")),
-    *(Column(name, Text, nullable=False) for name in ("version", "search_id", "status", "region_source")),
-    *(Column(name, Text, nullable=False) for name in ("image_hash", "image_kind")),
-    Column("reference_id", Text),
-    Column("class_index", Integer, nullable=False),
-    *(Column(name, Double, nullable=False) for name in ("probability", "margin", "entropy", "top_logit")),
-    *(Column(name, Double) for name in ("area", "coarse_area", "percentile", "error_risk")),
-    *(Column(name, Boolean, nullable=False) for name in ("flagged", "monitored", "extra_search")),
-    *(Column(name, JSON, nullable=False) for name in ("regions", "geometry", "peak", "alarms")),
-    *(Column(name, LargeBinary) for name in ("mask", "crop", "evidence")),
-    *(Column(name, _Words) for name in ("rival", "background", "explained")),
-    Column("labels_on", _Indices),
-    *(Column(name, JSON(none_as_null=True)) for name in ("properties", "source_alarms")),
-    *(Column(name, LargeBinary) for name in ("early_layers", "embedding")),
-    Column("cause", Text),
+    *_audit_columns(),
     Index("ix_sufficio_audits_request", "request_id", "model"),
-)
+    Index("ix_sufficio_audits_image", "image_hash"),
+    # These two hold all that the console counts and filters by, so that it need not read the rows, which are wide.
+    Index("ix_sufficio_audits_source", "model", "source", "time", "signal", "flagged", "class_index", "error_risk"),
+    Index(
+        "ix_sufficio_audits_alarms", "model", "source", "time", "signal", "input_shift",
+        sqlite_where=_HAS_ALARM, postgresql_where=_HAS_ALARM,
+    ),
+)  # fmt: skip
+
+# What a candidate version made of requests that the served one answered. Apart, so that nothing counts a request twice.
+candidate_audits = Table("sufficio_candidate_audits", metadata, *_audit_columns())
 
 feedback = Table(
     "sufficio_feedback",
@@ -95,6 +120,7 @@ feedback = Table(
     Column("model", _Words, primary_key=True),
     Column("label", _Words, nullable=False),
     Column("time", _Moment, nullable=False, index=True),
+    Column("chosen", Text),
 )
 
 images = Table(

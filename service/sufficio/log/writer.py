@@ -77,12 +77,12 @@ class LogWriter:
             self._descriptions[key] = model, version, classes, reference and (reference.id, reference.text)
             self._described.discard(key)
 
-    def add_audit(self, audit: LoggedAudit) -> None:
+    def add_audit(self, audit: LoggedAudit, *, of_candidate: bool = False) -> None:
         blobs = audit.mask, audit.crop, audit.evidence, audit.early_layers, audit.embedding
         size = _ROW_BYTES + _REGION_BYTES * len(audit.regions) + sum(len(blob or b"") for blob in blobs)
-        self._add(
-            _BufferedRow(schema.audits, size, lambda: {name: getattr(audit, name) for name in _COLUMNS}), self._limit
-        )
+        # In an outage, a candidate must not crowd out the served model.
+        table, limit = (schema.candidate_audits, self._limit // 2) if of_candidate else (schema.audits, self._limit)
+        self._add(_BufferedRow(table, size, lambda: {name: getattr(audit, name) for name in _COLUMNS}), limit)
 
     def add_image(self, image_hash: str, size: int, encode: Callable[[], bytes]) -> None:
         def row() -> dict[str, Any]:
@@ -200,10 +200,13 @@ class LogWriter:
     def _insert(self, batch: Sequence[_BufferedRow]) -> None:
         try:
             audits = [item.row() for item in batch if item.table is schema.audits]
+            candidates = [item.row() for item in batch if item.table is schema.candidate_audits]
             images = {row["hash"]: row for row in (item.row() for item in batch if item.table is schema.images)}
             with self._database.transaction() as connection:
                 if audits:
                     connection.execute(self._upsert(schema.audits), audits)
+                if candidates:
+                    connection.execute(self._upsert(schema.candidate_audits), candidates)
                 if images:
                     connection.execute(self._upsert(schema.images, "time"), [images[key] for key in sorted(images)])
             self.metrics.written.inc(len(audits))

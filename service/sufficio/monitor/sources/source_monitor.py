@@ -8,11 +8,10 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Summa
 
 from sufficio.audit.reference import Reference
 from sufficio.monitor.metrics.sets import MetricSet
-from sufficio.monitor.sources.source_state import SOURCE_SIGNALS, SourceState
+from sufficio.monitor.sources.source_state import OTHER_SOURCES, SOURCE_SIGNALS, SourceState
 from sufficio.text import storable
 
 DEFAULT_MAX_SOURCES, DEFAULT_HARM_THRESHOLD = 200, 0.05
-OTHER_SOURCES = "(other)"
 IDLE_SECONDS = 3600
 
 _GAUGES = {

@@ -15,7 +15,9 @@ from sufficio.monitor.sources.causes import Cause, likely_causes
 from sufficio.monitor.sources.frozen import FrozenDetector
 from sufficio.monitor.sources.input_shift import InputShift, Scene
 
+OTHER_SOURCES = "(other)"
 SOURCE_SIGNALS = ("input", "harm", "shortcut", "frozen", "mps_area")
+WORST_SIGNAL_FIRST = ("frozen", "shortcut", "harm", "input", "mps_area")
 
 # Quicker than the input signal's mean, so that the cause is ready when the alarm is.
 _NEWEST_PROPERTIES_WEIGHT = 0.15
@@ -33,10 +35,27 @@ class Frame:
     options: Hashable = None
 
 
+@dataclass(frozen=True)
+class SourceReading:
+    """A source's state at one request, as the log keeps it. `signal` is the worst of its alarms.
+
+    All is None for a source that is not watched by itself, and the figures are for one with no normal.
+    """
+
+    source_alarms: list[str] | None = None
+    signal: str | None = None
+    cause: str | None = None
+    input_shift: float | None = None
+    source_accuracy: float | None = None
+    source_accuracy_low: float | None = None
+    source_accuracy_high: float | None = None
+
+
 class SourceState:
     """Compares a source with its own normal, or else with the pool. Without a reference it only sees it freeze."""
 
     def __init__(self, name: str, reference: Reference | None, harm_threshold: float) -> None:
+        self._name = name
         self._reference, self._normals = reference, reference.inputs if reference else None
         normals = self._normals
         self.normal = normal = normals.sources.get(name, normals.pool) if normals else None
@@ -63,6 +82,17 @@ class SourceState:
             self._areas and (self._areas.rising.firing or self._areas.low.firing) and not is_merely_new,
         )
         return [name for name, is_raised in zip(SOURCE_SIGNALS, raised, strict=True) if is_raised]
+
+    def reading(self) -> SourceReading:
+        if self._name == OTHER_SOURCES:
+            # Its alarms may be due to any of the sources that share it.
+            return SourceReading()
+        alarms = self.alarms
+        named = alarms, min(alarms, key=WORST_SIGNAL_FIRST.index, default=None), self.cause_of(alarms)
+        if not (self.input and self.accuracy):
+            return SourceReading(*named)
+        estimate = self.accuracy.estimate
+        return SourceReading(*named, self.input.distance, estimate.value, estimate.low, estimate.high)
 
     def cause_of(self, alarms: list[str]) -> Cause | None:
         if "frozen" in alarms:
