@@ -102,7 +102,7 @@ def read_page(
     left_out = _EVIDENCE_COLUMNS * (not with_evidence) + _INPUT_COLUMNS * (not with_inputs)
     key, columns = _SORT_KEYS[order], [column for column in audits.c if column.name not in left_out]
     chosen = sql.select(key.label("key"), *map(database.readable, columns), feedback.c.label.label("true_label"))
-    chosen = chosen.select_from(audits.outerjoin(feedback, SAME_REQUEST)).where(*_conditions(database, query))
+    chosen = chosen.select_from(audits.outerjoin(feedback, SAME_REQUEST)).where(*conditions_of(database, query))
     if after:
         chosen = chosen.where(key <= after[0], (key < after[0]) | (audits.c.id < after[1]))
     with database.transaction() as connection:
@@ -139,7 +139,7 @@ def series_in(database: LogDatabase, query: AuditQuery) -> list[Series]:
     keys = audits.c.model, audits.c.version, audits.c.search_id
     counts = sql.func.count(), sql.func.count().filter(audits.c.monitored)
     chosen = sql.select(*keys, *counts, sql.func.min(audits.c.time), sql.func.max(audits.c.time))
-    chosen = chosen.where(*_conditions(database, query)).group_by(*keys)
+    chosen = chosen.where(*conditions_of(database, query)).group_by(*keys)
     with database.transaction() as connection:
         return [Series(*row) for row in connection.execute(chosen)]
 
@@ -149,7 +149,7 @@ def source_alarms_in(database: LogDatabase, query: AuditQuery) -> list[tuple[str
     # As text, since PostgreSQL cannot group by JSON.
     alarms, cause = sql.cast(database.readable(audits.c.source_alarms), sql.Text), database.readable(audits.c.cause)
     alarmed = sql.select(audits.c.source, alarms.label("alarms"), cause, audits.c.time)
-    rows = alarmed.where(*_conditions(database, query)).subquery()
+    rows = alarmed.where(*conditions_of(database, query)).subquery()
     keys, times = list(rows.c)[:3], (sql.func.min(rows.c.time), sql.func.max(rows.c.time))
     chosen = sql.select(*keys, sql.func.count(), *times).where(rows.c.cause.is_not(None)).group_by(*keys)
     with database.transaction() as connection:
@@ -187,7 +187,7 @@ def logged_classes(database: LogDatabase) -> dict[tuple[str, str], Classes]:
         return {(row.model, row.version): Classes(tuple(row.labels), bool(row.multi_label)) for row in rows}
 
 
-def _conditions(database: LogDatabase, query: AuditQuery) -> list[sql.ColumnElement[bool]]:
+def conditions_of(database: LogDatabase, query: AuditQuery) -> list[sql.ColumnElement[bool]]:
     column = audits.c
     equal: dict[str, sql.ColumnElement[Any]] = {
         **{name: column[name] for name in ("model", "version", "source", "search_id", "monitored", "flagged")},
