@@ -6,7 +6,7 @@ import math
 import random
 import time
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -23,10 +23,12 @@ from sufficio.audit.results import MpsStatus
 from sufficio.audit.settings import SearchMode
 from sufficio.auditing.model import LoadedModel, OpenedRequest, PreparedImage
 from sufficio.auditing.request import MAX_TAG_LENGTH, Audit, AuditRequest
+from sufficio.engine.candidate_audits import CandidateAudits
 from sufficio.engine.decoding_pool import SMALL_PIXELS, DecodingPool
 from sufficio.engine.queues import ModelQueues, QueuedSearch, QueueSlot, RequestQueue
 from sufficio.engine.recorder import PredictedRequest, Recorder
-from sufficio.engine.repository import ModelRepository, ServedModel
+from sufficio.engine.repository import ModelRepository
+from sufficio.engine.served_model import ServedModel
 from sufficio.engine.settings import EngineSettings
 from sufficio.engine.shortcut_checks import ShortcutChecks
 from sufficio.engine.statuses import code_of
@@ -43,6 +45,9 @@ _log = logging.getLogger(__name__)
 _FLUSH_SECONDS = 4
 # The share of a deadline that is kept for the answer's way back, and its bounds in seconds.
 _RETURN_SHARE, _LEAST_RETURN, _MOST_RETURN = 0.2, 0.05, 1.0
+
+# Counts and logs one request's audit, and returns it.
+_Record = Callable[[Audit], Audit]
 
 
 @dataclass
@@ -84,6 +89,7 @@ class Engine:
         # Under "" are those of the local models.
         self._queues = {"": ModelQueues(settings)}
         self._shortcut_checks = ShortcutChecks()
+        self._candidates = CandidateAudits(settings, self._recorder, self._queues_of)
         self._following: asyncio.Task[None] | None = None
         self.metrics = ServerMetrics(
             passes=lambda: sum(each.batcher.queued for each in self._queues.values()),
@@ -107,8 +113,10 @@ class Engine:
         """Stops the engine. Searches get so long to finish, and the rest are logged as shed."""
         if self._following:
             self._following.cancel()
+        done_by = time.monotonic() + search_seconds
         await asyncio.gather(*(queues.searches.close(search_seconds) for queues in self._queues.values()))
         await self._shortcut_checks.close()
+        await self._candidates.close(done_by - time.monotonic())
         if self._following and self._recorder.log:
             await asyncio.to_thread(self._recorder.log.close, _FLUSH_SECONDS)
         for queues in self._queues.values():
@@ -120,14 +128,9 @@ class Engine:
         call = call or CallInfo()
         call.model, request.request_id = request.model, request.request_id or uuid.uuid4().hex
         with self._counted_and_traced(call, request.request_id):
-            served = self.repository.get(request.model)
-            # A caller may ask for more searches on the images that it doubts. Those extra areas are no fair sample.
-            draw, rate = random.random(), served.sample_rate if request.sample_rate is None else request.sample_rate
-            with closing(call.slot or self._prediction_queue(served, call).take_slot(call.size + served.input_bytes)):
-                predicted = await self._predict(served, request, call, is_extra=served.sample_rate <= draw < rate)
-            if predicted.prepared.search.budget and draw < rate:
-                return await self._search(predicted, call)
-            return self._recorder.record(predicted, predicted.prepared.conclude(predicted.partial.evidence))
+            served = self.repository.use(request.model)
+            with self._queues_of(served).batcher.live_work():
+                return await self._audit(served, request, call)
 
     def start_audits(self, requests: Sequence[AuditRequest], call: CallInfo) -> list[asyncio.Task[Audit]]:
         """Starts `audit` on each image of a batch for one model, or on none if the queue has no room for all."""
@@ -155,8 +158,25 @@ class Engine:
         if not (0 < len(request_id) <= MAX_TAG_LENGTH and label.strip() and len(label) <= 4 * MAX_TAG_LENGTH):
             raise InvalidInputError("feedback needs the audit's request_id, and a label: a class's name or index")
         asked = [self.repository.get(model)] if model else self.repository.models.values()
-        models = models_that_know(label.strip(), [(served.name, served.model.manifest.classes) for served in asked])
+        # A class that only a candidate has is a true label too.
+        trials = self.repository.trials
+        versions = [*asked, *(trials[served.name].candidate for served in asked if served.name in trials)]
+        models = models_that_know(label.strip(), [(served.name, served.model.manifest.classes) for served in versions])
         await self._recorder.log.add_labels([Label(request_id, name, label.strip(), chosen) for name in sorted(models)])
+
+    async def _audit(self, served: ServedModel, request: AuditRequest, call: CallInfo) -> Audit:
+        trial = self.repository.trials.get(served.name)
+        with_image = replace(request) if trial else request
+        # A caller may ask for more searches on the images that it doubts. Those extra areas are no fair sample.
+        draw, rate = random.random(), served.sample_rate if request.sample_rate is None else request.sample_rate
+        with closing(call.slot or self._prediction_queue(served, call).take_slot(call.size + served.input_bytes)):
+            predicted = await self._predict(served, request, call, is_extra=served.sample_rate <= draw < rate)
+        copied = self._candidates.draw(trial, predicted, with_image)
+        del with_image
+        record = partial(self._candidates.record_both, copied) if copied else partial(self._recorder.record, predicted)
+        if predicted.prepared.search.budget and draw < rate:
+            return await self._search(predicted, call, record)
+        return record(predicted.prepared.conclude(predicted.partial.evidence))
 
     async def _predict(
         self, served: ServedModel, request: AuditRequest, call: CallInfo, *, is_extra: bool
@@ -186,15 +206,15 @@ class Engine:
             self._recorder.keep_original(predicted, original)
         return predicted
 
-    async def _search(self, predicted: PredictedRequest, call: CallInfo) -> Audit:
+    async def _search(self, predicted: PredictedRequest, call: CallInfo, record: _Record) -> Audit:
         """Queues a request's search, and returns what the caller is to get: in the background, that it is pending."""
         served, queue = predicted.served, self._queues_of(predicted.served).searches
         inline = (predicted.request.mode or served.mode) == SearchMode.INLINE and not call.is_shadow
         passes = predicted.prepared.search.budget - predicted.partial.evidence.attribution.passes
         search = QueuedSearch(partial(self._run_search, predicted), passes * served.pass_seconds, inline)
         if not queue.submit(search, call.answer_by if inline else math.inf):
-            return self._recorder.record(predicted, predicted.without_mps(MpsStatus.SHED))
-        search.task.add_done_callback(partial(self._record_search, predicted))
+            return record(predicted.without_mps(MpsStatus.SHED))
+        search.task.add_done_callback(partial(self._record_search, predicted, record))
         if not inline:
             return predicted.without_mps(MpsStatus.PENDING)
         try:
@@ -219,7 +239,7 @@ class Engine:
         self._shortcut_checks.submit(predicted, audit, self._queues_of(served), urgency)
         return audit
 
-    def _record_search(self, predicted: PredictedRequest, task: asyncio.Task[Audit]) -> None:
+    def _record_search(self, predicted: PredictedRequest, record: _Record, task: asyncio.Task[Audit]) -> None:
         if task.cancelled():
             audit = predicted.without_mps(MpsStatus.SHED)
         elif error := task.exception():
@@ -227,10 +247,12 @@ class Engine:
             audit = predicted.without_mps(MpsStatus.FAILED)
         else:
             audit = task.result()
-        self._recorder.record(predicted, audit)
+        record(audit)
 
-    def _queues_of(self, served: ServedModel) -> ModelQueues:
+    def _queues_of(self, served: ServedModel, is_candidate: bool = False) -> ModelQueues:
         key = served.name if served.model.manifest.remote else ""
+        if key and is_candidate:
+            key += "/candidate"
         if key not in self._queues:
             # Replaced whole, since the metrics' thread reads it.
             self._queues = self._queues | {key: ModelQueues(self._settings)}

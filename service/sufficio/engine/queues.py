@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -172,12 +173,13 @@ class ModelQueues:
     ) -> Result:
         """Runs steps of an audit, with each round's passes merged into the batches of other audits."""
         try:
-            probes = next(steps)
-            while True:
-                probes = steps.send(await self.batcher.evaluate(metered, image, probes, urgency))
-                urgency = max(urgency, Urgency.OCCLUSION_MAP)
-                if search:
-                    search.advance()
+            with nullcontext() if urgency is Urgency.CANDIDATE else self.batcher.live_work():
+                probes = next(steps)
+                while True:
+                    probes = steps.send(await self.batcher.evaluate(metered, image, probes, urgency))
+                    urgency = max(urgency, Urgency.OCCLUSION_MAP)
+                    if search:
+                        search.advance()
         except StopIteration as stop:
             result: Result = stop.value
             return result

@@ -1,132 +1,66 @@
-"""The models that a server holds, kept in step with their folders."""
+"""The models that a server holds, by name, kept in step with their bundles and their versions files."""
 
 import asyncio
 import logging
-import math
-import os
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
 
-from sufficio.audit.input_features import EARLY_LAYERS
-from sufficio.auditing.model import LoadedModel
-from sufficio.bundle.backgrounds import INDEX_FILE
-from sufficio.bundle.reading import EARLY_LAYERS_FILES, EXPORTED_FILES, MANIFEST_FILE, MODEL_FILE, open_bundle
-from sufficio.bundle.references import reference_files
+from sufficio.bundle.version_changes import class_difference
+from sufficio.engine.catalogue import Catalogue, CatalogueEntry
+from sufficio.engine.default_model import original_of
+from sufficio.engine.loaded_bundles import LoadedBundles, LoadFailure
+from sufficio.engine.served_model import ServedModel as ServedModel
 from sufficio.engine.settings import EngineSettings
-from sufficio.errors import BundleError, InvalidInputError, SufficioError, UnavailableError, UnknownModelError
-from sufficio.monitor.drift_monitor import DriftMonitor
+from sufficio.engine.trial import Trial
+from sufficio.errors import InvalidInputError, UnknownModelError
 from sufficio.monitor.metrics.sets import MetricSet
-from sufficio.monitor.metrics.traffic import BundleMetrics, ModelMetrics
-from sufficio.monitor.sources.shortcuts import ShortcutDetector
-from sufficio.monitor.sources.source_monitor import SourceMonitor
+from sufficio.monitor.metrics.traffic import BundleMetrics
 from sufficio.runtime.allocator import release_free_memory
-from sufficio.runtime.batcher import MeteredBackend
 
 _log = logging.getLogger(__name__)
 
-_NEWEST_BATCH_WEIGHT = 0.1
-
-# The inode, size and times of each of a bundle's files, which differ once any of them has changed.
-Stamp = tuple[tuple[object, ...], ...]
-
-
-class ServedModel:
-    """A model in a server, with its metrics and its monitors. `earlier` is the one that it replaces."""
-
-    def __init__(self, model: LoadedModel, settings: EngineSettings, earlier: "ServedModel | None") -> None:
-        self.model, self.name, self.version = model, model.name, model.version
-        self.search_id = model.default_search.search_id
-        stored = model.manifest.audit
-        self.mode = settings.search_mode or stored.mode
-        self.sample_rate = stored.sample_rate if settings.sample_rate is None else settings.sample_rate
-        self.input_bytes = 4 * model.manifest.preprocessing.channels * math.prod(model.manifest.preprocessing.size)
-        self.pass_seconds = 0.0
-        self.metered = MeteredBackend(model.backend, self._observe_batch)
-        # Counters go on, and alarms stay raised, unless what they measure has changed.
-        same_version = earlier if earlier and earlier.version == self.version else None
-        self.metrics: ModelMetrics = same_version.metrics if same_version else ModelMetrics(self.name, self.version)
-        if same_version and (same_version.search_id, same_version.reference_id) == (self.search_id, self.reference_id):
-            self.monitor: DriftMonitor = same_version.monitor
-        else:
-            reference = model.reference.reference if model.reference else None
-            self.monitor = DriftMonitor(
-                self.name, self.version, self.search_id, reference, settings.repeat_window, model.classifier.labels
-            )
-        if same_version and same_version.model.any_reference_id == model.any_reference_id:
-            self.sources: SourceMonitor = same_version.sources
-            self.shortcuts: ShortcutDetector | None = same_version.shortcuts
-        else:
-            limits = settings.max_sources, settings.harm_threshold
-            self.sources = SourceMonitor(self.name, self.version, model.any_reference, *limits)
-            self.shortcuts = None
-            if model.any_reference and (known := model.any_reference.evidence):
-                level_steps = model.manifest.preprocessing.level_steps
-                self.shortcuts = ShortcutDetector(known, model.classifier, level_steps, model.has_embedding)
-        self.monitor.sample_rate.set(self.sample_rate if model.default_search.budget else 0)
-
-    @classmethod
-    def load(cls, folder: Path, settings: EngineSettings, earlier: "ServedModel | None" = None) -> Self:
-        started, bundle = time.monotonic(), open_bundle(folder)
-        model = LoadedModel(bundle, settings.model_options)
-        model.warm_up()
-        served = cls(model, settings, earlier)
-        details = {"model": served.name, "version": served.version, "search_id": served.search_id}
-        _log.info("loaded %s in %.1f s", served.name, time.monotonic() - started, extra=details)
-        if model.reference is None:
-            held = f", only for {', '.join(model.references)}" if model.references else ""
-            advice = "so drift is not watched; run `sufficio calibrate` with this server's search flags"
-            _log.warning("%s has no reference for %s%s, %s", served.name, served.search_id, held, advice, extra=details)
-        normals = model.any_reference.inputs if model.any_reference else None
-        if model.any_reference and not normals:
-            advice = "so they are not watched; run `sufficio calibrate` again"
-            _log.warning("%s has no normal for its inputs, %s", served.name, advice, extra=details)
-        if normals and EARLY_LAYERS in normals.spaces and not model.has_early_layers:
-            advice = "so only its images' properties are watched; copy the whole bundle"
-            _log.warning("%s has no %s, %s", served.name, bundle.early_layers_file.name, advice, extra=details)
-        return served
-
-    @property
-    def reference_id(self) -> str | None:
-        return self.model.reference.id if self.model.reference else None
-
-    @property
-    def metric_sets(self) -> list[MetricSet]:
-        return [self.metrics, self.sources, *self.monitor.metric_sets]
-
-    def _observe_batch(self, size: int, seconds: float) -> None:
-        self.metrics.observe_batch(size, seconds)
-        weight = _NEWEST_BATCH_WEIGHT if self.pass_seconds else 1
-        self.pass_seconds += weight * (seconds / size - self.pass_seconds)
-
 
 class ModelRepository:
-    """Loads the bundles at some paths, and again when they change. Each path is a bundle or a folder of them."""
+    """Gives each name its live model and its trial. `describe` tells the log of a model, before its first audit.
 
-    def __init__(self, paths: Sequence[Path], settings: EngineSettings, on_load: Callable[[ServedModel], None]) -> None:
-        self._settings, self._on_load = settings, on_load
-        absolute = [Path(os.path.abspath(path)) for path in paths]  # noqa: PTH100 - a link's own name is the model's
-        self._parent_folders = [path for path in absolute if not _is_bundle(path) and _holds_bundles(path)]
-        self._named = [path for path in absolute if path not in self._parent_folders]
-        self.models: dict[str, ServedModel] = {}
-        self._folders: dict[str, Path] = {}
+    Its dictionaries are replaced whole, since the metrics' thread reads them.
+    """
+
+    def __init__(
+        self, paths: Sequence[Path], settings: EngineSettings, describe: Callable[[ServedModel], None]
+    ) -> None:
+        self._settings, self._describe = settings, describe
+        self._catalogue = Catalogue(paths)
+        # Through a `ServedModel`, so that a reference that its monitors refuse fails here and not at a promotion.
+        self._bundles = LoadedBundles(lambda folder: ServedModel.load(folder, settings).loaded)
+        self._live: dict[str, ServedModel] = {}
+        self.trials: dict[str, Trial] = {}
         self._metrics: dict[str, BundleMetrics] = {}
-        self._tried: dict[Path, Stamp] = {}
-        self._last_seen: dict[Path, Stamp] = {}
+        self._failures: dict[str, set[LoadFailure]] = {}
+        self._default: str | None = None
+        self._unlisted: set[str] = set()
+        self._in_use: set[str] = set()
         self._asked = asyncio.Event()
-        for folder in self._bundle_folders():
-            self._tried[folder] = _stamp(folder)
-            self._install(folder, self._load(folder))
+        spare = self._catalogue.versions_of_others
+        needed = {entry.live for name, entry in self._catalogue.entries.items() if name not in spare}
+        for folder in self._catalogue.folders:
+            self._bundles.load_at_start(folder, is_needed=folder in needed)
+        self._assign(at_start=True)
+
+    @property
+    def models(self) -> dict[str, ServedModel]:
+        """The live models. A version of another name answers to its own too, but is left out until it is called."""
+        return {name: each for name, each in self._live.items() if name not in self._unlisted or name in self._in_use}
 
     @property
     def metric_sets(self) -> list[MetricSet]:
-        return [*self._metrics.values(), *(each for served in self.models.values() for each in served.metric_sets)]
+        live = (each for served in self.models.values() for each in served.metric_sets)
+        return [*self._metrics.values(), *live, *(trial.metrics for trial in self.trials.values())]
 
     def find(self, name: str) -> ServedModel | None:
-        """The model of that name or, given no name, the only one."""
-        return next(iter(self.models.values())) if not name and len(self.models) == 1 else self.models.get(name)
+        """The model of that name or, given no name, the default one."""
+        return self._live.get(name or self._default or "")
 
     def get(self, name: str) -> ServedModel:
         if served := self.find(name):
@@ -134,6 +68,14 @@ class ModelRepository:
         if name or not self.models:
             raise UnknownModelError(f"no model is named {name[:100]!r}; choose from {', '.join(self.models) or 'none'}")
         raise InvalidInputError(f"several models are served, so name one of {', '.join(self.models)}")
+
+    def use(self, name: str) -> ServedModel:
+        """As `get`, for an audit."""
+        served = self.get(name)
+        if served.name not in self._in_use:
+            self._in_use.add(served.name)
+            self._describe(served)
+        return served
 
     def reload_now(self) -> None:
         self._asked.set()
@@ -150,98 +92,93 @@ class ModelRepository:
                 _log.warning("cannot look for changed bundles: %s", error)
 
     async def _reload_changed(self, at_once: bool) -> None:
-        before = self._last_seen
-        self._last_seen = seen = await asyncio.to_thread(
-            lambda: {folder: _stamp(folder) for folder in self._bundle_folders()}
-        )
-        for folder in [folder for folder in self._tried if folder not in seen and (at_once or folder not in before)]:
-            self._unload(folder)
-        for folder, stamp in seen.items():
-            has_failed = folder.name in self._metrics and self._metrics[folder.name].has_failed
-            # A bundle that is still being copied differs from one look to the next.
-            if (stamp != self._tried.get(folder) and (at_once or stamp == before.get(folder))) or (
-                at_once and has_failed
-            ):
-                await self._reload(folder, stamp)
+        before = self._catalogue.entries
+        await asyncio.to_thread(self._catalogue.look, at_once=at_once)
+        # Before any loading, so that the promotion of a loaded candidate waits for nothing.
+        if self._catalogue.entries != before:
+            self._bundles.keep_only(self._catalogue.folders)
+            self._assign()
+            await asyncio.to_thread(release_free_memory)
+        for folder in await self._bundles.changed(self._catalogue.folders, at_once):
+            await self._bundles.reload(folder)
+            self._assign()
+            await asyncio.to_thread(release_free_memory)
 
-    async def _reload(self, folder: Path, stamp: Stamp) -> None:
-        metrics = self._metrics_of(folder.name)
-        self._tried[folder] = stamp
-        try:
-            served = await asyncio.to_thread(self._load, folder)
-        except Exception as error:
-            if isinstance(error, UnavailableError):
-                self._tried[folder] = ()
-            if not metrics.has_failed or self._tried[folder]:
-                cause = None if isinstance(error, SufficioError | OSError) else error
-                _log.error("cannot load %s, so what was served stays: %s", folder, error, exc_info=cause)
-            metrics.observe_reload(succeeded=False)
-            return
-        # If it changed meanwhile, its files may come from two bundles. The next look loads it again.
-        if await asyncio.to_thread(_stamp, folder) == stamp:
-            self._install(folder, served)
+    def _assign(self, *, at_start: bool = False) -> None:
+        """Gives every name what the catalogue says, as far as that is loaded."""
+        entries, before = self._catalogue.entries, self._live
+        live = {name: each for name in sorted(entries) if (each := self._live_model(name, entries[name]))}
+        trials = {name: trial for name in live if (trial := self._trial(live[name], entries[name]))}
+        self._metrics = {name: self._metrics.get(name) or BundleMetrics(name) for name in entries}
+        for name, entry in entries.items():
+            is_new = live.get(name) is not before.get(name) or trials.get(name) not in (None, self.trials.get(name))
+            self._count_reload(name, entry, has_loaded=is_new and not at_start)
+        for name, trial in self.trials.items():
+            trial.is_over = trials.get(name) is not trial
+        for name in before.keys() - live.keys():
+            _log.info("unloaded %s, since its folder is gone", name, extra={"model": name})
+        self._live, self.trials, self._unlisted = live, trials, self._catalogue.versions_of_others
+        self._in_use &= live.keys()
+        self._choose_default()
+        for name, served in live.items():
+            if served is not before.get(name) and (name in self._in_use or self._is_a_model_of_its_own(served)):
+                self._describe(served)
+
+    def _live_model(self, name: str, entry: CatalogueEntry) -> ServedModel | None:
+        earlier, loaded = self._live.get(name), self._bundles.models.get(entry.live)
+        if loaded is None or (earlier and earlier.loaded is loaded):
+            return earlier
+        if entry.versions or (earlier and earlier.loaded.name != loaded.name):
+            _log.info("%s is now %s", name, entry.live, extra={"model": name, "version": loaded.version})
+        return ServedModel(loaded, self._settings, name, earlier)
+
+    def _trial(self, live: ServedModel, entry: CatalogueEntry) -> Trial | None:
+        earlier = self.trials.get(live.name)
+        if not (entry.candidate and (loaded := self._bundles.models.get(entry.candidate))):
+            return None
+        if earlier and earlier.candidate.loaded is loaded:
+            earlier.share = entry.share
+            return earlier
+        candidate = ServedModel(loaded, self._settings, live.name)
+        self._describe(candidate)
+        details = {"model": live.name, "version": candidate.version}
+        _log.info("trying %s on the requests to %s", entry.candidate, live.name, extra=details)
+        if difference := class_difference(live.model.bundle, loaded.bundle):
+            _log.warning("%s", difference, extra=details)
+        return Trial(candidate, entry.share, earlier)
+
+    def _count_reload(self, name: str, entry: CatalogueEntry, *, has_loaded: bool) -> None:
+        of_bundles = (self._bundles.failures.get(folder) for folder in (entry.live, entry.candidate) if folder)
+        failures, metrics = {each for each in (entry.failure, *of_bundles) if each}, self._metrics[name]
+        if has_loaded:
             metrics.observe_reload(succeeded=True)
-        del served
-        await asyncio.to_thread(release_free_memory)
+        if failures - self._failures.pop(name, set()):
+            metrics.observe_reload(succeeded=False)
+        metrics.has_failed = bool(failures)
+        if failures:
+            self._failures[name] = failures
 
-    def _load(self, folder: Path) -> ServedModel:
-        if self._folders.get(folder.name, folder) != folder:
-            raise BundleError(f"two bundles are named {folder.name!r}; a model's name is its folder's, so rename one")
-        return ServedModel.load(folder, self._settings, self.models.get(folder.name))
+    def _choose_default(self) -> None:
+        """Callers that name no model keep the one that they had, whatever appears beside it."""
+        bundles = {name: served.model.bundle for name, served in self._live.items() if name not in self._unlisted}
+        original = original_of(bundles, [name for name, entry in self._catalogue.entries.items() if entry.versions])
+        if self._default not in self._live or (original and self._default in self._unlisted):
+            self._default = original
+        if self._default and self._default != original:
+            _log.warning(
+                "calls that name no model still go to %s, but would not after a restart, since %s are served; name "
+                "the model in each call, or make the others its versions with `sufficio version try`",
+                self._default,
+                ", ".join(bundles),
+            )
 
-    def _install(self, folder: Path, served: ServedModel) -> None:
-        self._on_load(served)
-        self._metrics_of(served.name)
-        self._folders[served.name] = folder
-        # Replaced whole, since the metrics' thread reads it.
-        self.models = dict(sorted({**self.models, served.name: served}.items()))
+    def _is_a_model_of_its_own(self, served: ServedModel) -> bool:
+        """False for what may be another name's next version.
 
-    def _unload(self, folder: Path) -> None:
-        del self._tried[folder]
-        if self._folders.get(folder.name, folder) == folder:
-            self._folders.pop(folder.name, None)
-            self.models = {name: served for name, served in self.models.items() if name != folder.name}
-            self._metrics = {name: metrics for name, metrics in self._metrics.items() if name != folder.name}
-            _log.info("unloaded %s, since its folder is gone", folder.name, extra={"model": folder.name})
-        else:
-            self._metrics[folder.name].has_failed = False
-
-    def _metrics_of(self, name: str) -> BundleMetrics:
-        if name not in self._metrics:
-            self._metrics = self._metrics | {name: BundleMetrics(name)}
-        return self._metrics[name]
-
-    def _bundle_folders(self) -> list[Path]:
-        """Lists the bundle folders to serve.
-
-        A known one that has lost its files stays listed, and so do all if none is left, as when a mount is lost. They
-        then count as broken, and their models go on serving.
+        The log hears of that only once it is called. Otherwise its version would be there under two names, and
+        `calibrate --from-log` would look for its traffic under the wrong one.
         """
-        children = (child for parent in self._parent_folders for child in _folders_in(parent))
-        found = [*self._named, *(child for child in children if _is_bundle(child) or child in self._tried)]
-        return list(dict.fromkeys(found or self._tried))
-
-
-def _is_bundle(folder: Path) -> bool:
-    return any(os.path.exists(folder / name) for name in (MANIFEST_FILE, MODEL_FILE))  # noqa: PTH110 - never raises
-
-
-def _folders_in(parent: Path) -> list[Path]:
-    return sorted(child for child in parent.iterdir() if not child.name.startswith(".") and child.is_dir())
-
-
-def _holds_bundles(path: Path) -> bool:
-    return path.is_dir() and any(map(_is_bundle, _folders_in(path)))
-
-
-def _stamp(folder: Path) -> Stamp:
-    stamps: list[tuple[object, ...]] = []
-    fixed = (folder / name for name in (*EXPORTED_FILES, INDEX_FILE))
-    for file in (*fixed, *sorted(folder.glob(EARLY_LAYERS_FILES)), *reference_files(folder)):
-        try:
-            status = file.stat()
-        except OSError:
-            stamps.append((file.name,))
-        else:
-            stamps.append((file.name, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
-    return tuple(stamps)
+        if self._default or self._catalogue.entries[served.name].versions:
+            return served.name == self._default or bool(self._catalogue.entries[served.name].versions)
+        classes = served.model.manifest.classes
+        return all(other is served or other.model.manifest.classes != classes for other in self._live.values())

@@ -4,8 +4,9 @@ import asyncio
 import itertools
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import IntEnum
 
@@ -25,6 +26,7 @@ class Urgency(IntEnum):
     INLINE_SEARCH = 2
     SHADOW_PREDICTION = 3
     BACKGROUND_SEARCH = 4
+    CANDIDATE = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +59,7 @@ class Batcher:
 
     The most urgent passes go first, in order of arrival, and never share a batch with less urgent ones. Those that
     nobody waits for run in small batches (singly, on a CPU), so that a prediction that arrives meanwhile waits little.
+    A candidate's passes also wait until there is no `live_work`.
     """
 
     def __init__(self) -> None:
@@ -64,7 +67,22 @@ class Batcher:
         self._arrivals = itertools.count()
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="sufficio-model")
         self._worker: asyncio.Task[None] | None = None
-        self.queued = 0
+        self.queued = self._live_work = 0
+        self.idle = asyncio.Event()
+        self.idle.set()
+
+    @contextmanager
+    def live_work(self) -> Iterator[None]:
+        """Holds back candidates' passes. Urgency alone would let one in between every two rounds of a live search."""
+        self._live_work += 1
+        self.idle.clear()
+        try:
+            yield
+        finally:
+            self._live_work -= 1
+            if not self._live_work:
+                self.idle.set()
+                self._wake()
 
     async def evaluate(
         self, metered: MeteredBackend, maskable: MaskableImage, probes: Sequence[Probe], urgency: Urgency
@@ -76,8 +94,7 @@ class Batcher:
         waiting = _QueuedRound(maskable, probes, asyncio.get_running_loop().create_future())
         self._queues.setdefault(key, OrderedDict())[arrival] = waiting
         self.queued += len(probes)
-        if self._worker is None or self._worker.done():
-            self._worker = asyncio.create_task(self._drain())
+        self._wake()
         try:
             await waiting.finished
         finally:
@@ -89,9 +106,15 @@ class Batcher:
             await self._worker
         self._thread.shutdown()
 
+    def _wake(self) -> None:
+        if self._queues and (self._worker is None or self._worker.done()):
+            self._worker = asyncio.create_task(self._drain())
+
     async def _drain(self) -> None:
         while self._queues:
             key = urgency, metered = min(self._queues, key=lambda key: (key[0], next(iter(self._queues[key]))))
+            if urgency is Urgency.CANDIDATE and self._live_work:
+                return
             size = metered.backend.max_batch
             if batch := self._take(
                 key, size if urgency <= Urgency.INLINE_SEARCH else max(1, size // _BACKGROUND_PARTS)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from sufficio.bundle.reading import Bundle, open_bundle
 from sufficio.bundle.references import references_for
+from sufficio.bundle.versions import ServedName
 from sufficio.errors import InvalidInputError, needing
 from sufficio.progress import say
 
@@ -28,10 +29,11 @@ def write_project(bundles: Sequence[Path], output: Path, wheel: Path | None) -> 
         raise InvalidInputError(f"{service} exists, and may have your edits; delete it, or name another folder")
     if wheel and not (wheel.is_file() and wheel.suffix == ".whl"):
         raise InvalidInputError(f"{wheel} is not a wheel; `pip wheel --no-deps .` in a clone makes one")
-    opened = [open_bundle(path) for path in bundles]
-    if len({bundle.name for bundle in opened}) < len(opened):
+    # A Bento never changes, so it gets each name's live version and no candidate.
+    opened = {name.name: open_bundle(name.folder(name.read().live)) for name in map(ServedName.at, bundles)}
+    if len(opened) < len(bundles):
         raise InvalidInputError("two bundles have one name; a model's name is its folder's, so rename one")
-    tags = [_save(bundle) for bundle in opened]
+    tags = [_save(name, bundle) for name, bundle in opened.items()]
     output.mkdir(parents=True, exist_ok=True)
     requirements = ""
     if wheel:
@@ -45,12 +47,12 @@ def write_project(bundles: Sequence[Path], output: Path, wheel: Path | None) -> 
     return tags
 
 
-def _save(bundle: Bundle) -> str:
+def _save(model: str, bundle: Bundle) -> str:
     with needing("cpu,bento"):
         from sufficio.server.bento import bentoml  # type: ignore[attr-defined]
     metadata = {"version": bundle.version, "references": sorted(references_for(bundle))}
-    name = re.sub(r"[^a-z0-9]+", "-", bundle.name.lower())[:60].strip("-") or "bundle"
+    name = re.sub(r"[^a-z0-9]+", "-", model.lower())[:60].strip("-") or "bundle"
     with bentoml.models.create(name, metadata=metadata) as stored:
-        # In a folder of its own name, which is the model's.
-        shutil.copytree(bundle.folder, Path(stored.path, bundle.name), ignore=shutil.ignore_patterns(".*"))
+        # In a folder of the model's name.
+        shutil.copytree(bundle.folder, Path(stored.path, model), ignore=shutil.ignore_patterns(".*"))
     return str(stored.tag)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sufficio.auditing.request import Audit
-from sufficio.engine.repository import ServedModel
+from sufficio.engine.served_model import ServedModel
 from sufficio.server.audit_service import to_json, to_response
 
 

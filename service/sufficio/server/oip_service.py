@@ -10,7 +10,7 @@ import numpy as np
 
 import sufficio
 from sufficio.engine.engine import Engine
-from sufficio.engine.repository import ServedModel
+from sufficio.engine.served_model import ServedModel
 from sufficio.errors import InvalidInputError, SufficioError, UnknownModelError
 from sufficio.inputs.hashes import SentImage
 from sufficio.oip.messages import SERVICE_NAME, message_class

@@ -13,7 +13,7 @@ from aiohttp import web
 from sufficio.auditing.request import MAX_TAG_LENGTH, Audit, AuditRequest
 from sufficio.engine.engine import CallInfo, Engine
 from sufficio.engine.queues import RequestQueue, finish_or_cancel
-from sufficio.engine.repository import ServedModel
+from sufficio.engine.served_model import ServedModel
 from sufficio.engine.statuses import http_status_of, status_of
 from sufficio.errors import InvalidInputError, OverloadedError
 from sufficio.inputs.decoding import MAX_BYTES
@@ -89,7 +89,9 @@ class ShadowReceiver:
 
     def _choose(self, named: str | None, event: CloudEvent) -> ServedModel:
         repository = self._engine.repository
-        return repository.get(named or (event.service if len(repository.models) > 1 else ""))
+        # The other server's name for its model need not be ours, as long as there is a default.
+        is_unknown = repository.find(event.service) is None and repository.find("") is not None
+        return repository.get(named or ("" if is_unknown else event.service))
 
     def _note_end(self, request: AuditRequest, task: asyncio.Task[Audit]) -> None:
         self._audits.discard(task)

@@ -1,6 +1,7 @@
-"""The metrics of a server's traffic: its queues, reloads, requests, searches and batches."""
+"""The metrics of a server's traffic: its queues, reloads, candidates, requests, searches and batches."""
 
 from collections.abc import Callable
+from enum import StrEnum
 
 from sufficio.audit.results import Evidence, MpsStatus
 from sufficio.monitor.metrics.sets import MetricSet
@@ -34,6 +35,26 @@ class BundleMetrics(MetricSet):
     def observe_reload(self, *, succeeded: bool) -> None:
         self.has_failed = not succeeded
         (self._successes if succeeded else self._failures).inc()
+
+
+class CandidateResult(StrEnum):
+    AGREED = "agreed"
+    DISAGREED = "disagreed"
+    DROPPED = "dropped"
+    FAILED = "failed"
+
+
+class CandidateMetrics(MetricSet):
+    """The metrics of a trial. `model` is the live version's name, and `version` is the candidate's."""
+
+    def __init__(self, model: str, version: str) -> None:
+        super().__init__(model=model, version=version)
+        self.share = self.gauge("candidate_share", "The share of monitored requests that a candidate should audit.")
+        results = self.counter("candidate_requests", "Requests drawn for a candidate, by what came of them.", "result")
+        self._results = {result: results.labels(result) for result in CandidateResult}
+
+    def count(self, result: CandidateResult) -> None:
+        self._results[result].inc()
 
 
 class RequestMetrics(MetricSet):

@@ -1,0 +1,124 @@
+"""The file `NAME.versions.toml`, which says what bundle answers to a name, and what candidate is being tried."""
+
+import json
+import os
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, ValidationError, model_validator
+
+from sufficio.bundle.manifest import describe_errors
+from sufficio.errors import BundleError
+from sufficio.files import write_atomically
+
+FORMAT_VERSION = 1
+VERSIONS_SUFFIX = ".versions.toml"
+DEFAULT_SHARE = 0.1
+
+_HEADER = "# Which bundle answers to this name. `sufficio version` rewrites this file, and keeps no other comment.\n"
+_SEE_FORMAT = "docs/versions.md has the format"
+
+_Folder = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, pattern=r"^[^\x00-\x1f\x7f]*$")]
+_Folders = Annotated[tuple[_Folder, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+
+
+class Versions(BaseModel):
+    """The bundles of one name, as paths from the file's own folder.
+
+    `previous` were live before, the latest first. `withdrawn` were rolled back, or tried and not promoted.
+    """
+
+    # A misspelt key must not silently leave a default in force.
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    format_version: Literal[1]
+    live: _Folder
+    candidate: Annotated[_Folder | None, BeforeValidator(lambda value: None if value == "" else value)] = None
+    share: Annotated[float, Field(ge=0, le=1, strict=True)] = DEFAULT_SHARE
+    previous: _Folders = ()
+    withdrawn: _Folders = ()
+
+    @model_validator(mode="after")
+    def _check_candidate(self) -> Self:
+        if self.candidate and Path(self.candidate) == Path(self.live):
+            raise ValueError(f"{self.live} is both live and the candidate; once it is live, delete the line candidate")
+        return self
+
+    @property
+    def folders(self) -> list[str]:
+        return [each for each in (self.live, self.candidate, *self.previous, *self.withdrawn) if each]
+
+
+@dataclass(frozen=True)
+class ServedName:
+    """The path of what is served, such as `models/washers`: a bundle, a versions file beside it, or both."""
+
+    path: Path
+
+    @classmethod
+    def at(cls, path: str | os.PathLike[str]) -> Self:
+        """Takes the name's path, or its versions file's. A symbolic link's own name is the model's."""
+        return cls(Path(os.path.abspath(path).removesuffix(VERSIONS_SUFFIX)))  # noqa: PTH100
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
+    def file(self) -> Path:
+        return Path(f"{self.path}{VERSIONS_SUFFIX}")
+
+    @property
+    def has_file(self) -> bool:
+        # A link to nothing is a broken file. Taking it for no file would put an old bundle back.
+        return os.path.lexists(self.file)
+
+    def folder(self, written: str) -> Path:
+        """Where a bundle that the file names is."""
+        return Path(os.path.normpath(self.path.parent / written))
+
+    def read(self) -> Versions:
+        """With no file, the bundle of this name is live."""
+        if not self.has_file:
+            return Versions(format_version=1, live=self.name)
+        fields = _read_toml(self.file)
+        if isinstance(version := fields.get("format_version"), int) and version > FORMAT_VERSION:
+            raise BundleError(
+                f"{self.file} has format version {version}, and this Sufficio reads up to {FORMAT_VERSION}; upgrade it"
+            )
+        try:
+            return Versions.model_validate(fields)
+        except ValidationError as error:
+            raise BundleError(f"{self.file}: {describe_errors(error)}. {_SEE_FORMAT}") from error
+
+    def write(self, versions: Versions) -> None:
+        """Replaces the file in one step. If it is a link, as into a repository, the link stays."""
+        fields = versions.model_dump(exclude=None if versions.candidate else {"share"})
+        # JSON's strings, numbers and lists of them are also TOML's.
+        lines = (
+            f"{key} = {json.dumps(value, ensure_ascii=False)}\n"
+            for key, value in fields.items()
+            if value not in (None, ())
+        )
+        try:
+            write_atomically(self.file.resolve(), (_HEADER + "".join(lines)).encode())
+        except OSError as error:
+            raise BundleError(
+                f"cannot write {self.file}: {error.strerror}. If it is mounted or deployed, change the original"
+            ) from error
+
+
+def _read_toml(file: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads("\n".join(file.read_text(encoding="utf-8-sig").replace("\xa0", " ").splitlines()))
+    except OSError as error:
+        raise BundleError(f"cannot read {file}: {error.strerror}") from error
+    except UnicodeError as error:
+        raise BundleError(f"{file} is not UTF-8 text; save it as that") from error
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise BundleError(
+            f'{file} is not valid TOML: {error}. Write lines such as live = "washers" and share = 0.1, with straight '
+            "quotes, and / in a path"
+        ) from error
