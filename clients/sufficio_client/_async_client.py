@@ -82,10 +82,14 @@ class AsyncClient:
         label: TrueLabel,
         *,
         model: str | None = None,
+        random: bool = False,
         timeout: float | None = None,  # noqa: ASYNC109
     ) -> None:
-        """Gives an earlier request its true class, by name or index. It is safe to repeat."""
-        request = feedback_request(request_id, label, model)
+        """Gives an earlier request its true class, by name or index. It is safe to repeat.
+
+        Set `random` if the request was drawn at random from its source's traffic, so that it counts towards accuracy.
+        """
+        request = feedback_request(request_id, label, model, random)
         await self._stub.Feedback(request, **self._connection.call_options(timeout))
 
     async def get_settings(self, *, timeout: float | None = None) -> pb.GetSettingsResponse:  # noqa: ASYNC109

@@ -70,10 +70,19 @@ class Client:
         return list(self._stub.ListModels(pb.ListModelsRequest(), **self._connection.call_options(timeout)).models)
 
     def feedback(
-        self, request_id: str, label: TrueLabel, *, model: str | None = None, timeout: float | None = None
+        self,
+        request_id: str,
+        label: TrueLabel,
+        *,
+        model: str | None = None,
+        random: bool = False,
+        timeout: float | None = None,
     ) -> None:
-        """Gives an earlier request its true class, by name or index. It is safe to repeat."""
-        request = feedback_request(request_id, label, model)
+        """Gives an earlier request its true class, by name or index. It is safe to repeat.
+
+        Set `random` if the request was drawn at random from its source's traffic, so that it counts towards accuracy.
+        """
+        request = feedback_request(request_id, label, model, random)
         self._stub.Feedback(request, **self._connection.call_options(timeout))
 
     def get_settings(self, *, timeout: float | None = None) -> pb.GetSettingsResponse:

@@ -78,10 +78,10 @@ def audit_request(image: ImageSource, **options: Unpack[AuditOptions]) -> pb.Aud
     return request
 
 
-def feedback_request(request_id: str, label: TrueLabel, model: str | None) -> pb.FeedbackRequest:
+def feedback_request(request_id: str, label: TrueLabel, model: str | None, random: bool) -> pb.FeedbackRequest:
     is_several = isinstance(label, list | tuple | set | frozenset)
     text = (";".join(sorted(map(str, cast(Collection[object], label)))) or "none") if is_several else str(label)
-    return pb.FeedbackRequest(request_id=request_id, label=text, model=model)
+    return pb.FeedbackRequest(request_id=request_id, label=text, model=model, random=random)
 
 
 def stream_request(item: ImageSource | pb.AuditRequest, options: AuditOptions) -> pb.AuditStreamRequest:

@@ -19,7 +19,7 @@ from sufficio.errors import ExportError
 from sufficio.inputs.datasets import read_dataset
 from sufficio.inputs.truths import truths_of
 from sufficio.log.database import LogDatabase
-from sufficio.log.labels import tally_labels
+from sufficio.log.label_tally import tally_labels
 from sufficio_client import summarize
 from sufficio_export.thresholds import read_threshold
 from tests.support.few_classes import TAGS, tagged, tagger, write_tagged

@@ -10,7 +10,8 @@ from scipy import stats
 
 from sufficio.log import schema
 from sufficio.log.database import LogDatabase
-from sufficio.log.labels import Label, store_labels, tally_labels
+from sufficio.log.label_tally import tally_labels
+from sufficio.log.labels import Label, store_labels
 from sufficio.log.metrics import LogMetrics
 from sufficio.monitor.confidence_sequence import confidence_sequence
 from tests.compatibility.copies import copy_sqlite_log

@@ -413,14 +413,16 @@ class ModelInfo(_message.Message):
     def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., search_id: _Optional[str] = ..., labels: _Optional[_Iterable[str]] = ..., input_width: _Optional[int] = ..., input_height: _Optional[int] = ..., attribution_method: _Optional[_Union[AttributionMethod, str]] = ..., region_names: _Optional[_Iterable[str]] = ..., default_search: _Optional[_Union[SearchOptions, _Mapping]] = ..., max_budget: _Optional[int] = ..., reference_images: _Optional[int] = ..., search_width: _Optional[int] = ..., has_proxy: _Optional[bool] = ..., multi_label: _Optional[bool] = ...) -> None: ...
 
 class FeedbackRequest(_message.Message):
-    __slots__ = ("request_id", "label", "model")
+    __slots__ = ("request_id", "label", "model", "random")
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     LABEL_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
+    RANDOM_FIELD_NUMBER: _ClassVar[int]
     request_id: str
     label: str
     model: str
-    def __init__(self, request_id: _Optional[str] = ..., label: _Optional[str] = ..., model: _Optional[str] = ...) -> None: ...
+    random: bool
+    def __init__(self, request_id: _Optional[str] = ..., label: _Optional[str] = ..., model: _Optional[str] = ..., random: _Optional[bool] = ...) -> None: ...
 
 class FeedbackResponse(_message.Message):
     __slots__ = ()

@@ -3,9 +3,10 @@
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 from sufficio.audit.multi_label import NO_LABEL, LabelSet, Truth, class_names
-from sufficio.bundle.names import class_index, fold
+from sufficio.bundle.names import ClassLookup, fold, lookup_for
 from sufficio.errors import InvalidInputError
 
 _NO_LABELS = ("none", NO_LABEL, "[]")
@@ -25,19 +26,23 @@ class Classes:
         """The name of every class that an audit can give or explain."""
         return class_names(self.labels) if self.multi_label else self.labels
 
+    @cached_property
+    def _lookup(self) -> ClassLookup:
+        return lookup_for(tuple(self.labels))
+
     def parse(self, text: str) -> Truth:
         """Reads a class's name or index or, for a multi-label model, every label that is on, as in `cat; dog`."""
         if not self.multi_label:
-            return class_index(text, self.labels)
+            return self._lookup.index(text)
         with suppress(InvalidInputError):
-            return LabelSet(frozenset([class_index(text, self.labels)]))
+            return LabelSet(frozenset([self._lookup.index(text)]))
         if fold(text) in _NO_LABELS:
             return LabelSet(frozenset())
         refusals = []
         for separator in _SEPARATORS:
             parts = filter(None, (part.strip(" '\"") for part in re.split(separator, text.strip("[] "))))
             try:
-                return LabelSet(frozenset(class_index(part, self.labels) for part in parts))
+                return LabelSet(frozenset(map(self._lookup.index, parts)))
             except InvalidInputError as error:
                 refusals.append(error)
         raise InvalidInputError(f"{refusals[0]}. Separate labels by `;`, and write `none` if no label is on")

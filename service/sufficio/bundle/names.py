@@ -20,25 +20,44 @@ def parse_index(text: str) -> int | None:
     return int(number[1]) if number else None
 
 
+class ClassLookup:
+    """Finds a class by its name in one step, however many there are."""
+
+    def __init__(self, labels: Sequence[str]) -> None:
+        self._labels = labels
+        self._exact: dict[str, list[int]] = {}
+        self._folded: dict[str, list[int]] = {}
+        self._synonyms: dict[str, list[int]] = {}
+        for index, name in enumerate(labels):
+            self._exact.setdefault(name, []).append(index)
+            self._folded.setdefault(fold(name), []).append(index)
+            # ImageNet's names list their synonyms: "tabby, tabby cat".
+            for synonym in set(map(fold, name.split(","))):
+                self._synonyms.setdefault(synonym, []).append(index)
+
+    def index(self, label: str) -> int:
+        matches = self._exact.get(label) or self._folded.get(fold(label)) or self._synonyms.get(fold(label), [])
+        if len(matches) > 1:
+            raise InvalidInputError(f"the label {label!r} names classes {matches[:5]}; use the index of one")
+        if matches:
+            return matches[0]
+        index, labels = parse_index(label.removeprefix("+")), self._labels
+        if index is not None and index < len(labels):
+            return index
+        raise InvalidInputError(
+            f"the label {label!r} is neither a class name ({', '.join(map(repr, labels[:3]))}, ...) nor an index "
+            f"from 0 to {len(labels) - 1}; mend it, or export the model with --labels"
+        )
+
+
+@lru_cache(maxsize=16)
+def lookup_for(labels: tuple[str, ...]) -> ClassLookup:
+    return ClassLookup(labels)
+
+
 def class_index(label: str, labels: Sequence[str]) -> int:
     """The index of the class that a label names. A label is a class name, or failing that an index."""
-    matches = (
-        [i for i, name in enumerate(labels) if name == label]
-        or [i for i, name in enumerate(labels) if fold(name) == fold(label)]
-        # ImageNet's names list their synonyms: "tabby, tabby cat".
-        or [i for i, name in enumerate(labels) if fold(label) in map(fold, name.split(","))]
-    )
-    if len(matches) > 1:
-        raise InvalidInputError(f"the label {label!r} names classes {matches[:5]}; use the index of one")
-    if matches:
-        return matches[0]
-    index = parse_index(label.removeprefix("+"))
-    if index is not None and index < len(labels):
-        return index
-    raise InvalidInputError(
-        f"the label {label!r} is neither a class name ({', '.join(map(repr, labels[:3]))}, ...) nor an index "
-        f"from 0 to {len(labels) - 1}; mend it, or export the model with --labels"
-    )
+    return lookup_for(tuple(labels)).index(label)
 
 
 def names_in_words(labels: Sequence[str], reader: str) -> list[str]:

@@ -1,42 +1,102 @@
-"""`sufficio log feedback` and `sufficio log export`."""
+"""`sufficio log feedback`, `sufficio log queue` and `sufficio log export`."""
 
+import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from sufficio.cli import options
+from sufficio.files import write_atomically
+from sufficio.inputs.text_files import read_text
 from sufficio.log.database import DEFAULT_LOG, LogDatabase
 from sufficio.log.export import WITHOUT_IMAGES, export_audits
 from sufficio.log.images import NO_IMAGES_ADVICE
-from sufficio.log.label_import import import_labels
-from sufficio.log.labels import tally_labels
+from sufficio.log.label_files import LabelFile, import_labels
+from sufficio.log.label_studio import export_tasks, labelling_config
+from sufficio.log.label_tally import Tally, tally_labels
+from sufficio.log.labels import Chosen
 from sufficio.log.queries import AuditQuery
 from sufficio.log.times import parse_time
+from sufficio.log.windows import only_model_of
 from sufficio.progress import printable, say
+
+_SOURCES_SHOWN = 20
 
 log_app = typer.Typer(help="Import labels into the audit log, or export a part of it.", no_args_is_help=True)
 
 
 @log_app.command()
 def feedback(
-    file: Annotated[Path, typer.Argument(help="A CSV with request_id and label, and optionally model.")],
+    file: Annotated[
+        Path, typer.Argument(help="A CSV with request_id and label, and optionally model; or Label Studio's export.")
+    ],
     log: options.LogOption = DEFAULT_LOG,
     model: Annotated[str | None, typer.Option(metavar="NAME", help="The model that the labels are for.")] = None,
     label_column: Annotated[str, typer.Option(metavar="NAME", help="The column with the true class.")] = "label",
+    random: Annotated[
+        bool, typer.Option("--random", help="The requests were drawn at random, so their labels measure accuracy.")
+    ] = False,
 ) -> None:
     """Import true labels by request id, and print the measured accuracy."""
-    database = LogDatabase.open(log)
-    imported = import_labels(database, file, model, label_column)
+    database, chosen = LogDatabase.open(log), Chosen.RANDOM if random else None
+    imported = import_labels(database, LabelFile(read_text(file), str(file), model, label_column, chosen))
     print(f"Stored {imported.labels:,} labels.")
     if imported.blank:
         say(f"Passed over {imported.blank:,} rows with no label.")
+    if imported.conflicting:
+        say(f"Passed over {imported.conflicting:,} tasks whose annotators disagree; settle them and import again.")
     if imported.unmatched:
         say(f"{len(imported.unmatched):,} match no audit yet, such as {imported.unmatched[0]!r}; they are kept.")
     for (name, version), tally in sorted(tally_labels(database).items()):
-        line = f"{name} ({version}): {tally.right / tally.labelled:.1%} right ({tally.right:,} of {tally.labelled:,})"
-        estimate = f"; their risks said {tally.estimated_right / tally.estimated:.1%}" if tally.estimated else ""
-        print(printable(line + estimate))
+        for line in _describe(tally):
+            print(printable(f"{name} ({version}){line}"))
+
+
+def _describe(tally: Tally) -> Iterator[str]:
+    """Accuracy is given for each source, since one may have far more than its share of the labels."""
+    fair = {source: counts.fair() for source, counts in tally.by_source.items()}
+    measured = sorted((source for source in fair if fair[source].labelled), key=lambda s: (-fair[s].labelled, s))
+    for source in measured[:_SOURCES_SHOWN]:
+        each, counts = fair[source], tally.by_source[source]
+        low, high = each.bounds()
+        line = f": {each.right / each.labelled:.1%} right ({each.right:,} of {each.labelled:,})"
+        line += f", between {low:.0%} and {high:.0%}"
+        if counts.estimated and not each.other:
+            line += f"; their risks said {counts.estimated_right / counts.estimated:.1%}"
+        yield f", source {source}{line}" if source else line
+    if len(measured) > _SOURCES_SHOWN:
+        yield f": {len(measured) - _SOURCES_SHOWN:,} more sources have fewer labels"
+    if other := sum(each.other for each in fair.values()):
+        agreeing = tally.right - sum(each.right for each in fair.values())
+        yield (
+            f": {other:,} labels were not drawn at random, so how many match ({agreeing:,} of {other:,}) "
+            "says nothing of the rest. If they were, import them with --random"
+        )
+
+
+@log_app.command()
+def queue(
+    source: Annotated[str, typer.Option(metavar="TAG", help="The source to draw from. '' is requests with none.")],
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE", help="The tasks to write.")] = Path(
+        "tasks.json"
+    ),
+    log: options.LogOption = DEFAULT_LOG,
+    model: options.ModelOption = None,
+    since: options.SinceOption = None,
+    until: options.UntilOption = None,
+    limit: Annotated[int, typer.Option(min=1, max=10_000, help="The most pictures.")] = 100,
+) -> None:
+    """Write a random sample of a source's pictures as Label Studio's tasks, and its labelling interface beside them."""
+    database, interface = LogDatabase.open(log), output.with_name(f"{output.stem}-interface.xml")
+    window = AuditQuery(parse_time(since), parse_time(until), model, source=source)
+    window, classes = only_model_of(database, window)
+    tasks = export_tasks(database, window, limit)
+    write_atomically(interface, labelling_config(classes).encode())
+    write_atomically(output, tasks)
+    print(printable(f"Wrote {len(json.loads(tasks)):,} tasks to {output}, and the labelling interface to {interface}."))
+    say("Label them in Label Studio, in order. Export them as JSON, and give that file to `sufficio log feedback`.")
 
 
 @log_app.command()

@@ -1,9 +1,13 @@
 """Connects to a log, and makes or migrates its tables."""
 
+import logging
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,10 +16,15 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from sufficio.errors import InvalidInputError, LogError, MissingExtraError, UnavailableError, first_line
 from sufficio.log import schema
+from sufficio.log.sqlite_file import HeldFile
+
+_log = logging.getLogger(__name__)
 
 DEFAULT_LOG = "sufficio-log.db"
 
 _WAIT_SECONDS = 5
+# How soon a reader that may not migrate the log sees that a server has.
+_ABSENT_SECONDS = 10
 _SCHEMA_LOCK = 0x5FF1C10
 _FORMS = "give a SQLite file's path, or postgresql://USER@HOST/DATABASE"
 
@@ -26,14 +35,24 @@ def without_password(location: str) -> str:
 
 
 class LogDatabase:
-    """The audit log at a SQLite path or a PostgreSQL URL. Nothing is opened until the first transaction."""
+    """The audit log at a SQLite path or a PostgreSQL URL. Nothing is opened until the first transaction.
+
+    It follows a SQLite file's path. `generation` counts the times that the file there was moved, deleted or replaced.
+    """
 
     def __init__(self, location: str) -> None:
         self.name = without_password(location)
         url = self._parse(location)
         self._is_sqlite = url.drivername == "sqlite"
         self.file = Path(url.database or "") if self._is_sqlite else None
-        self._absent_columns: set[tuple[str, str]] = set()
+        self.generation = 0
+        self._absent: set[tuple[str, str]] = set()
+        self._absent_noted = 0.0
+        self._held: HeldFile | None = None
+        self._following = threading.RLock()
+        # What is done again for a new file, and whether that is still to do.
+        self._set_up: Callable[[], None] | None = None
+        self._needs_set_up = False
         options: dict[str, Any] = {"timeout": _WAIT_SECONDS}
         if not self._is_sqlite:
             options = {"connect_timeout": _WAIT_SECONDS, "tcp_user_timeout": 30_000, "keepalives_idle": 15}
@@ -52,22 +71,17 @@ class LogDatabase:
     def open(cls, location: str | os.PathLike[str] | None = None) -> Self:
         """Opens a log that a server has written, and migrates it if need be. By default it is where a server's is."""
         database = cls(os.fspath(location or os.environ.get("SUFFICIO_LOG") or DEFAULT_LOG))
-        if database.file and not database.file.is_file():
-            raise LogError(f"there is no audit log at {database.file}; give --log as the server had it")
-        with database.transaction() as connection:
-            if not database._has_our_tables(connection):
-                raise LogError(f"{database.name} holds no audit log; give --log as the server had it")
-        try:
-            database.prepare()
-        except UnavailableError as error:
-            if not _is_for_want_of_rights(error.__cause__):
-                raise
-            database._note_absent_columns()
+        database._open_existing()
+        database._set_up = database._open_existing
         return database
+
+    def has(self, table: sql.Table) -> bool:
+        """False for a table that is new since an earlier release's log, if we may not migrate that."""
+        return not self._is_absent(table.name, "")
 
     def readable(self, column: sql.Column[Any]) -> sql.ColumnElement[Any]:
         """A column to select. It reads as NULL in an earlier release's log that we may not migrate."""
-        is_absent = (column.table.name, column.name) in self._absent_columns
+        is_absent = self._is_absent(column.table.name, column.name)
         return sql.cast(sql.null(), column.type).label(column.name) if is_absent else column
 
     def prepare(self) -> None:
@@ -78,6 +92,7 @@ class LogDatabase:
         # Imported late, so that only what uses a log pays for importing Alembic.
         from sufficio.log import migrations
 
+        self._set_up = self._set_up or self.prepare
         with self.transaction() as connection:
             if self._has_our_tables(connection) and not migrations.is_behind(connection):
                 return
@@ -94,6 +109,8 @@ class LogDatabase:
 
     @contextmanager
     def transaction(self) -> Iterator[sql.Connection]:
+        self.follow_path()
+        generation = self.generation
         try:
             with self._engine.begin() as connection:
                 if not self._is_sqlite:
@@ -107,18 +124,77 @@ class LogDatabase:
             raise UnavailableError(
                 f"the audit log {self.name} cannot be used: {cause}. Check that it is up, writable and not full"
             ) from error
+        self._check_same_file(generation)
 
     def insert(self, table: sql.Table) -> postgresql.Insert | sqlite.Insert:
         return sqlite.insert(table) if self._is_sqlite else postgresql.insert(table)
 
-    def close(self) -> None:
-        self._engine.dispose()
+    def follow_path(self) -> None:
+        """Turns to the file that is at the path now. Every transaction does so, and an idle writer should too."""
+        with self._following:
+            self._release_if_left()
+            if self._needs_set_up and self._set_up:
+                # Cleared first, since setting up makes transactions of its own.
+                self._needs_set_up = False
+                try:
+                    self._set_up()
+                except BaseException:
+                    self._needs_set_up = True
+                    raise
 
-    def _note_absent_columns(self) -> None:
+    def close(self) -> None:
+        with self._following:
+            held, self._held = self._held, None
+            self._engine.dispose()
+            if held:
+                held.close()
+
+    def _release_if_left(self) -> None:
+        if self._held and self._held.has_left:
+            _log.warning("the audit log %s was moved, deleted or replaced; its earlier rows went with it", self.name)
+            self.close()
+            self.generation, self._needs_set_up = self.generation + 1, True
+
+    def _check_same_file(self, generation: int) -> None:
+        """Raises if a transaction may have gone to a file that has left the path, so that it is made again."""
+        with self._following:
+            self._release_if_left()
+            if self.generation != generation:
+                raise UnavailableError(f"the audit log {self.name} was moved, deleted or replaced just now; try again")
+            if self.file and not self._held and self._set_up:
+                with suppress(sqlite3.Error):
+                    self._held = HeldFile(self.file, _WAIT_SECONDS)
+
+    def _open_existing(self) -> None:
+        if self.file and not self.file.is_file():
+            raise LogError(f"there is no audit log at {self.file}; give --log as the server had it")
         with self.transaction() as connection:
-            for table in (schema.audits, schema.models):
-                present = {column["name"] for column in sql.inspect(connection).get_columns(table.name)}
-                self._absent_columns |= {(table.name, name) for name in set(table.c.keys()) - present}
+            if not self._has_our_tables(connection):
+                raise LogError(f"{self.name} holds no audit log; give --log as the server had it")
+        try:
+            self.prepare()
+            self._absent = set()
+        except UnavailableError as error:
+            if not _is_for_want_of_rights(error.__cause__):
+                raise
+            self._note_absent()
+
+    def _is_absent(self, table: str, column: str) -> bool:
+        self.follow_path()
+        if self._absent and time.monotonic() > self._absent_noted + _ABSENT_SECONDS:
+            self._note_absent()
+        return (table, column) in self._absent
+
+    def _note_absent(self) -> None:
+        absent = set()
+        with self.transaction() as connection:
+            inspector = sql.inspect(connection)
+            for table in schema.metadata.tables.values():
+                columns = inspector.get_columns(table.name) if inspector.has_table(table.name) else []
+                # The empty name stands for the table itself.
+                present = {column["name"] for column in columns} | ({""} if columns else set())
+                absent |= {(table.name, name) for name in {"", *table.c.keys()} - present}
+        self._absent, self._absent_noted = absent, time.monotonic()
 
     def _has_our_tables(self, connection: sql.Connection) -> bool:
         if not sql.inspect(connection).has_table(schema.versions.name):

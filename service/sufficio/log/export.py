@@ -2,8 +2,9 @@
 
 import csv
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from sufficio.bundle.classes import Classes
@@ -13,7 +14,9 @@ from sufficio.inputs.decoding import open_image
 from sufficio.inputs.hashes import ImageKind, ImageName
 from sufficio.inputs.text_files import guard
 from sufficio.log.database import LogDatabase
+from sufficio.log.entries import LoggedAudit
 from sufficio.log.images import LoggedImages
+from sufficio.log.labels import how_chosen
 from sufficio.log.queries import AuditQuery, logged_classes, nothing_matches, read_audits
 
 WITHOUT_IMAGES = "without_images.csv"
@@ -22,7 +25,7 @@ _COPIED = (
     "request_id", "source", "model", "version", "search_id", "class_index", "probability", "margin", "flagged",
     "error_risk", "status", "area", "coarse_area", "percentile", "image_hash",
 )  # fmt: skip
-_HEADER = ("file", "label", "predicted", "time", *_COPIED)
+_HEADER = ("file", "label", "predicted", "time", *_COPIED, "chosen")
 
 
 @dataclass(frozen=True)
@@ -41,13 +44,14 @@ def export_audits(
     # The log is read once, since a server may be adding to it. The rows wait on disk while their images are found.
     with tempfile.TemporaryFile("w+", encoding="utf-8", newline="") as rows:
         wanted, writer, classes = set(), csv.writer(rows), logged_classes(database)
-        for audit in read_audits(database, query, limit=limit):
+        for audit, chosen in _with_how_chosen(database, read_audits(database, query, limit=limit)):
             wanted.add(ImageName(ImageKind(audit.image_kind), audit.image_hash))
             values = (
                 audit.true_label,
                 audit.answer(classes.get((audit.model, audit.version), Classes())),
                 audit.time.isoformat(),
                 *(getattr(audit, name) for name in _COPIED),
+                chosen,
             )
             writer.writerow([guard(value) if isinstance(value, str) else value for value in values])
         if not wanted:
@@ -57,6 +61,12 @@ def export_audits(
         with replacing(folder.resolve()) as staging:
             (staging / "images").mkdir(parents=True)
             return _write(csv.reader(rows), images, staging)
+
+
+def _with_how_chosen(database: LogDatabase, audits: Iterator[LoggedAudit]) -> Iterator[tuple[LoggedAudit, str | None]]:
+    while page := list(islice(audits, 500)):
+        chosen = how_chosen(database, [audit.request_id for audit in page if audit.true_label is not None])
+        yield from ((audit, chosen.get((audit.request_id, audit.model))) for audit in page)
 
 
 def _write(rows: Iterable[list[str]], images: LoggedImages, folder: Path) -> Exported:
@@ -71,7 +81,7 @@ def _write(rows: Iterable[list[str]], images: LoggedImages, folder: Path) -> Exp
         complete.writerow(_HEADER)
         incomplete.writerow(_HEADER[1:])
         for cells in rows:
-            label, *_, image_hash = cells
+            label, *_, image_hash, _chosen = cells
             if image_hash not in files:
                 files[image_hash] = _save(images.read(image_hash), image_hash, folder)
             if files[image_hash]:

@@ -14,7 +14,10 @@ from sufficio.log.database import LogDatabase
 from sufficio.log.queries import read_image
 from sufficio.progress import track
 
-NO_IMAGES_ADVICE = "start the server with --log-images originals, or name a folder of your own copies with --images"
+NO_IMAGES_ADVICE = (
+    "start the server with --log-images sample (or --log-images originals, for every one), "
+    "or name a folder of your own copies with --images"
+)
 
 
 class LoggedImages:

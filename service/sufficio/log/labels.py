@@ -1,18 +1,15 @@
 """Late labels. They have a table of their own, so one may come before its audit, and to any replica."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
-from typing import Any
 
 import sqlalchemy as sql
 
-from sufficio.audit.multi_label import is_right
 from sufficio.bundle.classes import Classes
 from sufficio.errors import InvalidInputError
 from sufficio.log.database import LogDatabase
-from sufficio.log.queries import SAME_REQUEST, logged_classes
 from sufficio.log.schema import audits, feedback
 
 _IDS_IN_A_QUERY = 500
@@ -35,17 +32,6 @@ class Label:
     chosen: Chosen | None = None
 
 
-@dataclass
-class Tally:
-    """`estimated_right` adds up 1 − risk over the labelled audits that have a risk, which `estimated` counts."""
-
-    labelled: int = 0
-    right: int = 0
-    estimated: int = 0
-    estimated_right: float = 0.0
-    by_source: dict[str, "Tally"] = field(default_factory=dict)
-
-
 def models_that_know(label: str, classes_by_model: Iterable[tuple[str, Classes]]) -> set[str]:
     """Raises if there is none."""
     known, refusal = set(), InvalidInputError("there is no model to give a label to")
@@ -62,15 +48,21 @@ def models_that_know(label: str, classes_by_model: Iterable[tuple[str, Classes]]
 
 
 def store_labels(database: LogDatabase, labels: Iterable[Label]) -> None:
-    """All or none. The same label again changes nothing, and another replaces it."""
-    insert = database.insert(feedback)
-    changes = {"label": insert.excluded.label, "time": insert.excluded.time}
+    """All or none. The same label again changes nothing, and another replaces it.
+
+    A request that was drawn at random stays so, whoever corrects its label.
+    """
+    insert, now = database.insert(feedback), datetime.now(UTC)
+    new, old = insert.excluded, feedback.c
+    chosen = sql.case((old.chosen == Chosen.RANDOM.value, old.chosen), else_=sql.func.coalesce(new.chosen, old.chosen))
     upsert = insert.on_conflict_do_update(
-        index_elements=list(feedback.primary_key), set_=changes, where=feedback.c.label != insert.excluded.label
+        index_elements=list(feedback.primary_key),
+        set_={"label": new.label, "time": new.time, "chosen": chosen},
+        where=(old.label != new.label) | old.chosen.is_distinct_from(chosen),
     )
-    now = datetime.now(UTC)
-    with database.transaction() as connection:
-        connection.execute(upsert, [{**vars(label), "time": now} for label in labels])
+    if rows := [{**vars(label), "time": now} for label in labels]:
+        with database.transaction() as connection:
+            connection.execute(upsert, rows)
 
 
 def models_by_request(database: LogDatabase, request_ids: Sequence[str]) -> dict[str, set[str]]:
@@ -83,31 +75,12 @@ def models_by_request(database: LogDatabase, request_ids: Sequence[str]) -> dict
     return found
 
 
-def tally_labels(database: LogDatabase, given_since: datetime | None = None) -> dict[tuple[str, str], Tally]:
-    """By model and version, and within each by source. A request that was retried counts once."""
-    keys = (
-        audits.c.model,
-        audits.c.version,
-        audits.c.class_index,
-        database.readable(audits.c.labels_on),
-        feedback.c.label,
-    )
-    of_request = sql.func.min(audits.c.source).label("source"), sql.func.avg(audits.c.error_risk).label("risk")
-    each = sql.select(*keys, *of_request).join(feedback, SAME_REQUEST)
-    requests = each.where(feedback.c.time >= given_since if given_since else sql.true())
-    rows = requests.group_by(*keys, audits.c.request_id).subquery()
-    groups = *list(rows.c)[: len(keys)], rows.c.source
-    sums = sql.func.count(), sql.func.count(rows.c.risk), sql.func.coalesce(sql.func.sum(rows.c.risk), 0)
+def how_chosen(database: LogDatabase, request_ids: Sequence[str]) -> dict[tuple[str, str], str | None]:
+    """How each of these requests came to be labelled, by request id and model."""
+    found: dict[tuple[str, str], str | None] = {}
+    labels = sql.select(feedback.c.request_id, feedback.c.model, database.readable(feedback.c.chosen))
     with database.transaction() as connection:
-        counted: Sequence[Any] = connection.execute(sql.select(*groups, *sums).group_by(*groups)).all()
-    classes = logged_classes(database) if counted else {}
-    tallies: dict[tuple[str, str], Tally] = {}
-    for model, version, predicted, labels_on, label, source, count, with_risk, risk in counted:
-        if (truth := classes.get((model, version), Classes()).truth(label)) is not None:
-            whole = tallies.setdefault((model, version), Tally())
-            for tally in whole, whole.by_source.setdefault(source, Tally()):
-                tally.labelled += count
-                tally.right += count * is_right(truth, predicted, labels_on)
-                tally.estimated += with_risk
-                tally.estimated_right += with_risk - risk
-    return tallies
+        for start in range(0, len(request_ids), _IDS_IN_A_QUERY):
+            wanted = feedback.c.request_id.in_(request_ids[start : start + _IDS_IN_A_QUERY])
+            found |= {(row.request_id, row.model): row.chosen for row in connection.execute(labels.where(wanted))}
+    return found

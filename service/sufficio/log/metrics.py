@@ -1,12 +1,12 @@
 """The audit log's health, and the accuracy measured from its labels."""
 
 import heapq
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from prometheus_client import Gauge, Metric
 
-from sufficio.log.labels import Tally
-from sufficio.monitor.confidence_sequence import confidence_sequence
+from sufficio.log.accuracy import FairCounts, LabelCounts
+from sufficio.log.label_tally import Tally
 from sufficio.monitor.metrics.sets import MetricSet
 
 _MEASURED_SOURCES = 200
@@ -21,30 +21,30 @@ class _Measured(MetricSet):
             estimate = self.gauge("labelled_estimated_accuracy", "What their risks said the accuracy would be.")
             estimate.set(tally.estimated_right / tally.estimated)
         _set_bounds(
-            self.gauge("labelled_accuracy_low", "The lower bound of a 95% confidence sequence for their accuracy."),
-            self.gauge("labelled_accuracy_high", "The upper bound of a 95% confidence sequence for their accuracy."),
-            tally,
+            self.gauge("labelled_accuracy_low", "The lower bound of a 95% confidence sequence, from fair labels."),
+            self.gauge("labelled_accuracy_high", "The upper bound of a 95% confidence sequence, from fair labels."),
+            list(tally.by_source.values()),
         )
         self._measure_sources(tally.by_source)
 
-    def _measure_sources(self, tallies: Mapping[str, Tally]) -> None:
-        labelled = self.gauge("source_labelled_audits", "A source's audits that got a label in 24 hours.", "source")
+    def _measure_sources(self, sources: Mapping[str, LabelCounts]) -> None:
+        labelled = self.gauge("source_labelled_audits", "A source's fair labels of the last 24 hours.", "source")
         right = self.gauge("source_labelled_right_audits", "Those of them that were right.", "source")
         low = self.gauge("source_labelled_accuracy_low", "The lower bound for their accuracy.", "source")
         high = self.gauge("source_labelled_accuracy_high", "The upper bound for their accuracy.", "source")
+        fair = {source: counts.fair() for source, counts in sources.items()}
         # Ties go by name, so that replicas that share a log choose the same sources.
-        for source in heapq.nsmallest(_MEASURED_SOURCES, tallies, key=lambda name: (-tallies[name].labelled, name)):
-            tally = tallies[source]
-            labelled.labels(source).set(tally.labelled)
-            right.labels(source).set(tally.right)
-            _set_bounds(low.labels(source), high.labels(source), tally)
+        for source in heapq.nsmallest(_MEASURED_SOURCES, fair, key=lambda name: (-fair[name].labelled, name)):
+            labelled.labels(source).set(fair[source].labelled)
+            right.labels(source).set(fair[source].right)
+            _set_bounds(low.labels(source), high.labels(source), [sources[source]])
 
 
-def _set_bounds(low: Gauge, high: Gauge, tally: Tally) -> None:
-    # Worked out when scraped: the log's writer waits many times as long as a tally took before it makes the next.
-    counts = tally.right, tally.labelled
-    low.set_function(lambda: confidence_sequence(*counts)[0])
-    high.set_function(lambda: confidence_sequence(*counts)[1])
+def _set_bounds(low: Gauge, high: Gauge, sources: Sequence[LabelCounts]) -> None:
+    # Worked out when scraped: the next tally waits many times as long as this one took.
+    fair = FairCounts.total(each.fair() for each in sources)
+    low.set_function(lambda: fair.bounds()[0])
+    high.set_function(lambda: fair.bounds()[1])
 
 
 class LogMetrics(MetricSet):

@@ -94,6 +94,7 @@ def _audit_columns() -> list[Column[Any]]:
     ]
 
 
+_FILTERED = "flagged", "class_index", "error_risk", "monitored", "version", "search_id"
 _HAS_ALARM = text("signal IS NOT NULL")
 
 audits = Table(
@@ -102,8 +103,11 @@ audits = Table(
     *_audit_columns(),
     Index("ix_sufficio_audits_request", "request_id", "model"),
     Index("ix_sufficio_audits_image", "image_hash"),
+    # A source's audits in the order of their hashes, which is a random one.
+    Index("ix_sufficio_audits_draw", "model", "source", "image_hash", "time", "version"),
     # These two hold all that the console counts and filters by, so that it need not read the rows, which are wide.
-    Index("ix_sufficio_audits_source", "model", "source", "time", "signal", "flagged", "class_index", "error_risk"),
+    Index("ix_sufficio_audits_source", "model", "source", "time", "signal", *_FILTERED),
+    Index("ix_sufficio_audits_model", "model", "time", *_FILTERED),
     Index(
         "ix_sufficio_audits_alarms", "model", "source", "time", "signal", "input_shift",
         sqlite_where=_HAS_ALARM, postgresql_where=_HAS_ALARM,
@@ -111,7 +115,12 @@ audits = Table(
 )  # fmt: skip
 
 # What a candidate version made of requests that the served one answered. Apart, so that nothing counts a request twice.
-candidate_audits = Table("sufficio_candidate_audits", metadata, *_audit_columns())
+candidate_audits = Table(
+    "sufficio_candidate_audits",
+    metadata,
+    *_audit_columns(),
+    Index("ix_sufficio_candidate_audits_model", "model", "time"),
+)
 
 feedback = Table(
     "sufficio_feedback",
@@ -121,6 +130,7 @@ feedback = Table(
     Column("label", _Words, nullable=False),
     Column("time", _Moment, nullable=False, index=True),
     Column("chosen", Text),
+    Index("ix_sufficio_feedback_chosen", "model", "chosen", "time"),
 )
 
 images = Table(
@@ -130,6 +140,20 @@ images = Table(
     Column("time", _Moment, nullable=False, index=True),
     Column("size", Integer, nullable=False),
     Column("data", LargeBinary, nullable=False),
+)
+
+# Which of the images are in which source's sample. `picture_sample.py` explains the columns.
+sampled_images = Table(
+    "sufficio_sampled_images",
+    metadata,
+    Column("hash", Text, primary_key=True),
+    Column("model", _Words, primary_key=True),
+    Column("source", _Words, primary_key=True),
+    Column("pool", Text, nullable=False),
+    Column("time", _Moment, nullable=False),
+    Column("size", Integer, nullable=False),
+    Column("chance", Double, nullable=False),
+    Index("ix_sufficio_sampled_images_source", "model", "source", "pool", "time", "size"),
 )
 
 models = Table(

@@ -20,7 +20,8 @@ from sufficio.errors import InvalidInputError, SufficioError, UnavailableError, 
 from sufficio.log import schema
 from sufficio.log.database import LogDatabase
 from sufficio.log.entries import LoggedAudit
-from sufficio.log.labels import Label, store_labels, tally_labels
+from sufficio.log.label_tally import tally_labels
+from sufficio.log.labels import Label, store_labels
 from sufficio.log.metrics import LogMetrics
 from sufficio.log.retention import Retention, prune
 

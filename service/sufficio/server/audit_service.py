@@ -18,6 +18,7 @@ from sufficio.engine.repository import ServedModel
 from sufficio.engine.statuses import status_of
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.decoding import ImageSource, raw_pixels
+from sufficio.log.labels import Chosen
 from sufficio.server.handlers import Rpc, service_handler
 from sufficio.server.settings import ServerSettings
 from sufficio.server.tokens import BearerTokens
@@ -94,7 +95,8 @@ class AuditServicer:
 
     async def _feedback(self, rpc: Rpc) -> pb.FeedbackResponse:
         request = await rpc.request(pb.FeedbackRequest)
-        await self._engine.feedback(request.request_id, request.label, request.model)
+        chosen = Chosen.RANDOM if request.random else None
+        await self._engine.feedback(request.request_id, request.label, request.model, chosen)
         return pb.FeedbackResponse()
 
     async def _get_settings(self, rpc: Rpc) -> pb.GetSettingsResponse:
