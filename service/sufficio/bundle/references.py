@@ -15,6 +15,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from sufficio.audit.reference import Reference
 from sufficio.bundle.manifest import describe_errors
 from sufficio.bundle.reading import Bundle, open_bundle
+from sufficio.bundle.reference_history import keep_reference, prune_history
 from sufficio.errors import BundleError
 from sufficio.files import write_atomically
 
@@ -45,11 +46,11 @@ def reference_files(bundle_folder: Path) -> list[Path]:
 
 def references_for(bundle: Bundle) -> dict[str, StoredReference]:
     """A bundle's references by search id, without those that an export has left behind for other model versions."""
-    stored = map(_read_reference, reference_files(bundle.folder))
+    stored = map(read_reference, reference_files(bundle.folder))
     return {each.reference.search_id: each for each in stored if each.reference.model_version == bundle.version}
 
 
-def _read_reference(file: Path) -> StoredReference:
+def read_reference(file: Path) -> StoredReference:
     try:
         return parse_reference(file.read_text(encoding="utf-8-sig"), str(file))
     except (OSError, UnicodeError) as error:
@@ -73,16 +74,40 @@ def parse_reference(text: str, origin: str) -> StoredReference:
 
 
 def write_reference(bundle_folder: Path, reference: Reference) -> Path:
-    """Replaces the search id's reference in one step."""
-    file = bundle_folder / REFERENCES_FOLDER / f"{reference.search_id}.json"
+    """Replaces the search id's reference in one step, and keeps the earlier one."""
+    return install_reference(bundle_folder, StoredReference(reference, _to_document(reference).decode()))
+
+
+def install_reference(bundle_folder: Path, stored: StoredReference) -> Path:
+    """As `write_reference`, for one that has its text, and so its id, already."""
+    search_id = stored.reference.search_id
+    file = bundle_folder / REFERENCES_FOLDER / f"{search_id}.json"
+    # A search has one reference, whether or not its id has the proxy's hash.
+    superseded = [
+        other
+        for other in reference_files(bundle_folder)
+        if other.stem in (search_id, without_proxy_hash(search_id)) or without_proxy_hash(other.stem) == search_id
+    ]
     try:
         file.parent.mkdir(exist_ok=True)
-        write_atomically(file, _to_document(reference))
-        if (earlier_id := without_proxy_hash(reference.search_id)) != reference.search_id:
-            file.with_stem(earlier_id).unlink(missing_ok=True)
+        for other in superseded:
+            _keep_if_readable(bundle_folder, other)
+        write_atomically(file, stored.text.encode())
+        for other in set(superseded) - {file}:
+            other.unlink(missing_ok=True)
+        prune_history(bundle_folder, stored.id)
     except OSError as error:
-        raise BundleError(f"cannot write {file}: {error.strerror}. Calibrate a writable copy of the bundle") from error
+        raise BundleError(f"cannot write {file}: {error.strerror}. Use a writable copy of the bundle") from error
     return file
+
+
+def _keep_if_readable(bundle_folder: Path, file: Path) -> None:
+    try:
+        earlier = read_reference(file)
+    except BundleError:
+        # It could never be restored, and must not stand in the way of its replacement.
+        return
+    keep_reference(bundle_folder, earlier.id, earlier.text)
 
 
 def without_proxy_hash(search_id: str) -> str:
@@ -101,7 +126,7 @@ def keep_references_from_new_proxy(old_folder: Path, new_folder: Path) -> None:
     for file in reference_files(old_folder):
         # What cannot be read matches nothing, and is carried over as it is.
         with suppress(BundleError):
-            reference = _read_reference(file).reference
+            reference = read_reference(file).reference
             if not reference.search_id.endswith("-proxy"):
                 continue
             old, new = open_bundle(old_folder), open_bundle(new_folder)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import UTC, datetime
 
 from sufficio.audit.input_features import EARLY_LAYERS
 from sufficio.audit.ranks import LEAST_ROWS
@@ -10,6 +11,9 @@ from sufficio.calibration.examples import Example
 from sufficio.calibration.input_readings import InputReadings
 from sufficio.calibration.source_normals import fit_normals, renew_normals
 from sufficio.errors import InvalidInputError
+from sufficio.progress import printable
+
+_RENEWED = "; last renewed for "
 
 
 def with_sources(
@@ -35,7 +39,7 @@ def with_sources(
     return replace(reference, inputs=normals, evidence=earlier.evidence if earlier else ())
 
 
-def with_source_renewed(earlier: Reference | None, examples: Sequence[Example], source: str) -> Reference:
+def with_source_renewed(earlier: Reference | None, examples: Sequence[Example], source: str, origin: str) -> Reference:
     if earlier is None or earlier.inputs is None:
         raise InvalidInputError(
             "--only-source changes one normal in a reference, and this search has none with normals; "
@@ -47,4 +51,6 @@ def with_source_renewed(earlier: Reference | None, examples: Sequence[Example], 
             f"under {LEAST_ROWS} distinct images of {source!r} have their input features in the log, so nothing was "
             "changed; widen the window"
         )
-    return replace(earlier, inputs=normals)
+    # Only the last renewal is named, or the origin would grow without end. The earlier references name the others.
+    origin = f"{earlier.origin.partition(_RENEWED)[0]}{_RENEWED}{printable(source)}, on {origin}"
+    return replace(earlier, inputs=normals, created=datetime.now(UTC).replace(microsecond=0), origin=origin)

@@ -9,6 +9,7 @@ from sufficio.audit.ranks import LEAST_ROWS
 from sufficio.audit.settings import baseline_in
 from sufficio.bundle.reading import Bundle
 from sufficio.bundle.references import references_for, without_proxy_hash, write_reference
+from sufficio.bundle.restoring import restore_command
 from sufficio.calibration.class_figures import ClassFigures, class_figures, class_lines
 from sufficio.calibration.evaluation import HeldOut, evaluate
 from sufficio.calibration.examples import DEFAULT_BAND_SHARE, Example
@@ -26,7 +27,8 @@ class CalibrationResult:
     """The reference that was stored in `file`, with the figures of `sufficio calibrate --json`.
 
     `held_out` is None without enough labels. `skipped` counts the images that could not be audited, and `summary` is
-    the text that the command prints. `sources` has the images of each source that has a normal of its own.
+    the text that the command prints. `sources` has the images of each source that has a normal of its own, and
+    `replaced` the id of the earlier reference, which is kept.
     """
 
     file: Path
@@ -44,6 +46,7 @@ class CalibrationResult:
     skipped: int
     summary: str = field(repr=False)
     sources: Mapping[str, int] = field(default_factory=dict)
+    replaced: str | None = None
 
 
 def store_reference(
@@ -63,13 +66,14 @@ def store_reference(
 
     They may all be of one `source`. With `only_source`, nothing but its own normal changes.
     """
-    earlier = None
+    replaced = None
     # A damaged reference must not stand in the way of its replacement.
     with suppress(BundleError, KeyError):
         stored = references_for(bundle)
-        earlier = (stored.get(search_id) or stored[without_proxy_hash(search_id)]).reference
+        replaced = stored.get(search_id) or stored[without_proxy_hash(search_id)]
+    earlier = replaced.reference if replaced else None
     if only_source:
-        reference = with_source_renewed(earlier, examples, source or "")
+        reference = with_source_renewed(earlier, examples, source or "", printable(origin))
     else:
         risks = earlier.risks if earlier and not readings else None
         reference = fit_reference(examples, bundle.version, search_id, printable(origin), band_share, risks)
@@ -90,6 +94,8 @@ def store_reference(
     if only_source:
         title = f"Renewed the normal of {source} in {bundle.name}, on {len(examples):,} images of {origin}"
         notes, lines = (), (title,)
+    if replaced:
+        lines += (f"The earlier reference is kept. To go back to it: {restore_command(bundle, replaced)}",)
     # The reference comes last, so that a first calibration that fails here is still the first when it is run again.
     if setup:
         setup.store()
@@ -108,5 +114,6 @@ def store_reference(
         sources={name: each.rows for name, each in reference.inputs.sources.items()} if reference.inputs else {},
         notes=notes,
         skipped=skipped,
+        replaced=replaced.id if replaced else None,
         summary="\n  ".join(map(printable, lines)),
     )
