@@ -203,7 +203,7 @@ def test_of_many_groups_the_summary_shows_the_weakest(repair, rows):
 
 def test_sigterm_leaves_no_half_written_bundle(leaning, rows, tmp_path):
     stop = "import os, sufficio.__main__ as m, sufficio.repair.run as r; "
-    stop += "r.calibrate_locally = lambda *_: os.kill(os.getpid(), 15); m.main()"
+    stop += "r.calibrate_repaired = lambda *_: os.kill(os.getpid(), 15); m.main()"
     arguments = ["repair", "mid", leaning, Path(rows[0]["file"]).parent, "-o", "new", "--threads", "1"]
     done = subprocess.run([sys.executable, "-c", stop, *arguments], cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode > 0, "Repeat the command" in done.stderr) == (True, True), done.stderr

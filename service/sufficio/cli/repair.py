@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
@@ -20,6 +20,15 @@ if TYPE_CHECKING:
 
 BundleArgument = Annotated[Path, typer.Argument(help="The bundle to repair. It is left as it is.")]
 DatasetArgument = Annotated[Path, typer.Argument(help="Labelled images: a folder, a CSV or an exported log.")]
+OutputOption = Annotated[
+    Path, typer.Option("-o", "--output", metavar="NEW_BUNDLE", help="The folder for the repaired bundle.")
+]
+NoCalibrateOption = Annotated[bool, typer.Option("--no-calibrate", help="Store no reference in the new bundle.")]
+ForceOption = Annotated[bool, typer.Option("--force", help="Write the bundle even if the repair does not help.")]
+CacheOption = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="The folder for embeddings and checkpoints. Default: .sufficio-repair beside -o."),
+]
 
 _DOES_NOT_HELP, _GROUPS_SHOWN = 3, 12
 
@@ -27,9 +36,7 @@ _DOES_NOT_HELP, _GROUPS_SHOWN = 3, 12
 @with_flags(model=options.model_flags)
 def repair_flags(
     *,
-    output: Annotated[
-        Path, typer.Option("-o", "--output", metavar="NEW_BUNDLE", help="The folder for the repaired bundle.")
-    ],
+    output: OutputOption,
     report: Annotated[
         Path, typer.Option(metavar="FILE", help="The HTML report to write. Its figures go beside it, as .json.")
     ] = Path("sufficio-repair.html"),
@@ -46,17 +53,12 @@ def repair_flags(
     test_split: Annotated[
         str | None, typer.Option(metavar="NAME", help="The split to report on. Default: test.")
     ] = None,
-    no_calibrate: Annotated[bool, typer.Option("--no-calibrate", help="Store no reference in the new bundle.")] = False,
-    force: Annotated[bool, typer.Option("--force", help="Write the bundle even if the repair does not help.")] = False,
+    no_calibrate: NoCalibrateOption = False,
+    force: ForceOption = False,
     seed: Annotated[
         int, typer.Option(min=0, max=2**31, metavar="N", help="The random seed for clustering and generation.")
     ] = 0,
-    cache: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="DIR", help="The folder for embeddings and checkpoints. Default: .sufficio-repair beside -o."
-        ),
-    ] = None,
+    cache: CacheOption = None,
     device: options.DeviceOption = DeviceName.AUTO,
     dtype: options.DtypeOption = Dtype.AUTO,
     model: ModelOptions,
@@ -71,8 +73,12 @@ def repair_flags(
 def print_findings(found: "RepairFindings", page: Path, *, as_json: bool) -> None:
     print_outcome(page, _summary(found), as_json=as_json)
     if not found.new:
-        say("No bundle was written. Add --force to write it all the same.")
-        raise typer.Exit(_DOES_NOT_HELP)
+        exit_unwritten()
+
+
+def exit_unwritten() -> NoReturn:
+    say("No bundle was written. Add --force to write it all the same.")
+    raise typer.Exit(_DOES_NOT_HELP)
 
 
 def _summary(found: "RepairFindings") -> Iterator[str]:

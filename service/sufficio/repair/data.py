@@ -35,6 +35,11 @@ class EmbeddedImages:
         files, hashes = [self.files[row] for row in rows], [self.hashes[row] for row in rows]
         return EmbeddedImages(files, hashes, self.classes[rows], self.embeddings[rows])
 
+    def first_rows(self) -> Indices:
+        """For each row, the first one with the same file contents."""
+        first: dict[bytes, int] = {}
+        return np.array([first.setdefault(digest, row) for row, digest in enumerate(self.hashes)])
+
 
 @dataclass(frozen=True, eq=False)
 class RepairData:
@@ -62,8 +67,7 @@ def load(splits: Splits, encoder: BundleEncoder, workspace: Workspace) -> Repair
         [rows[place].file for place in encoded.places], encoded.hashes, classes[encoded.places], encoded.vectors
     )
     parts = np.repeat(range(3), [len(splits.training), len(splits.held_out), len(splits.test)])[encoded.places]
-    first_rows: dict[bytes, int] = {}
-    first = np.array([first_rows.setdefault(digest, row) for row, digest in enumerate(every.hashes)])
+    first = every.first_rows()
     is_repeat, overlaps = first != np.arange(len(every)), int((parts != parts[first]).sum())
     conflicts = [every.files[row] for row in np.unique(first[every.classes != every.classes[first]])]
     parts[is_repeat] = -1

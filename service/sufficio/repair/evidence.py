@@ -87,7 +87,7 @@ class GroupLabels:
 
         def over(label: str | None, group: str | None, rows: Sequence[int]) -> GroupAccuracy:
             old, new = before[list(rows)], after[list(rows)]
-            return GroupAccuracy(label, group, len(rows), share_of(old), share_of(new), _change(old, new))
+            return GroupAccuracy(label, group, len(rows), share_of(old), share_of(new), change_in_accuracy(old, new))
 
         groups = [self._of.get(file) for file in examples.files]
         has_groups = any(groups)
@@ -136,7 +136,7 @@ def _rows_by(keys: Iterable[Key | None]) -> dict[Key, list[int]]:
     return rows
 
 
-def _change(before: Mask, after: Mask) -> Estimate:
+def change_in_accuracy(before: Mask, after: Mask) -> Estimate:
     """The change in accuracy, with an interval from a paired bootstrap.
 
     Half a row gained and half a row lost are added, or a few rows would look certain.

@@ -72,7 +72,7 @@ def read_head(bundle: Bundle) -> tuple[LinearHead, bytes]:
     if names is None or manifest.graph.embedding is None:
         raise BundleError(
             f"{bundle.name} does not end in a plain linear layer, so there is no head to refit. If it was exported "
-            "with --precision, repair the fp32 export"
+            "with --precision, repair the fp32 export; otherwise train the model again, and export that"
         )
     graph = GraphEditor(_load(file))
     weight = graph.value(names.weight)

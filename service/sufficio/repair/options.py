@@ -23,7 +23,7 @@ class RowSelection(StrEnum):
 
 @dataclass(frozen=True)
 class RepairOptions:
-    """The flags of every repair. `splits` names the training, held-out and test rows, and `model` the search."""
+    """The flags of MID and SAGE. `splits` names the training, held-out and test rows, and `model` the search."""
 
     output: Path
     report: Path
@@ -36,6 +36,20 @@ class RepairOptions:
     seed: int
     model: ModelOptions
     compute: ComputeOptions
+
+
+@dataclass(frozen=True)
+class RefitOptions:
+    """The flags of `sufficio repair refit`. `splits` names the home's training, held-out and test rows."""
+
+    output: Path
+    cache: Path | None
+    label_column: str | None
+    source_column: str | None
+    splits: tuple[str | None, str | None, str | None]
+    no_calibrate: bool
+    force: bool
+    model: ModelOptions
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
-"""The last-layer refit that every repair shares: weighted logistic regression with an L1 penalty.
+"""The last-layer refit that every repair shares: weighted logistic regression with a penalty.
 
-It finds a sparse change to the old head, or a fresh head. scikit-learn cannot do the first, since it takes no offsets.
+It finds a change to the old head, or a fresh head. scikit-learn cannot do the first, since it takes no offsets.
 """
 
 from collections.abc import Iterator
@@ -40,13 +40,21 @@ class Refit:
 
 
 def refits(old: LinearHead, embeddings: Floats, classes: Indices, weights: Weights) -> Iterator[Refit]:
-    rows, weights = _sample(weights, min(MOST_ROWS, max(_MOST_ROWS_TIMES_CLASSES // old.classes, 1000)))
+    rows, weights = _sample(weights, old.classes)
     has_all = np.bincount(classes[rows], minlength=old.classes).min() >= LEAST_ROWS_FOR_FRESH
     for start in RefitStart if has_all else [RefitStart.OLD_HEAD]:
         problem = _RefitSolver(old, start, embeddings[rows], classes[rows], weights)
         for penalty in PENALTIES:
             problem.solve(penalty)
             yield Refit(start, penalty, problem.head())
+
+
+def dense_refit(old: LinearHead, embeddings: Floats, classes: Indices, weights: Weights, penalty: float) -> LinearHead:
+    """A small change to all of the old head's weights, by an L2 penalty. From few rows, it beats a sparse change."""
+    rows, weights = _sample(weights, old.classes)
+    problem = _RefitSolver(old, RefitStart.OLD_HEAD, embeddings[rows], classes[rows], weights, one_scale=True)
+    problem.solve_densely(penalty)
+    return problem.head()
 
 
 def balancing(classes: Indices, clusters: Indices | None = None) -> Weights:
@@ -59,12 +67,12 @@ def balancing(classes: Indices, clusters: Indices | None = None) -> Weights:
     return shares
 
 
-def _sample(weights: Weights, most: int) -> tuple[Indices, Weights]:
-    """Up to `most` rows and their weights, by priority sampling.
+def _sample(weights: Weights, classes: int) -> tuple[Indices, Weights]:
+    """As many rows as a fit of so many classes can afford, and their weights, by priority sampling.
 
     The heaviest rows are all kept, and the others stand in for those left out.
     """
-    rows = np.flatnonzero(weights)
+    rows, most = np.flatnonzero(weights), min(MOST_ROWS, max(_MOST_ROWS_TIMES_CLASSES // classes, 1000))
     if len(rows) <= most:
         return rows, weights[rows]
     priorities = weights[rows] / (1 - np.random.default_rng(0).random(len(rows)))
@@ -75,7 +83,14 @@ def _sample(weights: Weights, most: int) -> tuple[Indices, Weights]:
 
 class _RefitSolver:
     def __init__(
-        self, old: LinearHead, start: RefitStart, embeddings: Floats, classes: Indices, weights: Weights
+        self,
+        old: LinearHead,
+        start: RefitStart,
+        embeddings: Floats,
+        classes: Indices,
+        weights: Weights,
+        *,
+        one_scale: bool = False,
     ) -> None:
         self._classes, self._weights = classes, (weights / weights.sum()).astype(np.float32)
         self._is_fresh = start is RefitStart.FRESH
@@ -85,6 +100,8 @@ class _RefitSolver:
         self._scores = self._base.scores(embeddings)
         self._mean = embeddings.mean(axis=0)
         spread = embeddings.std(axis=0)
+        if one_scale:
+            spread = np.full_like(spread, np.sqrt(np.square(spread).mean()))
         # A feature that hardly ever fires must not become cheap to lean on.
         self._spread = np.maximum(spread, 0.5 * spread.mean() + 1e-12)
         self._inputs = np.hstack([(embeddings - self._mean) / self._spread, np.ones_like(embeddings[:, :1])])
@@ -106,6 +123,21 @@ class _RefitSolver:
                 return
             active = wanted
             self._descend(active, costs[active])
+
+    def solve_densely(self, penalty: float) -> None:
+        costs = np.full(self._change.shape, penalty)
+        # As above, the bias is free only where no class is missing.
+        if len(np.unique(self._classes)) == self._base.classes:
+            costs[:, -1] = 0
+
+        def objective(values: Weights) -> tuple[float, Weights]:
+            change = values.reshape(costs.shape)
+            loss, slopes = self._loss(change.astype(np.float32))
+            return loss + float((costs * change**2).sum()) / 2, (slopes + costs * change).ravel()
+
+        options = {"maxiter": _ITERATIONS, "ftol": 1e-6}
+        found = optimize.minimize(objective, np.zeros(costs.size), jac=True, method="L-BFGS-B", options=options)
+        self._change = found.x.reshape(costs.shape).astype(np.float32)
 
     def head(self) -> LinearHead:
         base, slopes = self._base, self._change[:, :-1] / self._spread

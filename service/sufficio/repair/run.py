@@ -1,31 +1,24 @@
 """The start and the end of a repair, whichever method comes between."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from threadpoolctl import threadpool_limits
-
-from sufficio.auditing.model import LoadedModel
-from sufficio.bundle.reading import Bundle, open_bundle
-from sufficio.bundle.references import references_for, without_proxy_hash
-from sufficio.bundle.writing import check_destination, staged_bundle
-from sufficio.calibration.api import calibrate_locally
+from sufficio.bundle.reading import Bundle
+from sufficio.bundle.writing import staged_bundle
 from sufficio.calibration.examples import RECOMMENDED_IMAGES
-from sufficio.calibration.search_setup import BaselinePlan
-from sufficio.errors import BundleError, InvalidInputError
 from sufficio.inputs.datasets import Row
-from sufficio.offline.cache import MeasurementCache
 from sufficio.offline.runs import sample_of
-from sufficio.progress import say
+from sufficio.repair.calibrating import calibrate_repaired, calibration_notes
 from sufficio.repair.data import RepairData, load
 from sufficio.repair.encoding import BundleEncoder, Workspace
 from sufficio.repair.evidence import GroupLabels
 from sufficio.repair.findings import RepairAttempt, RepairFindings, cautions
 from sufficio.repair.head_selection import HeadSelector
 from sufficio.repair.options import RepairOptions
+from sufficio.repair.preparation import cache_folder, open_for_repair, open_workspace
 from sufficio.repair.splits import Splits, read_splits
 from sufficio.repair.writing import copy_with_head
 from sufficio.studies.compute import within_memory
@@ -96,51 +89,20 @@ class RepairRun:
         held_out = self.data.held_out
         rows = sample_of([Row(file) for file in held_out.files], RECOMMENDED_IMAGES)
         labels = sample_of(held_out.classes.tolist(), RECOMMENDED_IMAGES)
-        model = LoadedModel(bundle, self.options.model, with_references=False)
-        plan = BaselinePlan(model.default_search.baseline, becomes_default=False)
-        reference = calibrate_locally(model, plan, rows, labels, self.workspace.cache, "a repair's held-out rows")
+        origin = "a repair's held-out rows"
+        reference = calibrate_repaired(bundle, self.options.model, rows, labels, self.workspace.cache, origin)
         found.calibration = {"search_id": reference.search_id, "images": reference.images}
-        found.notes += [f"Calibration: {note}" for note in reference.notes]
-        try:
-            others = sorted(references_for(found.old))
-        except BundleError:
-            others = []
-        if others := [each for each in others if without_proxy_hash(each) != without_proxy_hash(reference.search_id)]:
-            found.notes.append(
-                f"The old bundle also has a reference for {', '.join(others)}; `sufficio calibrate` makes one."
-            )
+        found.notes += calibration_notes(found.old, reference)
 
 
 @contextmanager
 def start_repair(bundle: Path, dataset: Path, options: RepairOptions) -> Iterator[RepairRun]:
     """Checks every path and option before any long work, and opens the cache through which a repair resumes."""
-    old = open_bundle(bundle)
-    old.refuse_multi_label("a repair")
-    folder = options.cache or options.output.absolute().parent / ".sufficio-repair"
-    _check_apart(old.folder, options.output, {"--report": options.report, "--cache": folder, "DATASET": dataset})
-    check_destination(options.output)
-    options.model.search_settings(old)
+    folder = cache_folder(options.cache, options.output)
+    written = {"--report": options.report, "--cache": folder}
+    old = open_for_repair(bundle, options.output, options.model, written=written, read={"DATASET": dataset})
     splits = read_splits(dataset, old.manifest.labels, options.label_column, options.group_column, options.splits)
     encoder = BundleEncoder(old, options.model.backend_choice)
     prepare_page(options.report, "--report")
-    if folder.is_file():
-        raise InvalidInputError(f"--cache is {folder}, which is a file; a repair needs a folder")
-    with (
-        closing(MeasurementCache(folder / "measures.db")) as cache,
-        threadpool_limits(options.compute.threads),
-        within_memory(),
-    ):
-        yield RepairRun(encoder, splits, Workspace(folder, cache), options)
-        if cache.reused:
-            say(f"Reused {cache.reused:,} of {cache.reused + cache.measured:,} measurements from {folder}.")
-
-
-def _check_apart(old: Path, new: Path, others: dict[str, Path]) -> None:
-    old, new = old.resolve(), new.resolve()
-    if old.is_relative_to(new) or new.is_relative_to(old):
-        raise InvalidInputError(
-            "-o would change the old bundle, which a repair leaves as it is; name a folder apart from it"
-        )
-    for name, path in others.items():
-        if path.resolve().is_relative_to(new) or (name != "DATASET" and path.resolve().is_relative_to(old)):
-            raise InvalidInputError(f"{name} is {path}, inside a bundle; name a place outside both bundles")
+    with open_workspace(folder, options.compute.threads) as workspace, within_memory():
+        yield RepairRun(encoder, splits, workspace, options)

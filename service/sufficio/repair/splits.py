@@ -40,9 +40,12 @@ def read_splits(
     label_column: str | None,
     group_column: str | None,
     given: Sequence[str | None],
+    source_column: str | None = None,
 ) -> Splits:
     """Reads a data set's three splits. `given` has the user's name for each, or None for its usual names."""
-    rows = read_dataset(dataset, label_column=label_column, group_column=group_column, keep_cells=True)
+    rows = read_dataset(
+        dataset, label_column=label_column, group_column=group_column, source_column=source_column, keep_cells=True
+    )
     if _has_split_folders(dataset, rows, labels, given[0]):
         folders = dict.fromkeys(row.label for row in rows if row.label)
         named = [(_split_name(folder), row) for folder in folders for row in read_dataset(dataset / folder)]
