@@ -1,7 +1,7 @@
 """Hands a server's audits to its metrics, its drift detectors and its log."""
 
-import io
 import socket
+import time
 import uuid
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -21,15 +21,22 @@ from sufficio.engine.repository import ServedModel
 from sufficio.engine.settings import LOG_OFF, EngineSettings, KeptImages
 from sufficio.inputs.decoding import open_image
 from sufficio.inputs.hashes import ImageName, SentImage
+from sufficio.inputs.tensors import to_picture
 from sufficio.inputs.views import evidence_crop, outlined
 from sufficio.log.database import LogDatabase
 from sufficio.log.entries import LoggedAudit, pack_mask
+from sufficio.log.lead_up import LeadUpFrames
+from sufficio.log.picture_files import encode, for_the_sample
+from sufficio.log.picture_sample import PictureSampler
 from sufficio.log.retention import Retention
-from sufficio.log.writer import LogWriter
+from sufficio.log.writer import LogWriter, PendingImage
 from sufficio.monitor.sources.input_shift import Scene
 from sufficio.monitor.sources.source_state import SourceReading, SourceState
 
 _EVIDENCE_SIZE = (192, 192)
+# A larger image is sampled as the model saw it.
+_MOST_HELD_BYTES = 8 * 2**20
+_JPEG_START = b"\xff\xd8"
 
 
 @dataclass(frozen=True)
@@ -64,29 +71,46 @@ class Recorder:
     def __init__(self, settings: EngineSettings) -> None:
         self._kept = settings.log_images
         self._replica = socket.gethostname()
+        self._sampler, self._lead_up = PictureSampler(), LeadUpFrames()
         self.log: LogWriter | None = None
         if settings.log.lower() != LOG_OFF:
-            retention = Retention(settings.log_days, settings.log_max_audits, settings.log_image_megabytes * 2**20)
+            bounds = settings.log_days, settings.log_max_audits, settings.log_image_megabytes * 2**20
+            retention = Retention(*bounds, keeps_originals=self._kept is KeptImages.ORIGINALS)
             self.log = LogWriter(LogDatabase(settings.log), retention, int(settings.log_buffer_megabytes * 2**20))
 
     @property
     def keeps_originals(self) -> bool:
-        return self.log is not None and self._kept is KeptImages.ORIGINALS
+        """Whether `keep_original` wants each request's image."""
+        return self.log is not None and self._kept in (KeptImages.SAMPLE, KeptImages.ORIGINALS)
 
     def describe(self, served: ServedModel) -> None:
         if self.log:
             self.log.describe(served.name, served.version, served.model.manifest.classes, served.model.reference)
 
     def keep_original(self, predicted: PredictedRequest, original: SentImage) -> None:
+        """Offers the log a request's image, while that is still held."""
         if not self.log or predicted.request.unmonitored or predicted.is_candidate:
             return
-        if isinstance(original, bytes):
-            self.log.add_image(predicted.image.hash, len(original), lambda: original)
+        if self._kept is KeptImages.SAMPLE:
+            self._sample(self.log, predicted, original)
+        elif isinstance(original, bytes):
+            self.log.add_image(PendingImage(predicted.image.hash, predicted.time, len(original), lambda: original))
         else:
             picture = open_image(original).picture if isinstance(original, np.ndarray) else predicted.prepared.picture()
+            size = 4 * picture.width * picture.height
             self.log.add_image(
-                predicted.image.hash, 4 * picture.width * picture.height, partial(_encode, picture, "PNG")
+                PendingImage(predicted.image.hash, predicted.time, size, partial(encode, picture, "PNG"))
             )
+
+    def _sample(self, log: LogWriter, predicted: PredictedRequest, original: SentImage) -> None:
+        key, signal, now = (predicted.served.name, predicted.request.source), predicted.reading.signal, time.monotonic()
+        for frame in self._lead_up.take(*key) if signal else ():
+            if sampled := self._sampler.choose_lead_up(*key, frame.hash, now):
+                log.add_image(frame, sampled)
+        if sampled := self._sampler.choose(*key, predicted.image.hash, signal, now):
+            log.add_image(_pending(predicted, original), sampled)
+        elif not signal:
+            self._lead_up.add(*key, _pending(predicted, original))
 
     def record(self, predicted: PredictedRequest, audit: Audit) -> Audit:
         """Counts and logs an audit, and returns it. Call it once, when the search has ended or will not run."""
@@ -106,12 +130,12 @@ class Recorder:
         mps, served, crop, evidence = audit.mps, predicted.served, None, None
         row, column = divmod(int(audit.attribution.heat_map.argmax()), audit.geometry.input_width)
         if self._kept is not KeptImages.NONE and mps.mask is not None:
-            crop = _encode(evidence_crop(predicted.prepared.picture(), mps.mask, (column, row)), "JPEG")
+            crop = encode(evidence_crop(predicted.prepared.picture(), mps.mask, (column, row)), "JPEG")
             passed = ImageOps.contain(predicted.prepared.masked_picture(mps, mps.mask), _EVIDENCE_SIZE)
             passed = outlined(passed, Image.fromarray(mps.mask))
             if self._kept is KeptImages.CROPS:
                 passed = evidence_crop(passed, mps.mask, (column, row))
-            evidence = _encode(passed, "JPEG")
+            evidence = encode(passed, "JPEG")
         explains_another = audit.explained.index != audit.prediction.index
         inputs = predicted.inputs
         return LoggedAudit(
@@ -156,7 +180,16 @@ class Recorder:
         )
 
 
-def _encode(picture: Image.Image, file_format: str) -> bytes:
-    buffer = io.BytesIO()
-    picture.save(buffer, file_format, quality=90, compress_level=1)
-    return buffer.getvalue()
+def _pending(predicted: PredictedRequest, original: SentImage) -> PendingImage:
+    """A picture for the sample. Nothing is copied or decoded until the log's writer gets to it."""
+    geometry, steps = predicted.prepared.geometry, predicted.served.model.manifest.preprocessing
+    named, input_side = (predicted.image.hash, predicted.time), max(steps.size)
+    if isinstance(original, bytes | np.ndarray):
+        size = len(original) if isinstance(original, bytes) else original.nbytes
+        if not (isinstance(original, bytes) and original.startswith(_JPEG_START)):
+            # A small file may take long to decode, which only a JPEG can be spared.
+            size = max(size, geometry.image_width * geometry.image_height // 2)
+        if size <= _MOST_HELD_BYTES:
+            return PendingImage(*named, size, partial(for_the_sample, original, input_side))
+    tensor = predicted.prepared.maskable.image
+    return PendingImage(*named, tensor.nbytes, lambda: for_the_sample(to_picture(tensor, steps), input_side))

@@ -21,6 +21,7 @@ LOG_OFF = "off"
 class KeptImages(StrEnum):
     NONE = "none"
     CROPS = "crops"
+    SAMPLE = "sample"
     ORIGINALS = "originals"
 
 
@@ -61,7 +62,7 @@ class EngineSettings(BaseSettings):
     log_images: KeptImages = Field(KeptImages.NONE, description="What the log keeps of each image.")
     log_days: float = Field(30, gt=0, le=36_500, description="Days that the log keeps an audit.")
     log_max_audits: int = Field(1_000_000, ge=1, le=10**12, description="The most audits that the log keeps.")
-    log_image_megabytes: int = Field(1024, ge=1, le=10**9, description="The log's room for original images.")
+    log_image_megabytes: int = Field(1024, ge=1, le=10**9, description="The log's room for whole pictures.")
     log_buffer_megabytes: float = Field(64, gt=0, description="Memory for rows that wait while the log is down.")
 
     @model_validator(mode="after")

@@ -84,7 +84,7 @@ class PictureSampler:
 
     def choose(self, model: str, source: str, image_hash: str, signal: str | None, now: float) -> Sampled | None:
         """Says whether to store a frame's picture. `signal` is its source's alarm, and `now` is in seconds."""
-        if self.has_kept(model, source, image_hash, now):
+        if self._has_kept(model, source, image_hash, now):
             return None
         stretch = self._stretches.pop((model, source), None)
         if stretch is None or stretch.signal != signal:
@@ -101,9 +101,11 @@ class PictureSampler:
 
     def choose_lead_up(self, model: str, source: str, image_hash: str, now: float) -> Sampled | None:
         """As `choose`, for a frame that was passed over just before an alarm rose."""
+        if self._has_kept(model, source, image_hash, now):
+            return None
         return self._keep(Sampled(model, source, Pool.ALARM, 1), image_hash, now)
 
-    def has_kept(self, model: str, source: str, image_hash: str, now: float) -> bool:
+    def _has_kept(self, model: str, source: str, image_hash: str, now: float) -> bool:
         kept_at = self._kept.get((model, source, image_hash))
         return kept_at is not None and now < kept_at + _REPEAT_SECONDS
 

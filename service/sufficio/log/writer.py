@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sql
@@ -20,20 +20,32 @@ from sufficio.errors import InvalidInputError, SufficioError, UnavailableError, 
 from sufficio.log import schema
 from sufficio.log.database import LogDatabase
 from sufficio.log.entries import LoggedAudit
-from sufficio.log.label_tally import tally_labels
 from sufficio.log.labels import Label, store_labels
 from sufficio.log.metrics import LogMetrics
-from sufficio.log.retention import Retention, prune
+from sufficio.log.picture_sample import Sampled
+from sufficio.log.retention import Retention, prune, prune_images
+from sufficio.log.tally_thread import TallyThread
+from sufficio.text import storable
 
 _log = logging.getLogger(__name__)
 
-_GATHER_SECONDS, _RETRY_SECONDS, _PRUNE_SECONDS, _TALLY_SECONDS = 0.25, 1.0, 60.0, 15.0
+_GATHER_SECONDS, _RETRY_SECONDS, _PRUNE_SECONDS = 0.25, 1.0, 60.0
+_PICTURES_BETWEEN_PRUNES = 500
 _STALLED_SECONDS = 15.0
 _BATCH_ROWS, _BATCH_BYTES = 500, 16 * 2**20
 # About what a row's Python objects take.
 _ROW_BYTES, _REGION_BYTES = 3000, 100
-_MEASURED_OVER = timedelta(hours=24)
 _COLUMNS = schema.audits.c.keys()
+
+
+@dataclass(frozen=True, slots=True)
+class PendingImage:
+    """An image that came at `time` and holds `size` bytes of memory. `encode` is called on the writer's thread."""
+
+    hash: str
+    time: datetime
+    size: int
+    encode: Callable[[], bytes]
 
 
 @dataclass(frozen=True)
@@ -44,7 +56,7 @@ class _BufferedRow:
 
 
 class LogWriter:
-    """Buffers rows in memory, and writes them in batches. It also prunes the log and counts its labels."""
+    """Buffers rows in memory, and writes them in batches. It also prunes the log, and has its labels counted."""
 
     def __init__(self, database: LogDatabase, retention: Retention, buffer_bytes: int) -> None:
         self.metrics = LogMetrics(is_up=self._is_up, buffered=lambda: len(self._buffer))
@@ -55,9 +67,10 @@ class LogWriter:
         self._descriptions: dict[str, tuple[Any, ...]] = {}
         self._described: set[str] = set()
         self._is_prepared, self._is_down = False, False
-        self._next_prune = self._next_tally = 0.0
+        self._next_prune = 0.0
+        self._generation = self._new_pictures = self._new_bytes = 0
         self._last_progress = time.monotonic()
-        self._has_news, self._earliest_tally = False, 0.0
+        self._tally = TallyThread(database, self.metrics, self._is_up)
         self._label_threads = ThreadPoolExecutor(2, thread_name_prefix="sufficio-labels")
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, name="sufficio-log", daemon=True)
@@ -69,6 +82,7 @@ class LogWriter:
             self._last_progress = time.monotonic()
         except UnavailableError as error:
             self._note_down(error)
+        self._tally.start()
         self._thread.start()
 
     def describe(self, model: str, version: str, classes: Classes, reference: StoredReference | None) -> None:
@@ -85,20 +99,20 @@ class LogWriter:
         table, limit = (schema.candidate_audits, self._limit // 2) if of_candidate else (schema.audits, self._limit)
         self._add(_BufferedRow(table, size, lambda: {name: getattr(audit, name) for name in _COLUMNS}), limit)
 
-    def add_image(self, image_hash: str, size: int, encode: Callable[[], bytes]) -> None:
+    def add_image(self, image: PendingImage, sampled: Sampled | None = None) -> None:
         def row() -> dict[str, Any]:
-            data = encode()
-            return {"hash": image_hash, "time": datetime.now(UTC), "size": len(data), "data": data}
+            data = image.encode()
+            return {"hash": image.hash, "time": image.time, "size": len(data), "data": data, "sampled": sampled}
 
         # In an outage, images must not crowd out the audits.
-        self._add(_BufferedRow(schema.images, _ROW_BYTES + size, row), self._limit * 3 // 4)
+        self._add(_BufferedRow(schema.images, _ROW_BYTES + image.size, row), self._limit * 3 // 4)
 
     async def add_labels(self, labels: Sequence[Label]) -> None:
         """Stores labels before it returns. Otherwise it raises, so that the caller can send them again."""
         if not self._is_up():
             raise UnavailableError("the audit log is down, so the label was not stored; send it again later")
         await asyncio.wrap_future(self._label_threads.submit(store_labels, self._database, labels))
-        self._has_news = True
+        self._tally.note_news()
 
     def close(self, seconds: float) -> None:
         self._closing.set()
@@ -129,11 +143,17 @@ class LogWriter:
                 self._work(closing)
             except Exception as error:
                 self._note_down(error)
+        self._tally.close(_RETRY_SECONDS)
         self._database.close()
 
     def _work(self, closing: bool) -> None:
         self._last_progress = time.monotonic()
         self._prepare()
+        self._database.follow_path()
+        if self._generation != self._database.generation:
+            # A new file knows nothing of our models.
+            self._generation = self._database.generation
+            self._described.clear()
         # First, since it may be what makes room in a full database.
         if not closing and time.monotonic() >= self._next_prune:
             self._next_prune = time.monotonic() + _PRUNE_SECONDS
@@ -143,20 +163,19 @@ class LogWriter:
         for _ in range(1 + len(self._buffer)):
             if not self._write_batch():
                 break
-        if not closing:
-            self._tally_if_due()
+        self._prune_images_if_due(closing)
         if self._is_down:
+            self._tally.note_news()
             _log.warning("the audit log %s is back", self._database.name)
         self._is_down = False
 
-    def _tally_if_due(self) -> None:
-        started = time.monotonic()
-        if started >= self._earliest_tally and (self._has_news or self._is_down or started >= self._next_tally):
-            self._has_news = False
-            self.metrics.set_tallies(tally_labels(self._database, datetime.now(UTC) - _MEASURED_OVER))
-            # However many labels there are, counting them takes a small share of the database's time.
-            self._earliest_tally = started + max(1, 50 * (time.monotonic() - started))
-            self._next_tally = started + _TALLY_SECONDS
+    def _prune_images_if_due(self, closing: bool) -> None:
+        """A burst of pictures must not wait for the minute's pruning."""
+        is_many = self._new_pictures >= _PICTURES_BETWEEN_PRUNES or 20 * self._new_bytes > self._retention.image_bytes
+        if is_many or (closing and self._new_pictures):
+            self._new_pictures = self._new_bytes = 0
+            if prune_images(self._database, self._retention):
+                self._next_prune = 0
 
     def _prepare(self) -> None:
         if not self._is_prepared:
@@ -195,21 +214,22 @@ class LogWriter:
         self._insert(batch)
         with self._lock:
             self._bytes -= sum(self._buffer.popleft().size for _ in batch)
-        self._has_news, self._last_progress = True, time.monotonic()
+        self._last_progress = time.monotonic()
+        self._tally.note_news()
         return len(batch) < len(first) or len(first) == _BATCH_ROWS
 
     def _insert(self, batch: Sequence[_BufferedRow]) -> None:
         try:
             audits = [item.row() for item in batch if item.table is schema.audits]
             candidates = [item.row() for item in batch if item.table is schema.candidate_audits]
-            images = {row["hash"]: row for row in (item.row() for item in batch if item.table is schema.images)}
+            images = [item.row() for item in batch if item.table is schema.images]
             with self._database.transaction() as connection:
                 if audits:
                     connection.execute(self._upsert(schema.audits), audits)
                 if candidates:
                     connection.execute(self._upsert(schema.candidate_audits), candidates)
                 if images:
-                    connection.execute(self._upsert(schema.images, "time"), [images[key] for key in sorted(images)])
+                    self._insert_images(connection, images)
             self.metrics.written.inc(len(audits))
         except UnavailableError:
             raise
@@ -222,12 +242,28 @@ class LogWriter:
                 _log.error("a row was dropped: %s", first_line(error))
                 self.metrics.drop(is_image=batch[0].table is schema.images)
 
-    def _upsert(self, table: sql.Table, refreshed: str | None = None) -> sql.Insert:
-        """An insert that may be repeated. A row with the same key stays, with only its `refreshed` column updated."""
+    def _insert_images(self, connection: sql.Connection, rows: Sequence[dict[str, Any]]) -> None:
+        images, sample = {}, {}
+        for row in rows:
+            sampled, images[row["hash"]] = row.pop("sampled"), row
+            if sampled:
+                own = {name: row[name] for name in ("hash", "time", "size")}
+                sample[row["hash"], storable(sampled.source), sampled.model] = own | vars(sampled)
+                self._new_pictures, self._new_bytes = self._new_pictures + 1, self._new_bytes + row["size"]
+        # In order, so that two replicas cannot each wait for the other.
+        connection.execute(self._upsert(schema.images, "time"), [images[key] for key in sorted(images)])
+        if sample:
+            upsert = self._upsert(schema.sampled_images, "time", "pool", "chance")
+            connection.execute(upsert, [sample[key] for key in sorted(sample)])
+
+    def _upsert(self, table: sql.Table, *refreshed: str) -> sql.Insert:
+        """An insert that may be repeated. A row with the same key stays, with only its `refreshed` columns updated."""
         insert, key = self._database.insert(table), list(table.primary_key)
-        if refreshed is None:
+        if not refreshed:
             return insert.on_conflict_do_nothing(index_elements=key)
-        return insert.on_conflict_do_update(index_elements=key, set_={refreshed: insert.excluded[refreshed]})
+        return insert.on_conflict_do_update(
+            index_elements=key, set_={name: insert.excluded[name] for name in refreshed}
+        )
 
     def _note_down(self, error: Exception) -> None:
         if not self._is_down:
