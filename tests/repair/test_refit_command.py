@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from sklearn.linear_model import LogisticRegression
 
 import sufficio
 from sufficio.bundle.reading import open_bundle
@@ -54,6 +55,16 @@ def changed(tmp_path_factory):
     return write_images(tmp_path_factory.mktemp("data") / "changed", 60, 1, changed=True)
 
 
+@pytest.fixture(scope="module")
+def watched(sound, home, tmp_path_factory):
+    """Calibrated on both cameras, with a short search and a baseline that is not the default."""
+    folder = shutil.copytree(sound, tmp_path_factory.mktemp("served") / "tiles")
+    manifest = folder / "manifest.json"
+    manifest.write_text(manifest.read_text().replace('"budget": null', '"budget": 2'))
+    sufficio.calibrate(folder, write_rows(folder.parent / "normal.csv", home[:80]), baseline="mean", threads=1)
+    return folder
+
+
 @pytest.fixture
 def refit(cli, sound, home, changed, tmp_path, monkeypatch):
     """Refits into `new`. With --json, the run gets its `figures`."""
@@ -83,29 +94,28 @@ def flipped(rows):
     return [row | {"label": CLASSES[row["label"] == CLASSES[0]]} for row in rows]
 
 
-async def test_from_an_exported_log_to_a_bundle_that_is_right_and_watched(refit, cli, sound, home, tmp_path):
-    served, log, rng = shutil.copytree(sound, tmp_path / "tiles"), tmp_path / "log.db", np.random.default_rng(2)
-    sufficio.calibrate(served, write_rows(tmp_path / "normal.csv", home), baseline="mean", threads=1)
+async def test_from_an_exported_log_to_a_bundle_that_is_right_and_watched(refit, cli, watched, tmp_path):
+    log, rng = tmp_path / "log.db", np.random.default_rng(2)
 
     async def send(line, source, *, changed):
         for at in range(60):
             image, name = picture(at % 2, changed, rng), f"{source}-{at}"
             await line.client.audit(image, source=source, request_id=name, sample_rate=0)
 
-    async with line_of(served, log, log_images="originals") as line:
+    async with line_of(watched, log, log_images="originals") as line:
         await send(line, "east", changed=True)
         assert "input" in line.alarms["east"]
     labels = [{"request_id": f"east-{at}", "label": CLASSES[at % 2]} for at in range(40)]
     cli("log", "feedback", write_rows(tmp_path / "labels.csv", labels), "--log", log)
     cli("log", "export", "--log", log, "-o", "incident")
 
-    done = refit(bundle=shutil.copytree(served, tmp_path / "a-copy"), new=tmp_path / "incident")
+    done = refit(bundle=shutil.copytree(watched, tmp_path / "a-copy"), new=tmp_path / "incident")
     assert done.status == 0, done.err
     assert done.out.splitlines()[-1].strip() == f"sufficio version try tiles {tmp_path / 'new'}"
-    assert accuracy(served, changed=True) < 0.6
+    assert accuracy(watched, changed=True) < 0.6
     assert min(accuracy("new", changed=True), accuracy("new", changed=False)) > 0.9
     ((search_id, stored),) = references_for(open_bundle("new")).items()
-    assert search_id in references_for(open_bundle(served))
+    assert search_id in references_for(open_bundle(watched))
     assert {name: normal.rows for name, normal in stored.reference.inputs.sources.items()} == {"east": 60, "west": 80}
     assert not history_files(tmp_path / "new")
     async with line_of(tmp_path / "new") as line:
@@ -117,10 +127,11 @@ async def test_from_an_exported_log_to_a_bundle_that_is_right_and_watched(refit,
 
 
 @pytest.mark.parametrize(("new_source", "unnamed_is_changed"), [("", True), ("east", False)])
-async def test_traffic_with_no_source_is_held_to_one_look(new_source, unnamed_is_changed, refit, sound, home, changed):
-    old, rng = edited(home, source=""), np.random.default_rng(3)
-    sufficio.calibrate(shutil.copytree(sound, "parent"), write_rows(Path("normal.csv"), old[:20]), budget=0)
-    assert refit("--budget", 0, bundle="parent", new=edited(changed, source=new_source), old=old).status == 0
+async def test_traffic_with_no_source_is_held_to_one_look(
+    new_source, unnamed_is_changed, refit, watched, home, changed
+):
+    old, rng = edited(home[:80], source=""), np.random.default_rng(3)
+    assert refit("--budget", 0, bundle=watched, new=edited(changed, source=new_source), old=old).status == 0
     async with line_of(Path("new")) as line:
         for is_changed in (unnamed_is_changed, not unnamed_is_changed):
             assert not line.alarms
@@ -129,9 +140,8 @@ async def test_traffic_with_no_source_is_held_to_one_look(new_source, unnamed_is
         assert "input" in line.alarms[""]
 
 
-def test_it_runs_where_torch_cannot_be_imported(sound, home, changed, tmp_path):
-    parent, old = shutil.copytree(sound, tmp_path / "parent"), write_rows(tmp_path / "home.csv", home[:40])
-    sufficio.calibrate(parent, old, budget=0, threads=1)
+def test_it_runs_where_torch_cannot_be_imported(watched, home, changed, tmp_path):
+    old = write_rows(tmp_path / "home.csv", home[:40])
     script = """
 import sys, sufficio.__main__
 class Refuse:
@@ -141,7 +151,7 @@ class Refuse:
 sys.meta_path.insert(0, Refuse())
 sufficio.__main__.main()
 """
-    arguments = [parent, write_rows(tmp_path / "new.csv", changed), "--home", old, "-o", "new", "--json"]
+    arguments = [watched, write_rows(tmp_path / "new.csv", changed), "--home", old, "-o", "new", "--json"]
     command = [sys.executable, "-c", script, "repair", "refit", "--threads", "1", *arguments]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -160,10 +170,11 @@ def test_a_refit_that_is_no_better_is_refused_unless_forced(refit, tmp_path):
 def test_a_refit_that_harms_the_home_is_refused(refit, home, tmp_path):
     # Pale images that are now called deep, against a home in which few are pale.
     relabelled = flipped(write_images(tmp_path / "same", 120, 5, changed=False)[::2])
-    done = refit("--json", new=relabelled, old=home[1::2] + home[:60:2])
+    done = refit("--json", new=edited(relabelled, chosen="picked"), old=home[1::2] + home[:60:2])
     assert (done.status, done.figures["new"]["mended"] > 40, Path("new").exists()) == (3, True, False)
     assert "points of accuracy at home" in done.figures["refusal"]
-    assert "No new row is labelled 'pale'" in " ".join(done.figures["notes"])
+    for note in ("No new row is labelled 'pale'", "60 new rows were picked by hand"):
+        assert note in " ".join(done.figures["notes"])
 
 
 def test_repeats_count_once_and_a_home_with_splits_is_judged_on_its_held_out_rows(refit, home, changed):
@@ -190,6 +201,18 @@ def test_labels_that_can_only_be_memorised_gain_nothing_even_from_near_copies():
     found = adapt(old, RefitRows([], images, is_new, np.zeros(220, bool), [], []))
     assert found.head.evaluate(vectors, classes).is_right[is_new].mean() > 0.9
     assert (found.new.after.value < 0.7, found.near_copies) == (True, 80)
+
+
+def test_a_head_that_memorised_the_home_rows_does_not_make_a_refit_look_harmful():
+    rng, is_new = np.random.default_rng(0), np.arange(400) < 100
+    classes, vectors = rng.integers(2, size=400), rng.normal(size=(400, 200)).astype(np.float32)
+    vectors[:, 0] += np.where(is_new, 0, classes - 0.5)
+    vectors[:, 1] += np.where(is_new, 6 * classes - 3, 0)
+    trained = LogisticRegression(C=0.01).fit(vectors[~is_new], classes[~is_new])
+    old = LinearHead(np.float32(trained.coef_), np.float32(trained.intercept_))
+    images = EmbeddedImages([Path()] * 400, [rng.bytes(8) for _ in classes], classes, vectors)
+    found = adapt(old, RefitRows([], images, is_new, np.zeros(400, bool), [], []))
+    assert (found.new.is_better, found.home.is_clearly_worse, found.harms_home) == (True, True, False)
 
 
 def test_a_threshold_keeps_its_meaning(refit, make_bundle):

@@ -54,13 +54,15 @@ def refit(
 
 def _summary(found: "RefitFindings") -> Iterator[str]:
     yield "Accuracy on images that the refit was not fitted on, with 95% intervals:"
-    yield f"  {'':<4} {'Images':>7}  {'Before':<21}{'After':<21}Change, in points"
-    for name, each in (("New", found.new), ("Home", found.home)):
+    yield f"  {'':<7} {'Images':>7}  {'Before':<21}{'After':<21}Change, in points"
+    for name, each in (("New", found.adapted.new), ("Home", found.adapted.home), ("Control", found.adapted.control)):
+        if each is None:
+            continue
         before, after = (
             f"{share.value:.0%} ({share.low:.0%} to {share.high:.0%})" for share in (each.before, each.after)
         )
         value, low, high = (f"{100 * number:+.1f}" for number in vars(each.change).values())
-        yield f"  {name:<4} {each.images:>7,}  {before:<21}{after:<21}{value} ({low} to {high})"
+        yield f"  {name:<7} {each.images:>7,}  {before:<21}{after:<21}{value} ({low} to {high})"
     yield from (f"Note: {note}" for note in found.notes)
     if found.refusal:
         yield found.refusal

@@ -60,26 +60,43 @@ class AccuracyChange:
 
 @dataclass(frozen=True, eq=False)
 class Adaptation:
-    """The head from all rows. `is_right` says for each row whether a head that was fitted without it got it right."""
+    """The head from all rows. `is_right` says for each row whether a head that was fitted without it got it right.
+
+    An old head that was trained on the home rows beats any cross-validated one there. So for a home with no held-out
+    rows, `control` has as its "before" a refit without the new rows, which is under the same handicap.
+    """
 
     head: LinearHead
     is_right: Mask
     new: AccuracyChange
     home: AccuracyChange
+    control: AccuracyChange | None
     near_copies: int
+
+    @property
+    def harms_home(self) -> bool:
+        return self.home.is_clearly_worse and (self.control is None or self.control.is_clearly_worse)
 
 
 def adapt(old: LinearHead, rows: RefitRows) -> Adaptation:
-    embeddings, classes = rows.images.embeddings, rows.images.classes
     folds, originals = _folds(rows)
-    after = np.zeros(len(classes), bool)
+    every, at_home = np.ones_like(rows.is_new), rows.is_home_judged
+    before = old.evaluate(rows.images.embeddings, rows.images.classes).is_right
+    after, control = _cross_validate(old, rows, folds, every), None
+    if not rows.is_held_out.any():
+        control = AccuracyChange.of(_cross_validate(old, rows, folds, at_home)[at_home], after[at_home])
+    new, home = (AccuracyChange.of(before[part], after[part]) for part in (rows.is_new, at_home))
+    near_copies = int(rows.is_new.sum()) - len(np.unique(originals[rows.is_new]))
+    return Adaptation(_fit(old, rows, every), after, new, home, control, near_copies)
+
+
+def _cross_validate(old: LinearHead, rows: RefitRows, folds: Indices, allowed: Mask) -> Mask:
+    is_right = np.zeros_like(allowed)
     for fold in track(np.unique(folds), "Cross-validating"):
         judged = folds == fold
-        after[judged] = _fit(old, rows, ~judged).evaluate(embeddings[judged], classes[judged]).is_right
-    before = old.evaluate(embeddings, classes).is_right
-    new, home = (AccuracyChange.of(before[part], after[part]) for part in (rows.is_new, rows.is_home_judged))
-    near_copies = int(rows.is_new.sum()) - len(np.unique(originals[rows.is_new]))
-    return Adaptation(_fit(old, rows, np.ones_like(after)), after, new, home, near_copies)
+        head = _fit(old, rows, allowed & ~judged)
+        is_right[judged] = head.evaluate(rows.images.embeddings[judged], rows.images.classes[judged]).is_right
+    return is_right
 
 
 def _fit(old: LinearHead, rows: RefitRows, allowed: Mask) -> LinearHead:
@@ -88,7 +105,8 @@ def _fit(old: LinearHead, rows: RefitRows, allowed: Mask) -> LinearHead:
         return old
     weights = _SHARE_OF_NEW_ROWS * new / max(new.sum(), 1) + (1 - _SHARE_OF_NEW_ROWS) * home / max(home.sum(), 1)
     # A head that is sure of its mistakes is hard to mend, so it is softened as far as the home can stand in for it.
-    rarest = int(np.bincount(rows.images.classes[home], minlength=old.classes).min())
+    # Only held-out rows can show what that costs.
+    rarest = int(np.bincount(rows.images.classes[home], minlength=old.classes).min()) if rows.is_held_out.any() else 0
     kept = _ROWS_THAT_THE_OLD_HEAD_IS_WORTH / (_ROWS_THAT_THE_OLD_HEAD_IS_WORTH + rarest)
     # With no threshold, so that the fit gives probabilities and the user's operating point keeps its meaning.
     start = LinearHead(kept * old.weight, kept * old.bias)

@@ -13,7 +13,8 @@ from sufficio.bundle.references import references_for
 from sufficio.bundle.writing import staged_bundle
 from sufficio.calibration.storing import CalibrationResult
 from sufficio.errors import BundleError
-from sufficio.repair.adaptation import MOST_HOME_LOSS, AccuracyChange, Adaptation, adapt
+from sufficio.log.labels import Chosen
+from sufficio.repair.adaptation import MOST_HOME_LOSS, Adaptation, adapt
 from sufficio.repair.encoding import BundleEncoder
 from sufficio.repair.options import RefitOptions
 from sufficio.repair.preparation import cache_folder, open_for_repair, open_workspace
@@ -26,13 +27,11 @@ _ENOUGH_LABELS, _CLASSES_NAMED, _MANY_NEAR_COPIES = 100, 5, 0.2
 
 @dataclass
 class RefitFindings:
-    """How a refit does on the `new` rows and at `home`. There is no `bundle` after a `refusal`, unless it is forced."""
+    """How a refit does. There is no `bundle` after a `refusal`, unless it is forced."""
 
     served_name: str
     old_version: str
-    new: AccuracyChange
-    home: AccuracyChange
-    home_is_held_out: bool
+    adapted: Adaptation
     refusal: str | None
     notes: list[str] = field(default_factory=list)
     bundle: Bundle | None = None
@@ -45,13 +44,14 @@ class RefitFindings:
         return shlex.join(["sufficio", "version", "try", self.served_name, str(self.bundle.folder)])
 
     def figures(self) -> dict[str, object]:
-        made, bundle = self.calibration, self.bundle
+        adapted, made, bundle = self.adapted, self.calibration, self.bundle
         return {
             "old_version": self.old_version,
             "helps": self.refusal is None,
             "refusal": self.refusal,
-            "new": asdict(self.new),
-            "home": asdict(self.home) | {"held_out_split": self.home_is_held_out},
+            "new": asdict(adapted.new),
+            "home": asdict(adapted.home),
+            "control": adapted.control and asdict(adapted.control),
             "notes": self.notes,
             "bundle": bundle and {"folder": str(bundle.folder), "version": bundle.version},
             "calibration": made and {"search_id": made.search_id, "images": made.images, "sources": made.sources},
@@ -68,11 +68,9 @@ def run_refit(bundle: Path, dataset: Path, home: Path, options: RefitOptions) ->
     with open_workspace(folder, model.backend_choice.threads) as workspace:
         rows = embed_rows(listed, encoder, workspace)
         adapted = adapt(encoder.head, rows)
-        is_held_out = bool(rows.is_held_out.any())
-        refusal = _refusal(adapted, home_is_held_out=is_held_out)
-        found = RefitFindings(_served_name(old, rows), old.version, adapted.new, adapted.home, is_held_out, refusal)
+        found = RefitFindings(_served_name(old, rows), old.version, adapted, _refusal(adapted))
         found.notes += [*rows.notes, *_cautions(old, rows, adapted)]
-        if not refusal or options.force:
+        if not found.refusal or options.force:
             with staged_bundle(options.output) as staging:
                 new = copy_with_head(old, adapted.head, staging)
                 if not options.no_calibrate and _has_reference(old):
@@ -84,7 +82,7 @@ def run_refit(bundle: Path, dataset: Path, home: Path, options: RefitOptions) ->
     return found
 
 
-def _refusal(adapted: Adaptation, *, home_is_held_out: bool) -> str | None:
+def _refusal(adapted: Adaptation) -> str | None:
     new, home = adapted.new, adapted.home
     if not new.is_better:
         if new.before.value >= min(home.before.value, home.after.value) - MOST_HOME_LOSS:
@@ -100,11 +98,11 @@ def _refusal(adapted: Adaptation, *, home_is_held_out: bool) -> str | None:
             f"The refit is not clearly better on the new rows: it mends {new.mended:,} of {new.images:,} and breaks "
             f"{new.broke:,}. {advice}."
         )
-    if home.is_clearly_worse:
-        doubt = "" if home_is_held_out else "If the old model was trained on the home rows, add a validation split. "
+    if adapted.harms_home:
+        loss = -max(each.change.value for each in (home, adapted.control) if each)
         return (
-            f"The refit costs {-100 * home.change.value:.0f} points of accuracy at home, which is clearly over "
-            f"{100 * MOST_HOME_LOSS:.0f}. {doubt}Check that the new labels mean what the old ones did, and give --home "
+            f"The refit costs {100 * loss:.0f} points of accuracy at home, which is clearly over "
+            f"{100 * MOST_HOME_LOSS:.0f}. Check that the new labels mean what the old ones did, and give --home "
             "more rows. If one head cannot serve both, give the changed source a model of its own."
         )
     return None
@@ -115,8 +113,12 @@ def _cautions(old: Bundle, rows: RefitRows, adapted: Adaptation) -> Iterator[str
     if not rows.is_held_out.any():
         yield (
             "--home has no validation or test split. If the old model was trained on those rows, both home figures "
-            "are too high, the one before more so, and the loss looks larger than it is."
+            "are too high, the one before more so. The control is then the fairer test: its figure before is that of "
+            "a refit without the new rows."
         )
+    new_rows = (row for row, is_new in zip(rows.rows, rows.is_new, strict=True) if is_new)
+    if picked := sum(row.cells.get("chosen") == Chosen.PICKED for row in new_rows):
+        yield f"{picked:,} new rows were picked by hand, so the figures for the new rows are not those of the traffic."
     if rows.unlabelled:
         yield f"{len(rows.unlabelled):,} new rows have no label, and count only towards a reference."
     if len(lacking := np.setdiff1d(classes, classes[rows.is_new])):
