@@ -28,6 +28,8 @@ def start_trial(name: ServedName, bundle: Path, share: float | None) -> Versions
         raise InvalidInputError(f"{bundle} already answers to {name.name}; give the new bundle")
     is_elsewhere = bundle.is_absolute() and not folder.is_relative_to(name.path.parent)
     written = folder.as_posix() if is_elsewhere else Path(os.path.relpath(folder, name.path.parent)).as_posix()
+    if written != written.strip() or not written.isprintable():
+        raise InvalidInputError(f"{written!r} has a space at one end, or a character that cannot be shown; rename it")
     if share is None:
         share = versions.share if versions.candidate else DEFAULT_SHARE
     return _changed(name, versions, candidate=written, share=share)

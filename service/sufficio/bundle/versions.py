@@ -5,7 +5,7 @@ import os
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, ValidationError, model_validator
 
@@ -33,10 +33,10 @@ class Versions(BaseModel):
     # A misspelt key must not silently leave a default in force.
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    format_version: Literal[1]
+    format_version: Annotated[int, Field(ge=1, le=FORMAT_VERSION)]
     live: _Folder
     candidate: Annotated[_Folder | None, BeforeValidator(lambda value: None if value == "" else value)] = None
-    share: Annotated[float, Field(ge=0, le=1, strict=True)] = DEFAULT_SHARE
+    share: Annotated[float, Field(ge=0, le=1)] = DEFAULT_SHARE
     previous: _Folders = ()
     withdrawn: _Folders = ()
 

@@ -6,7 +6,7 @@ from sufficio.engine.queues import RequestQueue
 from sufficio.engine.served_model import ServedModel
 from sufficio.monitor.metrics.traffic import CandidateMetrics
 
-MOST_WAITING, _MOST_BYTES = 64, 64 * 2**20
+MOST_WAITING, _MOST_BYTES = 256, 128 * 2**20
 
 
 class Trial:

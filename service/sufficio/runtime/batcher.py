@@ -16,6 +16,8 @@ from sufficio.runtime.backend import Backend, Pass
 
 # Background passes run in batches of this part of a full one.
 _BACKGROUND_PARTS = 8
+# A shorter pause is likely the gap between one caller's requests, and a pass begun in it would delay the next.
+_IDLE_AFTER_SECONDS = 0.005
 
 
 class Urgency(IntEnum):
@@ -59,7 +61,7 @@ class Batcher:
 
     The most urgent passes go first, in order of arrival, and never share a batch with less urgent ones. Those that
     nobody waits for run in small batches (singly, on a CPU), so that a prediction that arrives meanwhile waits little.
-    A candidate's passes also wait until there is no `live_work`.
+    A candidate's passes also wait until it is `idle`: until there has been no `live_work` for a moment.
     """
 
     def __init__(self) -> None:
@@ -70,19 +72,22 @@ class Batcher:
         self.queued = self._live_work = 0
         self.idle = asyncio.Event()
         self.idle.set()
+        self._idle_timer: asyncio.TimerHandle | None = None
 
     @contextmanager
     def live_work(self) -> Iterator[None]:
         """Holds back candidates' passes. Urgency alone would let one in between every two rounds of a live search."""
+        loop = asyncio.get_running_loop()
         self._live_work += 1
         self.idle.clear()
+        if self._idle_timer:
+            self._idle_timer.cancel()
         try:
             yield
         finally:
             self._live_work -= 1
             if not self._live_work:
-                self.idle.set()
-                self._wake()
+                self._idle_timer = loop.call_later(_IDLE_AFTER_SECONDS, self._become_idle)
 
     async def evaluate(
         self, metered: MeteredBackend, maskable: MaskableImage, probes: Sequence[Probe], urgency: Urgency
@@ -106,6 +111,10 @@ class Batcher:
             await self._worker
         self._thread.shutdown()
 
+    def _become_idle(self) -> None:
+        self.idle.set()
+        self._wake()
+
     def _wake(self) -> None:
         if self._queues and (self._worker is None or self._worker.done()):
             self._worker = asyncio.create_task(self._drain())
@@ -113,7 +122,7 @@ class Batcher:
     async def _drain(self) -> None:
         while self._queues:
             key = urgency, metered = min(self._queues, key=lambda key: (key[0], next(iter(self._queues[key]))))
-            if urgency is Urgency.CANDIDATE and self._live_work:
+            if urgency is Urgency.CANDIDATE and not self.idle.is_set():
                 return
             size = metered.backend.max_batch
             if batch := self._take(
