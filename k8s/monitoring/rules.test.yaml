@@ -2,7 +2,7 @@
 # How the sources' alerts behave from second to second is in tests/k8s/test_source_rules.py.
 rule_files: [rules.yaml]
 evaluation_interval: 1m
-group_eval_order: [sufficio.records, sufficio.drift, sufficio.sources, sufficio.labels, sufficio.service]
+group_eval_order: [sufficio.console, sufficio.records, sufficio.drift, sufficio.sources, sufficio.labels, sufficio.service]
 tests:
   - name: larger areas on two replicas, each with too few to tell
     interval: 1m
@@ -21,6 +21,7 @@ tests:
             exp_annotations:
               summary: "m needs larger MPS areas than its reference: its inputs may have degraded."
               runbook: "docs/runbook.md#sufficiompsdriftup"
+              console: "http://localhost:8080/?model=m"
   - name: one replica alarms and the fleet is normal
     interval: 1m
     input_series:
@@ -89,6 +90,7 @@ tests:
             exp_annotations:
               summary: "m has too many very small MPS areas: a shortcut is suspected."
               runbook: "docs/runbook.md#sufficiompsdriftdown"
+              console: "http://localhost:8080/?model=m"
   - name: a slight surplus of small areas
     interval: 1m
     input_series:
@@ -124,6 +126,7 @@ tests:
             exp_annotations:
               summary: "m is near its decision boundary more often than its reference."
               runbook: "docs/runbook.md#sufficiobandratehigh"
+              console: "http://localhost:8080/?model=m"
   - name: three times the band rate, from more of a class that is often in the band
     interval: 1m
     input_series:
@@ -172,6 +175,7 @@ tests:
             exp_annotations:
               summary: "m has shifted its attribution in the region hat."
               runbook: "docs/runbook.md#sufficioregionshift"
+              console: "http://localhost:8080/?model=m"
   - name: a region moves a little
     interval: 1m
     input_series:
@@ -198,6 +202,7 @@ tests:
             exp_annotations:
               summary: "m has an estimated accuracy over 5 points under its reference's."
               runbook: "docs/runbook.md#sufficioestimatedaccuracyfalling"
+              console: "http://localhost:8080/?model=m"
   - name: estimated accuracy falls by three points
     interval: 1m
     input_series:
@@ -409,6 +414,7 @@ tests:
               summary: >-
                 Source "dock" of m is broken (likely cause: blur; estimated accuracy 60% against 84%).
               runbook: "docs/runbook.md#sufficiosourcebroken"
+              console: "http://localhost:8080/incident?model=m&source=dock"
       - alertname: SufficioDriftExplained
         eval_time: 25m
         exp_alerts:
@@ -437,6 +443,7 @@ tests:
               summary: >-
                 The unnamed source of m is broken (likely cause: blank).
               runbook: "docs/runbook.md#sufficiosourcebroken"
+              console: "http://localhost:8080/incident?model=m&source="
   - name: every camera changes, and two are broken
     interval: 1m
     input_series:
@@ -461,6 +468,7 @@ tests:
                 Most sources of m have changed. Broken so far, with the likely cause: the unnamed source (unknown),
                 "dock" (dark; estimated accuracy 60% against 84%).
               runbook: "docs/runbook.md#sufficiomanysourcesbroken"
+              console: "http://localhost:8080/?model=m"
       - {alertname: SufficioSourceBroken, eval_time: 25m, exp_alerts: []}
       - {alertname: SufficioManySourcesChanged, eval_time: 25m, exp_alerts: []}
   - name: a shortcut on two cameras
@@ -481,6 +489,7 @@ tests:
               summary: >-
                 A small mark that keeps coming back is deciding the answers of m: a shortcut, seen in "dock", "gate".
               runbook: "docs/runbook.md#sufficioshortcut"
+              console: "http://localhost:8080/?model=m"
       - {alertname: SufficioSourceBroken, eval_time: 25m, exp_alerts: []}
   - name: one camera of two changes harmlessly
     interval: 1m
@@ -500,6 +509,7 @@ tests:
               summary: >-
                 Source "dock" of m has changed, with no sign of harm (likely cause: colour).
               runbook: "docs/runbook.md#sufficiosourcechanged"
+              console: "http://localhost:8080/incident?model=m&source=dock"
       - alertname: SufficioDriftExplained
         eval_time: 25m
         exp_alerts:
@@ -528,6 +538,7 @@ tests:
               summary: >-
                 Most sources of m have changed. With the likely cause, they are "dock" (bright), "gate" (content).
               runbook: "docs/runbook.md#sufficiomanysourceschanged"
+              console: "http://localhost:8080/?model=m"
       - {alertname: SufficioSourceChanged, eval_time: 25m, exp_alerts: []}
       - {alertname: SufficioManySourcesBroken, eval_time: 25m, exp_alerts: []}
   - name: a new camera
@@ -545,6 +556,7 @@ tests:
               summary: >-
                 Source "dock" of m is not in its reference, so it has no normal of its own.
               runbook: "docs/runbook.md#sufficiosourcenew"
+              console: "http://localhost:8080/source?model=m&source=dock"
       - {alertname: SufficioSourceChanged, eval_time: 25m, exp_alerts: []}
       - {alertname: SufficioDriftExplained, eval_time: 25m, exp_alerts: []}
   - name: a new camera that hurts
@@ -575,6 +587,7 @@ tests:
               summary: >-
                 The last day's labels put the accuracy of m under its normal, for "dock" (at most 70%, against 95%).
               runbook: "docs/runbook.md#sufficiomeasuredaccuracylow"
+              console: "http://localhost:8080/?model=m"
   - name: labels convict a source, and no source has a normal
     interval: 1m
     input_series:
@@ -591,6 +604,7 @@ tests:
               summary: >-
                 The last day's labels put the accuracy of m under its normal, for "dock" (at most 70%, against 90%).
               runbook: "docs/runbook.md#sufficiomeasuredaccuracylow"
+              console: "http://localhost:8080/?model=m"
   - name: labels convict the model, and no one source
     interval: 1m
     input_series:
@@ -608,6 +622,7 @@ tests:
                 The last day's labels put the accuracy of m under its normal, for its sources together (at most 80%,
                 against 90%).
               runbook: "docs/runbook.md#sufficiomeasuredaccuracylow"
+              console: "http://localhost:8080/?model=m"
   - name: labels show a small fall, and a hard camera that is as it always was
     interval: 1m
     input_series:

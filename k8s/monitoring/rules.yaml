@@ -2,6 +2,13 @@
 # Drift alerts add up every replica's counters. Each needs a minimum count, an effect size, a duration, and several
 # standard errors of the window and the reference together. Without drift a rank is uniform: mean 1/2, variance 1/12.
 groups:
+  # The console's address as people open it, with no slash at the end. Every alert's link starts with it.
+  - name: sufficio.console
+    rules:
+      - record: console:sufficio_url:info
+        expr: vector(1)
+        labels: {url: "http://localhost:8080"}
+
   - name: sufficio.records
     rules:
       - record: model:sufficio_reference_images:min
@@ -44,10 +51,11 @@ groups:
           1 - sum by (namespace, model, version) (increase(sufficio_error_risk_sum[15m]))
           / (sum by (namespace, model, version) (increase(sufficio_error_risk_count[15m])) > 0)
       # A ratio of sums is right whether replicas share a log, and so report the same counts, or each has its own.
+      # Only the sources' counts leave out the labels that somebody picked.
       - record: model:sufficio_measured_accuracy:ratio24h
         expr: >-
-          sum by (namespace, model, version) (sufficio_labelled_right_audits)
-          / sum by (namespace, model, version) (sufficio_labelled_audits)
+          sum by (namespace, model, version) (sufficio_source_labelled_right_audits)
+          / (sum by (namespace, model, version) (sufficio_source_labelled_audits) > 0)
       - record: model:sufficio_answers:increase30m
         expr: sum by (namespace, model, version) (increase(sufficio_requests_total{code="OK"}[30m]))
       - record: model:sufficio_coverage:ratio30m
@@ -76,6 +84,9 @@ groups:
         annotations:
           summary: "{{ $labels.model }} needs larger MPS areas than its reference: its inputs may have degraded."
           runbook: docs/runbook.md#sufficiompsdriftup
+          console: &model_page >-
+            {{ range query "console:sufficio_url:info" }}{{ .Labels.url }}{{ end -}}
+            /?model={{ urlquery $labels.model }}
       - alert: SufficioMpsDriftDown
         expr: >-
           model:sufficio_low_areas:ratio1h > 0.15
@@ -87,6 +98,7 @@ groups:
         annotations:
           summary: "{{ $labels.model }} has too many very small MPS areas: a shortcut is suspected."
           runbook: docs/runbook.md#sufficiompsdriftdown
+          console: *model_page
       - alert: SufficioBandRateHigh
         expr: >-
           model:sufficio_band:ratio15m - model:sufficio_band_expected:ratio15m > 0.1
@@ -99,6 +111,7 @@ groups:
         annotations:
           summary: "{{ $labels.model }} is near its decision boundary more often than its reference."
           runbook: docs/runbook.md#sufficiobandratehigh
+          console: *model_page
       - alert: SufficioRegionShift
         expr: >-
           abs(region:sufficio_rank:mean30m - 0.5) > 0.1
@@ -111,6 +124,7 @@ groups:
         annotations:
           summary: "{{ $labels.model }} has shifted its attribution in the region {{ $labels.region }}."
           runbook: docs/runbook.md#sufficioregionshift
+          console: *model_page
       # A risk's standard deviation is taken as 0.2. A mere change in the mix of classes can set this off, so it is left
       # to references that cannot estimate each source's accuracy.
       - alert: SufficioEstimatedAccuracyFalling
@@ -127,6 +141,7 @@ groups:
         annotations:
           summary: "{{ $labels.model }} has an estimated accuracy over 5 points under its reference's."
           runbook: docs/runbook.md#sufficioestimatedaccuracyfalling
+          console: *model_page
 
   # One fault is one alert, so these add up replicas and versions, and keep the cause out of their labels.
   # Each alert has two halves. It starts from what is raised now, so `for` ignores a blip. Once it is firing, which it
@@ -239,6 +254,11 @@ groups:
             {{- with printf "source:sufficio_normal_accuracy:percent{%s}" $of | query }} against
             {{ first . | value | printf "%.0f%%" }}{{ end }}{{ end }}).
           runbook: docs/runbook.md#sufficiosourcebroken
+          # The source (other) stands for many, so it gets the model's page.
+          console: &incident_page >-
+            {{ range query "console:sufficio_url:info" }}{{ .Labels.url }}{{ end -}}
+            /{{ if ne $labels.source "(other)" }}incident{{ end }}?model={{ urlquery $labels.model }}
+            {{- if ne $labels.source "(other)" }}&source={{ urlquery $labels.source }}{{ end }}
       - alert: SufficioManySourcesBroken
         expr: >-
           (count by (namespace, model)
@@ -266,6 +286,7 @@ groups:
             {{ first . | value | printf "%.0f%%" }}{{ end }}{{ end }})
             {{- else if eq $i 10 }} and more{{ end }}{{ end }}.
           runbook: docs/runbook.md#sufficiomanysourcesbroken
+          console: *model_page
       # One for a model, since a rare shortcut is confirmed on its sources one by one.
       - alert: SufficioShortcut
         expr: count by (namespace, model) (source:sufficio_shortcut:held)
@@ -280,6 +301,7 @@ groups:
             {{ with $each.Labels.source }}{{ printf "%.100q" . }}{{ else }}the unnamed source{{ end }}
             {{- else if eq $i 10 }} and more{{ end }}{{ end }}.
           runbook: docs/runbook.md#sufficioshortcut
+          console: *model_page
       # Ten minutes is long enough for harm to show first, even at one image every five seconds over two replicas.
       - alert: SufficioSourceChanged
         expr: >-
@@ -297,6 +319,7 @@ groups:
             {{ with printf "source:sufficio_cause:likeliest{%s}" $of | query }}{{ first . | label "cause" }}
             {{- else }}unknown{{ end }}).
           runbook: docs/runbook.md#sufficiosourcechanged
+          console: *incident_page
       - alert: SufficioManySourcesChanged
         expr: >-
           (count by (namespace, model) (source:sufficio_changed_unpaged:raised
@@ -319,6 +342,7 @@ groups:
             {{- else }}unknown{{ end }})
             {{- else if eq $i 10 }} and more{{ end }}{{ end }}.
           runbook: docs/runbook.md#sufficiomanysourceschanged
+          console: *model_page
       - alert: SufficioSourceNew
         expr: >-
           max by (namespace, model, source) (max_over_time(sufficio_source_new[5m])) == 1
@@ -330,6 +354,10 @@ groups:
             {{ with $labels.source }}Source {{ printf "%.100q" . }}{{ else }}The unnamed source{{ end }}
             of {{ $labels.model }} is not in its reference, so it has no normal of its own.
           runbook: docs/runbook.md#sufficiosourcenew
+          console: >-
+            {{ range query "console:sufficio_url:info" }}{{ .Labels.url }}{{ end -}}
+            /{{ if ne $labels.source "(other)" }}source{{ end }}?model={{ urlquery $labels.model }}
+            {{- if ne $labels.source "(other)" }}&source={{ urlquery $labels.source }}{{ end }}
       # For Alertmanager, not for people. The drift alerts' windows still hold a fault after its page has resolved, and
       # a drift warning can be quicker than a source's ticket.
       - alert: SufficioDriftExplained
@@ -402,6 +430,7 @@ groups:
             {{- with printf "model:sufficio_reference_accuracy:percent{%s}" $model | query }}, against
             {{ first . | value | printf "%.0f%%" }}{{ end }}).{{ end }}
           runbook: docs/runbook.md#sufficiomeasuredaccuracylow
+          console: *model_page
 
   - name: sufficio.service
     rules:

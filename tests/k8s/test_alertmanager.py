@@ -3,6 +3,7 @@
 import json
 import time
 from types import SimpleNamespace
+from urllib.parse import parse_qs, urlsplit
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, start_http_server
 
@@ -77,6 +78,9 @@ def test_a_fault_on_two_replicas_is_one_page_and_then_its_resolution(tmp_path):
             each.server_close()
     assert page["labels"] == {"alertname": "SufficioSourceBroken", "model": "m", "source": name, "severity": "critical"}
     assert page["annotations"]["summary"] == r'Source "dock \"7\"\\\n<b>{é}" of m is broken (likely cause: blur).'
+    link = urlsplit(page["annotations"]["console"])
+    assert (link.netloc, link.path) == ("localhost:8080", "/incident")
+    assert parse_qs(link.query) == {"model": ["m"], "source": [name]}
     assert began < page["received"] < fleet.delivered[1]["received"]
     sent = [(each["notification"], each["receiver"], each["status"]) for each in fleet.delivered]
     assert sent == [(0, "pages", "firing"), (1, "pages", "resolved")]

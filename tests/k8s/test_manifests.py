@@ -92,11 +92,13 @@ def kubectl(tmp_path_factory):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_the_api_server_accepts_them_under_the_restricted_level(kubectl, target):
-    template = resource(target, "Deployment", "Job")["spec"]["template"]
-    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "one"}, "spec": template["spec"]}
-    result = kubectl(f"{build(target)}---\n{yaml.safe_dump(pod)}")
+    workloads = [each for each in yaml.safe_load_all(build(target)) if each["kind"] in ("Deployment", "Job")]
+    specs = {each["metadata"]["name"]: each["spec"]["template"]["spec"] for each in workloads}
+    pods = [{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": specs[name]} for name in specs]
+    result = kubectl(f"{build(target)}---\n{yaml.safe_dump_all(pods)}")
     assert result.returncode == 0, result.stderr
-    assert all(each["securityContext"]["readOnlyRootFilesystem"] for each in template["spec"]["containers"])
+    containers = [each for spec in specs.values() for each in spec["containers"]]
+    assert {each["securityContext"]["readOnlyRootFilesystem"] for each in containers} == {True}
 
 
 def test_that_check_can_fail(kubectl):
@@ -122,13 +124,15 @@ def relocated(container, root):
     return lambda text: re.sub(rf"(^|=)(?=({'|'.join(mounts)})(/|$))", rf"\g<1>{root}", text)
 
 
-@pytest.mark.parametrize("target", ["base", "overlays/tls", "overlays/shadow"])
+@pytest.mark.parametrize("target", ["base", "overlays/tls", "overlays/shadow", "overlays/versions"])
 def test_the_server_starts_with_the_deployments_own_arguments_and_variables(target, calibrated, tmp_path):
     pod = resource(target, "Deployment")["spec"]["template"]["spec"]
     container, options = pod["containers"][0], {}
     move, variables = relocated(container, tmp_path), resource(target, "ConfigMap")["data"]
     shutil.copytree(calibrated, tmp_path / "bundles/colours")
     subprocess.run([re.sub("^/", f"{tmp_path}/", word) for word in pod["initContainers"][0]["command"]], check=True)
+    if "versions" in target:
+        (tmp_path / "versions/parts.versions.toml").write_text('format_version = 1\nlive = "colours"\n')
     if "tls" in target:
         authority = Authority(tmp_path, "issuer")
         authority.issue(tmp_path / "etc/sufficio/tls/tls.crt", tmp_path / "etc/sufficio/tls/tls.key")
@@ -143,7 +147,8 @@ def test_the_server_starts_with_the_deployments_own_arguments_and_variables(targ
             assert health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest()).status == 1
         with Client(server.address, **options) as client:
             assert client.audit(patch_image()).mps.HasField("percentile")
-    assert len(rows_of(tmp_path / "var/lib/sufficio/log.db")) == 1
+    (row,) = rows_of(tmp_path / "var/lib/sufficio/log.db")
+    assert row.model == ("parts" if "versions" in target else "colours")
 
 
 def test_the_jobs_own_arguments_audit_every_image_once(cli, colours, tmp_path):

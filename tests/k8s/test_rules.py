@@ -29,7 +29,17 @@ def test_each_alert_has_a_duration_both_tests_and_a_runbook_entry(name):
     entry = re.search(
         rf"^## {name}\n(.*?)(?=^## |\Z)", (ROOT / "docs/runbook.md").read_text(), re.DOTALL | re.MULTILINE
     )
-    assert "```sh" in entry[1]
+    # An alert with a link starts from its page, and any other from a command.
+    assert ("Open the link" if "console" in ALERTS[name]["annotations"] else "```sh") in entry[1]
+
+
+def test_the_consoles_address_is_in_one_place():
+    assert (ROOT / "k8s/monitoring/rules.yaml").read_text().count("http://") == 1
+
+
+@pytest.mark.parametrize("file", ["rules.yaml", "dashboard.json"])
+def test_picked_labels_never_pass_for_accuracy(file):
+    assert not re.findall(r"sufficio_labelled_(?:right_)?audits", (ROOT / "k8s/monitoring" / file).read_text())
 
 
 def test_the_prometheus_rule_is_the_rules_file():

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from urllib.parse import urlencode
 
 import pytest
 import yaml
@@ -16,7 +17,7 @@ SCRAPE = int(MONITOR["spec"]["endpoints"][0]["interval"].removesuffix("s"))
 MINUTE, END = 60, 100 * 60
 CAMERAS = [f"cam{index}" for index in range(5)]
 FIRING = 'ALERTS{alertstate="firing",severity!="none"}'
-AWKWARD_NAMES = ['a"b\\', "{x=~'.*'}", "{{ $labels }}", "two\nlines", "<script>é</script>", "%s `id`", "(other)"]
+AWKWARD_NAMES = ['a"b\\', "{x=~'.*'}", "{{ $labels }}", "two\nlines", "<script>é</script>", "%s `id`&a=#+", "(other)"]
 
 
 def spans(start, stop=END):
@@ -75,7 +76,7 @@ def play(tmp_path):
         checks = [expect(began, until, notified), *(expect(FIRING, *each) for each in (firing_at or {}).items())]
         case = {"interval": f"{SCRAPE}s", "input_series": series, "promql_expr_test": checks, "alert_rule_test": texts}
         document = {"rule_files": ["rules.yaml"], "evaluation_interval": GROUP["interval"], "tests": [case]}
-        (tmp_path / "rules.yaml").write_text(yaml.safe_dump({"groups": [GROUP]}))
+        (tmp_path / "rules.yaml").write_text(yaml.safe_dump({"groups": [RULES["groups"][0], GROUP]}))
         (tmp_path / "test.yaml").write_text(yaml.safe_dump(document))
         command = [program("promtool"), "test", "rules", "test.yaml"]
         result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
@@ -85,11 +86,17 @@ def play(tmp_path):
 
 
 def text(name, moment, *labels_and_summaries):
+    def link(labels):
+        source = labels.get("source", "")
+        if name != "SourceBroken" or source == "(other)":
+            return "http://localhost:8080/?model=m"
+        return f"http://localhost:8080/incident?{urlencode({'model': 'm', 'source': source})}"
+
     runbook = f"docs/runbook.md#sufficio{name.lower()}"
     alerts = [
         {
             "exp_labels": {"namespace": "n", "model": "m", "severity": "critical"} | labels,
-            "exp_annotations": {"summary": summary, "runbook": runbook},
+            "exp_annotations": {"summary": summary, "runbook": runbook, "console": link(labels)},
         }
         for labels, summary in labels_and_summaries
     ]
