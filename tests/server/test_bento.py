@@ -10,6 +10,7 @@ import bentoml
 import pytest
 from bentoml.exceptions import BentoMLException
 
+from sufficio.bundle.versions import ServedName, Versions
 from sufficio_client import Client
 from tests.support.logs import rows_of
 from tests.support.servers import fetch, free_port, running_server, wait_until
@@ -22,8 +23,9 @@ def test_a_built_bento_serves_http_and_grpc_from_one_engine(calibrated, tmp_path
         "SUFFICIO_LOG": str(tmp_path / "log.db"),
         "SUFFICIO_TOKEN": "sesame",
     }
-    project, port = tmp_path / "project", free_port()
-    for arguments in (["sufficio", "bento", calibrated, "-o", project], ["bentoml", "build", project]):
+    project, port, name = tmp_path / "project", free_port(), ServedName(tmp_path / "washers")
+    name.write(Versions(format_version=1, live=str(calibrated)))
+    for arguments in (["sufficio", "bento", name.path, "-o", project], ["bentoml", "build", project]):
         subprocess.run([sys.executable, "-m", *arguments], env=os.environ | variables, check=True)
     (project / "service.py").unlink()
     (tmp_path / "photo.png").write_bytes(scene(1)[0])
@@ -36,7 +38,7 @@ def test_a_built_bento_serves_http_and_grpc_from_one_engine(calibrated, tmp_path
         with bentoml.SyncHTTPClient(url, token="sesame") as http, Client(server.address, token="sesame") as client:
             over_http, over_grpc = http.audit(image=tmp_path / "photo.png", source="web"), client.audit(scene(1)[0])
             assert (over_http["mps"]["area"], over_http["error_risk"]) == (over_grpc.mps.area, over_grpc.error_risk)
-            assert http.list_models()[0]["name"] == "colours"
+            assert http.list_models()[0]["name"] == "washers"
             http.feedback(request_id=over_http["request_id"], label="red")
             with pytest.raises(BentoMLException, match="not an image file") as refusal:
                 http.audit(image=tmp_path / "junk.png")
