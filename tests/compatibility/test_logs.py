@@ -82,7 +82,7 @@ async def test_a_server_appends_and_loses_nothing(old_log, cli, tmp_path):
 
 
 def test_an_old_export_goes_back_as_feedback(old_log, cli):
-    done = cli("log", "feedback", EXPORT / "labels.csv", "--log", old_log)
+    done = cli("log", "feedback", EXPORT / "labels.csv", "--log", old_log, "--random")
     assert done.status == 0, done.err
     assert "(2 of 3)" in done.out
     assert "(1 of 1)" in done.out

@@ -58,6 +58,16 @@ def test_a_check_of_nearly_everything_counts_and_is_widened_by_what_it_left_out(
     assert gauges_of(database)["source_labelled_audits"] == 95
 
 
+def test_a_file_that_labels_all_of_a_long_stretch_gives_the_accuracy_of_that_stretch(cli, tmp_path):
+    add_audits(new_log(log := tmp_path / "log.db"), [frame(n) for n in range(400)])
+    for count, is_accuracy in (20, False), (150, True):
+        (file := tmp_path / "check.csv").write_text(
+            "request_id,label\n" + "".join(f"dock-{n},0\n" for n in range(count))
+        )
+        printed = cli("log", "feedback", file, "--log", log).out
+        assert ("100.0% right" in printed, f"to {at(count - 1):%Y-%m-%d %H:%M}" in printed) == (is_accuracy,) * 2
+
+
 def test_only_the_windows_audits_count_and_a_retry_counts_once(log):
     rows = [frame(0), frame(1), frame(2, request_id="dock-1"), frame(3, "gate"), frame(4, version="v0"), frame(9)]
     add_audits(database := new_log(log), rows)

@@ -156,7 +156,7 @@ def test_labels_import_as_spreadsheets_save_them(cli, calibrated, log, tmp_path)
     text += f"r0;{truths[0].upper()}\r\nr1; {truths[1]}\r\n;\r\nr2;0\r\nr3;\r\nlost;red\r\n"
     file.write_text(text, encoding="utf-8-sig")
     for _ in range(2):
-        result = cli("log", "feedback", file, "--log", log)
+        result = cli("log", "feedback", file, "--log", log, "--random")
         assert ("66.7% right (2 of 3)" in result.out, "1 match no audit yet, such as 'lost'" in result.err) == (
             True,
             True,

@@ -164,6 +164,12 @@ def test_a_drawn_original_outlasts_the_others_and_candidates_audits_expire(log):
             assert len(connection.execute(schema.candidate_audits.select()).all()) == left
 
 
+def test_the_largest_bounds_that_a_server_takes_delete_nothing(log):
+    add_audits(database := new_log(log), rows := [frame(0)], pictured=rows)
+    prune(database, Retention(days=36_500, audits=10**12, image_bytes=10**9 * 2**20))
+    assert len(pictured_audits(database, DOCK, 1, newest=True)) == 1
+
+
 def test_a_large_image_is_kept_whole_upright_and_smaller():
     pixels = np.random.default_rng(0).integers(0, 40, (1200, 1600, 3), np.uint8)
     pixels[:, :100] += 200

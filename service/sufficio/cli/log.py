@@ -10,6 +10,7 @@ import typer
 from sufficio.cli import options
 from sufficio.files import write_atomically
 from sufficio.inputs.text_files import read_text
+from sufficio.log.accuracy import FairCounts
 from sufficio.log.database import DEFAULT_LOG, LogDatabase
 from sufficio.log.export import WITHOUT_IMAGES, export_audits
 from sufficio.log.images import NO_IMAGES_ADVICE
@@ -58,18 +59,23 @@ def _describe(tally: Tally) -> Iterator[str]:
     """Accuracy is given for each source, since one may have far more than its share of the labels."""
     fair = {source: counts.fair() for source, counts in tally.by_source.items()}
     measured = sorted((source for source in fair if fair[source].labelled), key=lambda s: (-fair[s].labelled, s))
+    whole = FairCounts.total(fair.values())
+    if len(measured) > 1:
+        yield f": {whole.right / whole.labelled:.1%} right ({whole.right:,} of {whole.labelled:,}), in these sources"
     for source in measured[:_SOURCES_SHOWN]:
         each, counts = fair[source], tally.by_source[source]
         low, high = each.bounds()
         line = f": {each.right / each.labelled:.1%} right ({each.right:,} of {each.labelled:,})"
         line += f", between {low:.0%} and {high:.0%}"
+        if counts.is_complete_check:
+            line += ", from {:%Y-%m-%d %H:%M} to {:%Y-%m-%d %H:%M} UTC".format(*tally.spans[source])
         if counts.estimated and not each.other:
             line += f"; their risks said {counts.estimated_right / counts.estimated:.1%}"
         yield f", source {source}{line}" if source else line
     if len(measured) > _SOURCES_SHOWN:
         yield f": {len(measured) - _SOURCES_SHOWN:,} more sources have fewer labels"
-    if other := sum(each.other for each in fair.values()):
-        agreeing = tally.right - sum(each.right for each in fair.values())
+    if other := whole.other:
+        agreeing = tally.right - whole.right
         yield (
             f": {other:,} labels were not drawn at random, so how many match ({agreeing:,} of {other:,}) "
             "says nothing of the rest. If they were, import them with --random"

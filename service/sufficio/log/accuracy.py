@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import astuple, dataclass, replace
+from datetime import timedelta
 from typing import Any, Self
 
 import sqlalchemy as sql
@@ -13,13 +14,17 @@ from sufficio.log.database import LogDatabase
 from sufficio.log.labels import Chosen
 from sufficio.log.queries import AuditQuery, logged_classes
 from sufficio.log.schema import audits, feedback
-from sufficio.log.windows import in_window, tested_per_row
+from sufficio.log.windows import BY_HASH, in_window, tested_per_row
 from sufficio.monitor.confidence_sequence import confidence_sequence
 
 _NEARLY_ALL = 0.9
 # Matching this many labels to their audits takes about a tenth of a second.
 _MOST_MATCHED = 8000
-_LEAST_FOR_A_SOURCE = 200
+_LEAST_FOR_A_SOURCE = 100
+# Random labels cost somebody's time, so many more of them are read in full.
+_MOST_RANDOM = 60_000
+# How long before its audit a label may come.
+_MOST_EARLY = timedelta(hours=1)
 
 
 @dataclass(frozen=True)
@@ -93,8 +98,8 @@ class LabelCounts:
 def measured_accuracy(database: LogDatabase, window: AuditQuery) -> dict[str, MeasuredAccuracy]:
     """For each source that has labels in the window: its model, version, source and times. Other filters are ignored.
 
-    With very many labels, a busy source is measured on a random part of its audits. Its `labelled` and `right` then
-    count that part, and `other_labels` is an estimate.
+    With very many labels, a busy source's are read for a random part of its audits. `other_labels` is then an estimate,
+    and for a check of everything `labelled` and `right` count that part.
     """
     classes, chosen = logged_classes(database), database.readable(feedback.c.chosen)
     labels = sql.select(feedback.c.request_id, feedback.c.model, feedback.c.label, chosen)
@@ -107,26 +112,38 @@ def measured_accuracy(database: LogDatabase, window: AuditQuery) -> dict[str, Me
                 add_labels(found[row.source], row, classes)
             return {source: counts for source, counts in found.items() if counts.labelled}
 
-        def count_if_few(wanted: sql.Select[Any]) -> dict[str, LabelCounts] | None:
-            few = wanted.limit(_MOST_MATCHED).subquery()
-            if connection.scalar(sql.select(sql.func.count()).select_from(few)) == _MOST_MATCHED:
-                return None
-            return count(labelled_audits(database, audits, few).where(tested_per_row(window)))
+        def count_from(some: sql.Select[Any], most: int) -> dict[str, LabelCounts]:
+            # The limit makes the database start from this side of the join.
+            return count(
+                labelled_audits(database, audits, some.limit(2 * most).subquery()).where(tested_per_row(window))
+            )
 
-        if (exact := count_if_few(labels)) is not None:
+        exact = None
+        if _is_under(connection, labels, _MOST_MATCHED):
+            exact = count_from(labels, _MOST_MATCHED)
+        elif _is_under(connection, rows := _rows(database).where(*in_window(window)), 2 * _MOST_MATCHED):
+            exact = count(labelled_audits(database, rows.limit(4 * _MOST_MATCHED).subquery(), labels.subquery()))
+        if exact is not None:
             doubtful = {source: each for source, each in exact.items() if each.random < each.labelled}
             for source, total in _audits_against(connection, window, doubtful).items():
                 doubtful[source].audits = total
             return {source: counts.fair().accuracy() for source, counts in exact.items()}
 
-        drawn = count_if_few(labels.where(chosen == Chosen.RANDOM)) or {}
-        totals, measured = _audits_by_source(connection, window), {}
+        recent = labels.where(feedback.c.time >= window.since - _MOST_EARLY) if window.since else labels
+        random = recent.where(chosen == Chosen.RANDOM)
+        has_all_random = _is_under(connection, random, _MOST_RANDOM)
+        drawn = count_from(random, _MOST_RANDOM) if has_all_random else {}
+        measured = {source: counts.fair().accuracy() for source, counts in drawn.items()}
+        others = chosen.is_(None), chosen == Chosen.PICKED
+        if has_all_random and all(_is_under(connection, recent.where(each), 1) for each in others):
+            return measured
+        totals = _audits_by_source(connection, window)
         most = max(_LEAST_FOR_A_SOURCE, _MOST_MATCHED // max(1, len(totals)))
         for part in _parts(database, window, totals, most):
             for source, counts in count(labelled_audits(database, part, labels.subquery())).items():
                 counts.audits = min(most, totals[source])
                 measured[source] = _scaled(counts, totals[source], drawn.get(source))
-    return {source: counts.fair().accuracy() for source, counts in drawn.items()} | measured
+    return measured
 
 
 def labelled_audits(database: LogDatabase, among: sql.FromClause, labels: sql.FromClause) -> sql.Select[Any]:
@@ -183,6 +200,16 @@ def audits_to_cover(connection: sql.Connection, window: AuditQuery, counts: Labe
     return connection.execute(sql.select(sql.func.count()).select_from(enough.subquery())).scalar_one()
 
 
+def _is_under(connection: sql.Connection, rows: sql.Select[Any], count: int) -> bool:
+    first = rows.with_only_columns(sql.literal(1), maintain_column_froms=True).limit(count).subquery()
+    return connection.execute(sql.select(sql.func.count()).select_from(first)).scalar_one() < count
+
+
+def _rows(database: LogDatabase) -> sql.Select[Any]:
+    names = "model", "version", "source", "request_id", "time", "class_index", "error_risk", "labels_on"
+    return sql.select(*(database.readable(audits.c[name]) for name in names))
+
+
 def _audits_against(
     connection: sql.Connection, window: AuditQuery, labelled: Mapping[str, LabelCounts]
 ) -> dict[str, int]:
@@ -199,15 +226,15 @@ def _audits_by_source(connection: sql.Connection, window: AuditQuery) -> dict[st
 
 def _parts(database: LogDatabase, window: AuditQuery, totals: Mapping[str, int], most: int) -> Iterator[sql.Subquery]:
     """All the audits of the quiet sources, and `most` of each other source's, chosen by their image's hash."""
-    names = "model", "version", "source", "request_id", "time", "class_index", "error_risk", "labels_on"
-    rows = sql.select(*(database.readable(audits.c[name]) for name in names))
+    rows = _rows(database)
     quiet = [source for source, total in totals.items() if total <= most]
     for start in range(0, len(quiet), 500):
         some = quiet[start : start + 500]
         # The limit makes the database start from these audits, and not from the labels.
         yield rows.where(*in_window(window), audits.c.source.in_(some)).limit(2 * most * len(some)).subquery()
     for source in totals.keys() - quiet:
-        yield rows.where(*in_window(_of(window, source))).order_by(audits.c.image_hash).limit(most).subquery()
+        own = rows.where(*in_window(_of(window, source)), BY_HASH)
+        yield own.order_by(audits.c.image_hash).limit(most).subquery()
 
 
 def _scaled(part: LabelCounts, total: int, drawn: LabelCounts | None) -> MeasuredAccuracy:

@@ -52,7 +52,10 @@ def _table_rows(file: LabelFile) -> tuple[Iterator[LabelRow], bool]:
     """The rows, and whether they are Label Studio's annotations."""
     table, label_column = stream_table(file.text, file.name, _ID_COLUMNS), fold(file.label_column)
     if table is None or label_column not in table[0]:
-        raise InvalidInputError(f"{file.name} needs a header row with the columns request_id and {file.label_column}")
+        raise InvalidInputError(
+            f"{file.name} needs a header row with the columns request_id and {file.label_column}, "
+            "or to be Label Studio's export as it was saved"
+        )
     columns, rows = table
     id_column, is_annotations = next(each for each in columns if each in _ID_COLUMNS), "annotation id" in columns
 

@@ -21,7 +21,7 @@ from sufficio.log.picture_sample import Pool
 from sufficio.log.pictured import KEYS_IN_A_QUERY, audit_ids_of, audits_by_id, is_kept, kept_images
 from sufficio.log.queries import SAME_REQUEST, AuditQuery
 from sufficio.log.schema import audits, feedback, sampled_images
-from sufficio.log.windows import in_window, tested_per_row
+from sufficio.log.windows import BY_HASH, in_window, tested_per_row
 
 # The draws that are looked at, unless more are needed.
 _DRAWS = 2000
@@ -85,6 +85,8 @@ def _draw(connection: sql.Connection, window: AuditQuery, most: int) -> list[tup
     first = sql.select(audits.c.time).where(*in_window(window)).order_by(audits.c.time).limit(5 * most).subquery()
     if connection.execute(sql.select(sql.func.count()).select_from(first)).scalar_one() < 5 * most:
         rows = rows.order_by(audits.c.time).limit(5 * most)
+    else:
+        rows = rows.where(BY_HASH)
     each = rows.subquery().c
     distinct = sql.select(each.image_hash, sql.func.min(each.time).label("time")).group_by(each.image_hash)
     lowest = distinct.order_by(each.image_hash).limit(most).subquery()

@@ -13,32 +13,34 @@ from sufficio.log.schema import audits, feedback
 
 # A query refuses a span of no length.
 _MOMENT = timedelta(microseconds=1)
+# A few picked labels may happen to be neighbours, and one always covers its own span.
+_LEAST_FOR_THEIR_OWN_SPAN = 100
 
 
 @dataclass
 class Tally:
-    """All the labels of a model version, however they were chosen. The fields are as in `LabelCounts`."""
+    """All the labels of a model version, however they were chosen. The counts are as in `LabelCounts`.
+
+    `spans` has the times of each source's first and last labelled audit.
+    """
 
     labelled: int = 0
     right: int = 0
     estimated: int = 0
     estimated_right: float = 0.0
     by_source: dict[str, LabelCounts] = field(default_factory=dict)
+    spans: dict[str, tuple[datetime, datetime]] = field(default_factory=dict)
 
-    def add(self, source: str, counts: LabelCounts) -> None:
+    def add(self, source: str, counts: LabelCounts, span: tuple[datetime, datetime]) -> None:
         self.labelled += counts.labelled
         self.right += counts.right
         self.estimated += counts.estimated
         self.estimated_right += counts.estimated_right
-        self.by_source[source] = counts
+        self.by_source[source], self.spans[source] = counts, span
 
 
 def tally_labels(database: LogDatabase, given_since: datetime | None = None) -> dict[tuple[str, str], Tally]:
-    """By model and version, and within each by source.
-
-    A source's span, which labels may cover, is the whole log. With `given_since` it starts then, or at an older
-    labelled audit, and ends at the newest labelled one, since the labels of later audits may be on their way.
-    """
+    """By model and version, and within each by source."""
     given = sql.select(*map(database.readable, feedback.c))
     given = given.where(feedback.c.time >= given_since) if given_since else given
     sources: dict[tuple[str, str, str], LabelCounts] = defaultdict(LabelCounts)
@@ -54,9 +56,18 @@ def tally_labels(database: LogDatabase, given_since: datetime | None = None) -> 
     with database.transaction() as connection:
         for key, counts in sources.items():
             if counts.random < counts.labelled:
-                first, last = spans[key]
-                since, until = (min(first, given_since) - _MOMENT, last) if given_since else (None, None)
+                since, until = _span(*spans[key], counts, given_since)
                 counts.audits = audits_to_cover(connection, AuditQuery(since, until, *key), counts)
             if counts.labelled:
-                tallies[key[:2]].add(key[2], counts)
+                tallies[key[:2]].add(key[2], counts, spans[key])
     return dict(tallies)
+
+
+def _span(
+    first: datetime, last: datetime, counts: LabelCounts, given_since: datetime | None
+) -> tuple[datetime | None, datetime | None]:
+    """What a source's labels must cover to be a complete check. `first` and `last` are its labelled audits' times."""
+    if given_since:
+        # The labels of later audits may be on their way.
+        return min(first, given_since) - _MOMENT, last
+    return (first - _MOMENT, last) if counts.labelled >= _LEAST_FOR_THEIR_OWN_SPAN else (None, None)

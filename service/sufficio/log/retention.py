@@ -51,7 +51,8 @@ def prune_images(database: LogDatabase, keep: Retention) -> bool:
     expired = datetime.now(UTC) - timedelta(days=keep.days)
     with database.transaction() as connection:
         room = keep.image_bytes - (connection.scalar(sql.select(sql.func.sum(sampled_images.c.size))) or 0)
-        too_large = connection.scalar(sql.select(sql.func.max(running.c.time)).where(running.c.total > room))
+        is_over = running.c.total > sql.literal(room, sql.BigInteger)
+        too_large = connection.scalar(sql.select(sql.func.max(running.c.time)).where(is_over))
     if too_large and too_large > expired:
         _spare_labelled(database, (images.c.time <= too_large) & (images.c.time > expired))
     is_due = (images.c.time <= max(expired, too_large or expired)) & _IS_ORIGINAL
@@ -59,7 +60,8 @@ def prune_images(database: LogDatabase, keep: Retention) -> bool:
 
 
 def _last_due(database: LogDatabase, table: sql.Table, keep: Retention, expired: datetime) -> datetime:
-    first_surplus = sql.select(table.c.time).order_by(table.c.time.desc()).offset(keep.audits).limit(1)
+    most = sql.literal(keep.audits, sql.BigInteger)
+    first_surplus = sql.select(table.c.time).order_by(table.c.time.desc()).offset(most).limit(1)
     with database.transaction() as connection:
         return max(expired, connection.scalar(first_surplus) or expired)
 

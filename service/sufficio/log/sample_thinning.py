@@ -136,7 +136,7 @@ def _thin_labelled(database: LogDatabase, surplus: int) -> None:
     oldest = sampled_images.select().where(_kept.pool == Pool.LABELLED).order_by(was_chosen, _kept.time)
     with database.transaction() as connection:
         rows = connection.execute(oldest.limit(4 * KEYS_IN_A_QUERY)).all()
-        release(connection, rows[: 1 + np.searchsorted(np.cumsum([row.size for row in rows]), surplus)])
+        release(connection, rows[: 1 + int(np.cumsum([row.size for row in rows]).searchsorted(surplus))])
 
 
 def _key(row: sql.Row[Any]) -> dict[str, Any]:

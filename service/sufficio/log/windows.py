@@ -10,6 +10,9 @@ from sufficio.log.database import LogDatabase
 from sufficio.log.queries import AuditQuery, logged_classes, nothing_matches
 from sufficio.log.schema import audits
 
+# True of every hash. It has SQLite read a long window by hash, where it would read it by time and sort all of it.
+BY_HASH = audits.c.image_hash.between("", "g")
+
 
 def in_window(window: AuditQuery) -> list[sql.ColumnElement[bool]]:
     """Leaves out the query's other filters, since a choice by class or risk would spoil a random sample."""
