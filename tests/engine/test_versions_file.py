@@ -84,11 +84,14 @@ def test_a_file_that_cannot_be_read_says_why(cli, text, said):
 
 
 def test_a_file_as_a_person_saves_it():
-    text = (
-        '\ufeffformat_version = 1\r\nlive = "second "\r\ncandidate = ""\r\nshare = 1\r\nprevious = "washers"'
-    )
+    text = '\ufeffformat_version = 1\r\nlive = "second "\r\ncandidate = ""\r\nshare = 1\r\nprevious = "washers"'
     FILE.write_bytes(text.encode())
     assert ServedName.at(FILE).read() == Versions(format_version=1, live="second", share=1, previous=("washers",))
+
+
+def test_a_bare_name_is_found_beside_the_new_bundle(cli):
+    assert "sufficio version promote models/washers" in cli("version", "try", "washers", "models/second").err
+    assert ServedName.at(FILE).read().candidate == "second"
 
 
 def test_a_linked_file_stays_a_link(cli):

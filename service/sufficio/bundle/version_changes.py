@@ -3,14 +3,14 @@
 import os
 from pathlib import Path
 
-from sufficio.bundle.reading import MANIFEST_FILE, Bundle, open_bundle
+from sufficio.bundle.reading import Bundle, open_bundle
 from sufficio.bundle.references import references_for
 from sufficio.bundle.versions import DEFAULT_SHARE, ServedName, Versions
 from sufficio.errors import BundleError, InvalidInputError
 
 
 def current_versions(name: ServedName) -> Versions:
-    if not (name.has_file or (name.path / MANIFEST_FILE).is_file()):
+    if not name.exists:
         raise InvalidInputError(
             f"{name.path} is not a bundle, and there is no {name.file.name} beside it; give the path of the model "
             "that is served, such as models/washers"

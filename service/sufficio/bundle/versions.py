@@ -10,6 +10,7 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, ValidationError, model_validator
 
 from sufficio.bundle.manifest import describe_errors
+from sufficio.bundle.reading import MANIFEST_FILE
 from sufficio.errors import BundleError
 from sufficio.files import write_atomically
 
@@ -74,6 +75,10 @@ class ServedName:
     def has_file(self) -> bool:
         # A link to nothing is a broken file. Taking it for no file would put an old bundle back.
         return os.path.lexists(self.file)
+
+    @property
+    def exists(self) -> bool:
+        return self.has_file or (self.path / MANIFEST_FILE).is_file()
 
     def folder(self, written: str) -> Path:
         """Where a bundle that the file names is."""

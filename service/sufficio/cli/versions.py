@@ -25,6 +25,8 @@ def try_(
     ] = None,
 ) -> None:
     """Let a candidate audit a share of a model's requests. Callers still get the live version's answers."""
+    if not ServedName.at(name).exists and ServedName.at(new_bundle.parent / name).exists:
+        name = new_bundle.parent / name
     served = ServedName.at(name)
     _show(served, changes.start_trial(served, new_bundle, share))
     say(f"Compare the two in `sufficio console`, and then run: sufficio version promote {shlex.quote(str(name))}")
