@@ -77,7 +77,7 @@ async def test_a_renewed_source_is_told_apart_and_a_running_server_takes_the_res
     async with line_of(bundle, tmp_path / "log.db") as line:
         await line.send(30, FIRST, "size", sample_rate=None)
     for _ in range(2):
-        sufficio.calibrate(bundle, from_log=True, log=tmp_path / "log.db", source=FIRST, only_source=True)
+        sufficio.calibrate(bundle, from_log=True, log=tmp_path / "log.db", source=FIRST, only_source=True, force=True)
     renewed, *_, first = listed(bundle)
     assert (first["origin"], renewed["created"] >= first["replaced"][:16]) == ("cameras", True)
     assert renewed["origin"].startswith(f"cameras; last renewed for {FIRST}, on live traffic")

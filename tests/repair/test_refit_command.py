@@ -1,6 +1,7 @@
 """`sufficio repair refit`."""
 
 import json
+import shlex
 import shutil
 import subprocess
 import sys
@@ -15,6 +16,7 @@ import sufficio
 from sufficio.bundle.reading import open_bundle
 from sufficio.bundle.reference_history import history_files
 from sufficio.bundle.references import references_for
+from sufficio.bundle.versions import ServedName
 from sufficio.repair.adaptation import adapt
 from sufficio.repair.data import EmbeddedImages
 from sufficio.repair.head import LinearHead
@@ -61,7 +63,7 @@ def watched(sound, home, tmp_path_factory):
     folder = shutil.copytree(sound, tmp_path_factory.mktemp("served") / "tiles")
     manifest = folder / "manifest.json"
     manifest.write_text(manifest.read_text().replace('"budget": null', '"budget": 2'))
-    sufficio.calibrate(folder, write_rows(folder.parent / "normal.csv", home[:80]), baseline="mean", threads=1)
+    sufficio.calibrate(folder, write_rows(folder.parent / "normal.csv", home[:80]), baseline="rival", threads=1)
     return folder
 
 
@@ -109,13 +111,17 @@ async def test_from_an_exported_log_to_a_bundle_that_is_right_and_watched(refit,
     cli("log", "feedback", write_rows(tmp_path / "labels.csv", labels), "--log", log)
     cli("log", "export", "--log", log, "-o", "incident")
 
-    done = refit(bundle=shutil.copytree(watched, tmp_path / "a-copy"), new=tmp_path / "incident")
+    done = refit(bundle=watched, new=tmp_path / "incident")
     assert done.status == 0, done.err
-    assert done.out.splitlines()[-1].strip() == f"sufficio version try tiles {tmp_path / 'new'}"
+    assert done.out.splitlines()[-1].strip() == f"sufficio version try {watched} {tmp_path / 'new'}"
     assert accuracy(watched, changed=True) < 0.6
     assert min(accuracy("new", changed=True), accuracy("new", changed=False)) > 0.9
     ((search_id, stored),) = references_for(open_bundle("new")).items()
-    assert search_id in references_for(open_bundle(watched))
+    assert ("-b2-w1-rival-" in search_id, "also has a reference" in done.out, ".partial" in done.out) == (
+        True,
+        False,
+        False,
+    )
     assert {name: normal.rows for name, normal in stored.reference.inputs.sources.items()} == {"east": 60, "west": 80}
     assert not history_files(tmp_path / "new")
     async with line_of(tmp_path / "new") as line:
@@ -156,6 +162,15 @@ sufficio.__main__.main()
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["calibration"]["sources"] == {"east": 60, "west": 20}
+
+
+def test_the_next_command_works_on_the_name_that_a_version_is_served_under(refit, cli, sound, tmp_path):
+    first, second = (shutil.copytree(sound, tmp_path / "my models" / name) for name in ("tiles", "tiles-2"))
+    cli("version", "try", first, second)
+    cli("version", "promote", first)
+    assert f"the live version of tiles is {second}" in refit(bundle=first).out
+    assert cli(*shlex.split(refit("--json", bundle=second).figures["next"])[1:]).status == 0
+    assert ServedName(first).folder(ServedName(first).read().candidate) == tmp_path / "new"
 
 
 def test_a_refit_that_is_no_better_is_refused_unless_forced(refit, tmp_path):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from sufficio.audit.settings import Baseline, baseline_in
 from sufficio.auditing.model import LoadedModel
 from sufficio.auditing.options import ModelOptions
 from sufficio.bundle.reading import Bundle
@@ -32,11 +33,18 @@ def calibrate_repaired(
 
 
 def calibration_notes(old: Bundle, made: CalibrationResult) -> list[str]:
-    notes = [f"Calibration: {note}" for note in made.notes]
+    # The bundle was calibrated under a temporary name.
+    staging = made.file.parent.parent.name
+    notes = [f"Calibration: {note}".replace(f"{staging}/", "the new bundle's ") for note in made.notes]
     try:
         others = sorted(references_for(old))
     except BundleError:
         others = []
-    if others := [each for each in others if without_proxy_hash(each) != without_proxy_hash(made.search_id)]:
+    if others := [each for each in others if _settings_in(each) != _settings_in(made.search_id)]:
         notes.append(f"The old bundle also has a reference for {', '.join(others)}; `sufficio calibrate` makes one.")
     return notes
+
+
+def _settings_in(search_id: str) -> str:
+    """A search id without the hash of its proxy or its backgrounds, since a new head changes both."""
+    return search_id.rpartition("-")[0] if baseline_in(search_id) is Baseline.RIVAL else without_proxy_hash(search_id)

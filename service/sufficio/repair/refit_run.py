@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import numpy as np
 from sufficio.bundle.names import short_name
 from sufficio.bundle.reading import Bundle
 from sufficio.bundle.references import references_for
+from sufficio.bundle.versions import VERSIONS_SUFFIX, ServedName
 from sufficio.bundle.writing import staged_bundle
 from sufficio.calibration.storing import CalibrationResult
 from sufficio.errors import BundleError
@@ -29,7 +31,7 @@ _ENOUGH_LABELS, _CLASSES_NAMED, _MANY_NEAR_COPIES = 100, 5, 0.2
 class RefitFindings:
     """How a refit does. There is no `bundle` after a `refusal`, unless it is forced."""
 
-    served_name: str
+    served: ServedName
     old_version: str
     adapted: Adaptation
     refusal: str | None
@@ -41,7 +43,7 @@ class RefitFindings:
     def next_command(self) -> str | None:
         if not self.bundle:
             return None
-        return shlex.join(["sufficio", "version", "try", self.served_name, str(self.bundle.folder)])
+        return shlex.join(["sufficio", "version", "try", str(self.served.path), str(self.bundle.folder)])
 
     def figures(self) -> dict[str, object]:
         adapted, made, bundle = self.adapted, self.calibration, self.bundle
@@ -68,8 +70,11 @@ def run_refit(bundle: Path, dataset: Path, home: Path, options: RefitOptions) ->
     with open_workspace(folder, model.backend_choice.threads) as workspace:
         rows = embed_rows(listed, encoder, workspace)
         adapted = adapt(encoder.head, rows)
-        found = RefitFindings(_served_name(old, rows), old.version, adapted, _refusal(adapted))
+        served, live = _served_as(old)
+        found = RefitFindings(served, old.version, adapted, _refusal(adapted))
         found.notes += [*rows.notes, *_cautions(old, rows, adapted)]
+        if live != old.folder:
+            found.notes.append(f"This refits {old.folder}, but the live version of {served.name} is {live}.")
         if not found.refusal or options.force:
             with staged_bundle(options.output) as staging:
                 new = copy_with_head(old, adapted.head, staging)
@@ -142,10 +147,15 @@ def _names(labels: Sequence[str], classes: Sequence[int]) -> str:
     return ", ".join(repr(short_name(labels[index])) for index in classes[:_CLASSES_NAMED]) + more
 
 
-def _served_name(old: Bundle, rows: RefitRows) -> str:
-    """An exported log says what name the model is served under, which a copy of its folder may not have."""
-    names = {row.cells.get("model") for row in rows.rows if row.cells.get("version") == old.version}
-    return (names.pop() if len(names) == 1 else None) or old.name
+def _served_as(old: Bundle) -> tuple[ServedName, Path]:
+    """The name that a bundle is a version of, which after a promotion is not its folder's, and that name's live one."""
+    for file in sorted(old.folder.parent.glob(f"*{VERSIONS_SUFFIX}")):
+        # Another model's damaged file must not stop this one's repair.
+        with suppress(BundleError):
+            versions = (name := ServedName.at(file)).read()
+            if old.folder in (name.path, *map(name.folder, versions.folders)):
+                return name, name.folder(versions.live)
+    return ServedName(old.folder), old.folder
 
 
 def _has_reference(bundle: Bundle) -> bool:
