@@ -21,7 +21,7 @@ from tests.support.postgres import running_postgres
 from tests.support.servers import running_server
 from tests.support.traffic import write_dataset
 
-pytest_plugins = ["tests.support.browser"]
+pytest_plugins = ["tests.support.browser", "tests.support.camera_fixtures"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

@@ -3,7 +3,8 @@
 import base64
 import io
 import warnings
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from functools import cache
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -11,7 +12,9 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from sufficio.bundle.names import short_name
+from sufficio.text import source_name
 
+_UNITS = (("days", 86_400), ("h", 3600), ("min", 60), ("s", 1))
 CHART_STYLE: Any = {
     "svg.hashsalt": "sufficio",
     "svg.fonttype": "none",
@@ -26,6 +29,11 @@ CHART_STYLE: Any = {
 
 
 def render(template: str, **values: object) -> str:
+    return _environment().get_template(template).render(made=datetime.now(UTC), **values)
+
+
+@cache
+def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader("sufficio"),
         autoescape=True,
@@ -39,11 +47,14 @@ def render(template: str, **values: object) -> str:
         "signed": _signed,
         "p_value": lambda p: "–" if p is None else "< 0.001" if p < 0.001 else f"{p:.3f}",
         "thousands": "{:,}".format,
+        "counted": lambda count, noun: f"{count:,} {noun}{'s' * (count != 1)}",
         "moment": lambda moment: f"{moment:%Y-%m-%d %H:%M:%S}",
+        "duration": _duration,
         "short": short_name,
+        "source": source_name,
         "data_url": _data_url,
     }
-    return environment.get_template(template).render(made=datetime.now(UTC), **values)
+    return environment
 
 
 def as_svg(figure: Figure) -> bytes:
@@ -53,6 +64,12 @@ def as_svg(figure: Figure) -> bytes:
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
     return buffer.getvalue()
+
+
+def _duration(span: timedelta) -> str:
+    seconds = max(span.total_seconds(), 0)
+    unit, length = next((each for each in _UNITS if seconds >= 2 * each[1]), _UNITS[-1])
+    return f"{seconds / length:.0f} {unit}"
 
 
 def _decimal(number: float | None, digits: int = 2) -> str:

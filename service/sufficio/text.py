@@ -1,6 +1,11 @@
-"""Text from outside, in the one form that the log and the metrics both hold."""
+"""Text from outside, in the forms that the log, the metrics and the pages hold."""
 
 
 def storable(text: str) -> str:
     """Without NUL, which PostgreSQL refuses, or half of a surrogate pair, which UTF-8 cannot hold."""
     return text.replace("\0", "\ufffd").encode(errors="replace").decode()
+
+
+def source_name(source: str) -> str:
+    """A source as people read it."""
+    return source or "(no source)"

@@ -9,6 +9,7 @@ from sufficio import Auditor
 from sufficio.calibration.from_log import logged_examples
 from sufficio.log.database import LogDatabase
 from sufficio.log.queries import AuditQuery
+from sufficio.log.summaries import model_windows
 from sufficio.reporting.traffic import read_traffic
 from sufficio_client import Client
 from sufficio_client.v1 import audit_pb2 as pb
@@ -103,4 +104,7 @@ def test_searches_that_a_caller_adds_do_not_count_towards_drift_or_a_reference(c
     database = LogDatabase.open(str(log))
     examples, _ = logged_examples(database, AuditQuery(), ())
     assert (len(examples), sum(each.seen.area is not None for each in examples)) == (60, ranked)
-    assert sum(row.rank is not None for row in read_traffic(database, AuditQuery()).rows) == ranked
+    assert (
+        sum(row.rank is not None for row in read_traffic(database, *model_windows(database, AuditQuery()), 1000).rows)
+        == ranked
+    )

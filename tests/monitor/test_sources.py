@@ -221,7 +221,7 @@ async def test_the_log_has_the_properties_and_the_report_names_the_sources(watch
     assert blurred.properties["sharpness"] < 0.8 * sharp.properties["sharpness"]
 
     result = sufficio.report(log=log, output=tmp_path / "report.html")
-    assert result.findings[0].startswith(f"The source {SECOND} shows no new picture. The likely cause is frozen.")
-    assert result.findings[1].startswith(f"The source {THIRD} has changed, and its accuracy has probably fallen. The")
-    assert ("cause is blur" in result.findings[1], "<b>{x}" in result.file.read_text()) == (True, False)
+    assert result.findings[0].startswith(f"Pictures from {SECOND} froze on one frame")
+    assert result.findings[1].startswith(f"Pictures from {THIRD} became blurred")
+    assert ("probably fallen" in result.findings[1], "<b>{x}" in result.file.read_text()) == (True, False)
     assert not any(FIRST in finding for finding in result.findings)

@@ -49,17 +49,18 @@ def send(bundle, log, *arguments):
 def test_it_shows_the_alarm_and_its_source_and_keeps_text_as_text(report, calibrated, log):
     send(calibrated, log, "--log-images", "originals")
     page = report(log)
-    findings = page.inner_text("#findings")
-    assert ("mps_area larger" in findings, "lasted until" in findings, HOSTILE in findings) == (True, True, True)
+    findings = page.inner_text("#drift")
+    assert ("mps_area larger" in findings, "lasted until" in findings) == (True, True)
+    assert f"Pictures from {HOSTILE} " in page.locator("#incidents .summary").first.inner_text()
     assert page.locator("#sources td").first.inner_text() == HOSTILE
-    assert page.locator("#sources tr", has_text="dock").locator(".shifted").count() == 0
+    assert page.locator("#sources tr", has_text="dock").locator(".badge").inner_text() == "Normal"
     assert page.title() == "colours: Sufficio report"
     parts = (".chart", "#riskiest img:not(.passed)", "#riskiest img.passed", "#regions tr", "#no-images")
     assert [page.locator(part).count() for part in parts] == [2, 12, 12, 10, 0]
     assert "1 audits of version" in page.inner_text("footer")
     page.set_viewport_size({"width": 375, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
-    assert "Areas are larger" in report(log, "--source", HOSTILE).inner_text("#findings")
+    assert "Areas are larger" in report(log, "--source", HOSTILE).inner_text("#drift")
 
 
 def test_with_no_images_it_names_the_setting_and_finds_the_users_copies(report, calibrated, tmp_path):
@@ -81,15 +82,15 @@ def test_a_recurring_stamp_is_the_first_group_from_crops_alone(report, calibrate
     page = report(log)
     members = page.locator(".group").first.locator(".crops img").evaluate_all("all => all.map(i => i.dataset.request)")
     assert members.count("stamp") >= 0.9 * len(members) >= 15
-    assert "shortcut" in page.inner_text("#findings")
+    assert "shortcut" in page.inner_text("#incidents")
 
 
-def test_it_works_before_calibration_on_one_audit_and_asks_which_model(report, cli, colours, black_box, tmp_path):
+def test_it_works_before_calibration_on_one_audit_of_each_model(report, colours, black_box, tmp_path):
     log = tmp_path / "log.db"
     with running_server(colours, black_box, "--log", log) as server, Client(server.address) as client:
         client.audit(stamped(0), model="colours")
         client.audit(stamped(0), model="black-box", budget=0)
-    assert "--model: black-box, colours" in cli("report", "--log", log).err
+    assert report(log).locator("h1.model").all_inner_texts() == ["black-box", "colours"]
     assert "sufficio calibrate" in report(log, "--model", "colours").inner_text("#no-reference")
     assert "No audit in this window has an area" in report(log, "--model", "black-box").inner_text("#areas")
 

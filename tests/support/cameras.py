@@ -16,7 +16,7 @@ LOOKS = {"line-1": (1, 1, 1), "line-2": (1.15, 1.1, 0.9), 'line "3" \\ <b>{x}\nâ
 FIRST, SECOND, THIRD = LOOKS
 
 
-def inspection_model():
+def inspection_model(*, minds_green=True):
     """Says "defective" for a red speckle, and also for a green stamp. Its other channels see only texture."""
     b, rng = Builder(), np.random.default_rng(0)
     kernels = rng.normal(size=(16, 3, 3, 3)) / 3
@@ -30,7 +30,7 @@ def inspection_model():
         "Relu", b.op("Conv", b.op("AveragePool", first, kernel_shape=[4, 4], strides=[4, 4]), b.const(mixing))
     )
     weight = np.zeros((2, 32))
-    weight[1, :2] = 800
+    weight[1, :2] = 800, 800 * minds_green
     pooled = b.op("Flatten", b.op("GlobalAveragePool", second))
     return b.model(["n", 3, SIDE, SIDE], {"scores": b.op("Gemm", pooled, b.const(weight), b.const([1, 0]), transB=1)})
 

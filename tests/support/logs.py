@@ -2,6 +2,6 @@ from sufficio.log.database import LogDatabase
 from sufficio.log.queries import AuditQuery, read_audits
 
 
-def rows_of(log):
+def rows_of(log, **options):
     """Oldest first."""
-    return list(read_audits(LogDatabase.open(log), AuditQuery(), with_evidence=True))[::-1]
+    return list(read_audits(LogDatabase.open(log), AuditQuery(), with_evidence=True, **options))[::-1]

@@ -16,7 +16,7 @@ from sufficio.bundle.reading import Bundle, open_bundle
 from sufficio.bundle.references import REFERENCES_FOLDER, without_proxy_hash
 from sufficio.calibration.examples import DEFAULT_BAND_SHARE, RECOMMENDED_IMAGES
 from sufficio.calibration.from_dataset import audited_examples
-from sufficio.calibration.from_log import logged_examples, logged_name
+from sufficio.calibration.from_log import logged_examples, logged_name, refuse_harmful
 from sufficio.calibration.input_readings import read_inputs
 from sufficio.calibration.search_setup import AUTO, BaselinePlan, SearchSetup
 from sufficio.calibration.storing import CalibrationResult, store_reference
@@ -44,6 +44,7 @@ def calibrate(
     until: str | datetime | None = None,
     source: str | None = None,
     only_source: bool = False,
+    force: bool = False,
     refit_risk: bool = False,
     label_column: str | None = None,
     source_column: str | None = None,
@@ -93,6 +94,8 @@ def calibrate(
             # People label what they doubt, and a risk fitted on that would be far too high.
             classes = opened.manifest.classes if refit_risk and not no_labels else None
             examples, origin = logged_examples(database, replace(window, search_id=search_id), classes)
+            if not force:
+                refuse_harmful(database, window)
         write_early_layers(opened)
         return store_reference(opened, examples, search_id, origin, band_share, source=source, only_source=only_source)
 

@@ -1,16 +1,21 @@
 """Takes a calibration's examples from live traffic, as the audit log has it."""
 
 from dataclasses import replace
-from datetime import datetime
+from datetime import UTC, datetime
 
 from sufficio.bundle.classes import Classes
 from sufficio.bundle.reading import Bundle
 from sufficio.calibration.examples import Example
 from sufficio.errors import InvalidInputError
+from sufficio.incidents.finding import find_incidents
 from sufficio.log.database import LogDatabase
 from sufficio.log.queries import AuditQuery, logged_classes, nothing_matches, read_audits
+from sufficio.log.summaries import model_windows, time_of_nth_newest
+from sufficio.progress import printable
 
 _MOST_OF_EACH_KIND = 20_000
+_HARMFUL_SHARE = 0.05
+_BEGINNING = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def logged_name(database: LogDatabase, bundle: Bundle) -> str:
@@ -21,6 +26,27 @@ def logged_name(database: LogDatabase, bundle: Bundle) -> str:
             f"the log has several models of this version; choose one with --model: {', '.join(names)}"
         )
     return names[0] if len(names) == 1 else bundle.name
+
+
+def refuse_harmful(database: LogDatabase, window: AuditQuery) -> None:
+    """Raises if an incident that hurts has a good part of some source's audits, since it would become the normal."""
+    # Older audits than these are not taken.
+    oldest = [
+        time_of_nth_newest(database, replace(window, has_fair_area=each), _MOST_OF_EACH_KIND) for each in (True, False)
+    ]
+    since = min(each or window.since or _BEGINNING for each in oldest)
+    # A frozen camera's audits are not monitored.
+    for each in model_windows(database, replace(window, since=since, monitored=None)):
+        for incident in find_incidents(database, [each]):
+            if any(
+                part.hurts and part.audits >= _HARMFUL_SHARE * each.sources[part.source].count
+                for part in incident.by_source
+            ):
+                raise InvalidInputError(
+                    f"this window seems harmful, so the reference is unchanged. {printable(incident.summary)} Fix the "
+                    "camera or refit the model, or leave that out with --since, --until or --source. Random labels in "
+                    "`sufficio console` can show that accuracy holds. To take the window all the same, add --force"
+                )
 
 
 def logged_examples(database: LogDatabase, window: AuditQuery, classes: Classes | None) -> tuple[list[Example], str]:

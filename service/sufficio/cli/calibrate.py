@@ -38,6 +38,7 @@ def calibrate(
     only_source: Annotated[
         bool, typer.Option("--only-source", help="With --from-log and --source: renew that source's normal alone.")
     ] = False,
+    force: Annotated[bool, typer.Option("--force", help="With --from-log: take a window that seems harmful.")] = False,
     refit_risk: Annotated[
         bool,
         typer.Option(

@@ -4,11 +4,14 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from pydantic import TypeAdapter
 
 import sufficio
 from sufficio.cli import options
 from sufficio.log.database import DEFAULT_LOG
-from sufficio.progress import printable
+from sufficio.progress import printable, say
+
+_LISTED = 10
 
 
 def report(
@@ -22,6 +25,18 @@ def report(
     output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE", help="The HTML page to write.")] = Path(
         "sufficio-report.html"
     ),
+    as_json: Annotated[bool, typer.Option("--json", help="Print the incidents as JSON.")] = False,
 ) -> None:
-    """Write an HTML page on a window of the audit log: by default, its last 24 hours of traffic."""
-    print(printable(f"Wrote {sufficio.report(**locals()).file}"))
+    """Say what happened to each model's sources, and write an HTML page on it: by default, for the last 24 hours."""
+    result = sufficio.report(
+        log=log, model=model, version=version, source=source, since=since, until=until, images=images, output=output
+    )
+    if as_json:
+        print(TypeAdapter(type(result)).dump_json(result, indent=2).decode())
+        return
+    # Standard output has only the line that scripts may read.
+    for incident in result.incidents[:_LISTED]:
+        say(f"{incident.model}: {incident.summary}")
+    if (more := len(result.incidents) - _LISTED) > 0 or not result.incidents:
+        say(f"The page has {more:,} more." if result.incidents else "No incident.")
+    print(printable(f"Wrote {result.file}"))

@@ -85,7 +85,8 @@ class Recorder:
 
     def describe(self, served: ServedModel) -> None:
         if self.log:
-            self.log.describe(served.name, served.version, served.model.manifest.classes, served.model.reference)
+            model, folder = served.model, str(served.model.bundle.folder.absolute())
+            self.log.describe(served.name, served.version, model.manifest.classes, model.reference, folder)
 
     def keep_original(self, predicted: PredictedRequest, original: SentImage) -> None:
         """Offers the log a request's image, while that is still held."""

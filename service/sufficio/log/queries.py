@@ -28,6 +28,7 @@ class AuditQuery:
     """Which audits to read. What is None is not filtered on, and every bound is inclusive.
 
     `predicted` is a class's name or index. `has_fair_area` asks for an area that drift statistics may use.
+    `alarmed` asks whether the audit's source had an alarm.
     """
 
     since: datetime | None = None
@@ -45,6 +46,7 @@ class AuditQuery:
     min_risk: float | None = None
     min_percentile: float | None = None
     max_percentile: float | None = None
+    alarmed: bool | None = None
 
     def __post_init__(self) -> None:
         if self.since and self.until and self.since >= self.until:
@@ -144,18 +146,6 @@ def series_in(database: LogDatabase, query: AuditQuery) -> list[Series]:
         return [Series(*row) for row in connection.execute(chosen)]
 
 
-def source_alarms_in(database: LogDatabase, query: AuditQuery) -> list[tuple[str, str, str, int, datetime, datetime]]:
-    """For each source, list of alarms (as JSON) and cause: how many audits had them, and the first and last time."""
-    # As text, since PostgreSQL cannot group by JSON.
-    alarms, cause = sql.cast(database.readable(audits.c.source_alarms), sql.Text), database.readable(audits.c.cause)
-    alarmed = sql.select(audits.c.source, alarms.label("alarms"), cause, audits.c.time)
-    rows = alarmed.where(*conditions_of(database, query)).subquery()
-    keys, times = list(rows.c)[:3], (sql.func.min(rows.c.time), sql.func.max(rows.c.time))
-    chosen = sql.select(*keys, sql.func.count(), *times).where(rows.c.cause.is_not(None)).group_by(*keys)
-    with database.transaction() as connection:
-        return [tuple(row) for row in connection.execute(chosen)]
-
-
 def nothing_matches(database: LogDatabase, wanted: str = "") -> InvalidInputError:
     """The error for a query that found no audit, which says what the log does hold."""
     held = sorted(series_in(database, AuditQuery()), key=lambda series: series.last, reverse=True)
@@ -187,6 +177,13 @@ def logged_classes(database: LogDatabase) -> dict[tuple[str, str], Classes]:
         return {(row.model, row.version): Classes(tuple(row.labels), bool(row.multi_label)) for row in rows}
 
 
+def served_folders(database: LogDatabase) -> dict[tuple[str, str], str]:
+    """Where a server last had the bundle of each model and version. An earlier release did not say."""
+    with database.transaction() as connection:
+        rows = connection.execute(sql.select(models.c.model, models.c.version, database.readable(models.c.folder)))
+        return {(model, version): folder for model, version, folder in rows if folder}
+
+
 def conditions_of(database: LogDatabase, query: AuditQuery) -> list[sql.ColumnElement[bool]]:
     column = audits.c
     equal: dict[str, sql.ColumnElement[Any]] = {
@@ -204,6 +201,9 @@ def conditions_of(database: LogDatabase, query: AuditQuery) -> list[sql.ColumnEl
     ]
     if query.ids is not None:
         found.append(column.id.in_(query.ids))
+    if query.alarmed is not None:
+        signal = database.readable(column.signal)
+        found.append(signal.is_not(None) if query.alarmed else signal.is_(None))
     if query.predicted:
         indices = {key: Classes(each.names).truth(query.predicted) for key, each in logged_classes(database).items()}
         if not (classes := [(*key, index) for key, index in indices.items() if index is not None]):

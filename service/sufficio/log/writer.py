@@ -85,11 +85,13 @@ class LogWriter:
         self._tally.start()
         self._thread.start()
 
-    def describe(self, model: str, version: str, classes: Classes, reference: StoredReference | None) -> None:
+    def describe(
+        self, model: str, version: str, classes: Classes, reference: StoredReference | None, folder: str | None = None
+    ) -> None:
         """Stores what a reader needs in order to make sense of this model's rows without its bundle."""
         key = f"{model}/{version}/{reference.id if reference else ''}"
         with self._lock:
-            self._descriptions[key] = model, version, classes, reference and (reference.id, reference.text)
+            self._descriptions[key] = model, version, classes, folder, reference and (reference.id, reference.text)
             self._described.discard(key)
 
     def add_audit(self, audit: LoggedAudit, *, of_candidate: bool = False) -> None:
@@ -185,7 +187,7 @@ class LogWriter:
     def _write_descriptions(self) -> None:
         with self._lock:
             new = {key: value for key, value in self._descriptions.items() if key not in self._described}
-        for key, (model, version, classes, reference) in new.items():
+        for key, (model, version, classes, folder, reference) in new.items():
             try:
                 with self._database.transaction() as connection:
                     row = {
@@ -193,8 +195,9 @@ class LogWriter:
                         "version": version,
                         "labels": classes.labels,
                         "multi_label": classes.multi_label,
+                        "folder": folder,
                     }
-                    connection.execute(self._upsert(schema.models, "labels"), row)
+                    connection.execute(self._upsert(schema.models, "labels", "folder"), row)
                     if reference:
                         connection.execute(
                             self._upsert(schema.references), {"id": reference[0], "document": reference[1]}

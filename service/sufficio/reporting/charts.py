@@ -61,7 +61,7 @@ def timeline_chart(traffic: Traffic, episodes: Sequence[AlarmEpisode]) -> bytes:
     panels: list[tuple[str, list[float | None], Any]] = [
         ("MPS area: each audit, and the median", [p.median_area for p in points], known and known.quantile(0.5)),
         ("Share of areas in the lowest tenth", [p.low_share for p in points], LOW_RANK),
-        ("Estimated accuracy", [p.estimated_accuracy for p in points], reference and reference.estimated_accuracy),
+        ("Estimated accuracy", [p.estimated_accuracy for p in points], traffic.normal_accuracy),
         ("Share inside the band", [p.band_rate for p in points], reference and reference.band_rate),
     ]
     panels = [panel for panel in panels if any(value is not None for value in panel[1])]

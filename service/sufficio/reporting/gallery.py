@@ -1,43 +1,26 @@
 """The report's pictures: typical evidence, the riskiest predictions, and the smallest masks in groups."""
 
-import io
+import heapq
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from PIL import Image
 
 from sufficio.audit.results import MpsStatus
-from sufficio.errors import InvalidInputError
-from sufficio.inputs.framing import Geometry
-from sufficio.inputs.hashes import ImageKind, ImageName
-from sufficio.inputs.tensors import upright
-from sufficio.inputs.views import evidence_crop, model_view, spotlight
 from sufficio.log.database import LogDatabase
 from sufficio.log.entries import LoggedAudit
-from sufficio.log.images import LoggedImages
 from sufficio.log.queries import AuditQuery, Order, read_audits
 from sufficio.monitor.cusum import LOW_RANK
 from sufficio.reporting.likeness import group_by_likeness
+from sufficio.reporting.pictures import AuditPictures, PicturedAudit
 from sufficio.reporting.traffic import Traffic
 
 _RISKIEST, _TYPICAL = 12, 12
 _LEAST_CROPS, _MOST_CROPS = 24, 300
 _LEAST_IN_A_GROUP = 3
-_VIEW_PIXELS = 256
-
-
-@dataclass(frozen=True)
-class PicturedAudit:
-    audit: LoggedAudit
-    picture: Image.Image | None
-
-    @property
-    def passed(self) -> Image.Image | None:
-        """The picture that the model passed, with the MPS outlined, or a crop of it, if the log keeps images."""
-        return Image.open(io.BytesIO(self.audit.evidence), formats=["JPEG"]) if self.audit.evidence else None
 
 
 @dataclass(frozen=True)
@@ -62,34 +45,45 @@ class Gallery:
 
 
 def make_gallery(database: LogDatabase, traffic: Traffic, own_copies: Path | None) -> Gallery:
-    has_risk = any(row.audit.error_risk is not None for row in traffic.rows)
-    order = Order.RISKIEST if has_risk else Order.SMALLEST_MARGIN
-    candidates = read_audits(database, traffic.query, order, limit=20 * _RISKIEST, with_evidence=True)
-    riskiest = list({audit.image_hash: audit for audit in candidates}.values())[:_RISKIEST]
+    riskiest = _riskiest(database, traffic)
     chosen = AuditQuery(ids=_smallest_ids(traffic))
     smallest = list(read_audits(database, chosen, Order.SMALLEST_AREA, with_evidence=True))
     middling = read_audits(database, AuditQuery(ids=_typical_ids(traffic)), with_evidence=True)
     typical = sorted(middling, key=lambda audit: audit.class_index)
-    wanted = [ImageName(ImageKind(audit.image_kind), audit.image_hash) for audit in (*smallest, *riskiest, *typical)]
-    images = LoggedImages(database, wanted, own_copies)
+    pictures = AuditPictures(database, [*smallest, *riskiest, *typical], own_copies)
 
-    crops = [PicturedAudit(audit, picture) for audit in smallest if (picture := _crop(audit, images))]
-    groups = [[crops[i] for i in group] for group in group_by_likeness([c.picture for c in crops if c.picture])]
-    exhibits = [PicturedAudit(audit, _overlay(audit, images) or _kept_crop(audit)) for audit in riskiest]
+    groups, ungrouped = group_crops(smallest, pictures)
+    exhibits = list(map(pictures.evidence, riskiest))
+    cropped = len(ungrouped) + sum(len(group.crops) for group in groups)
     return Gallery(
-        typical=[
-            each
-            for audit in typical
-            if (each := PicturedAudit(audit, _overlay(audit, images) or _kept_crop(audit))).picture
-        ],
+        typical=[each for each in map(pictures.evidence, typical) if each.picture],
         riskiest=exhibits,
-        groups=[
-            CropGroup(group, _overlay(group[0].audit, images)) for group in groups if len(group) >= _LEAST_IN_A_GROUP
-        ],
-        ungrouped=[crop for group in groups if len(group) < _LEAST_IN_A_GROUP for crop in group],
+        groups=groups,
+        ungrouped=ungrouped,
         smallest=len(smallest),
-        missing=len(smallest) - len(crops) + sum(exhibit.picture is None for exhibit in exhibits),
+        missing=len(smallest) - cropped + sum(exhibit.picture is None for exhibit in exhibits),
     )
+
+
+def group_crops(audits: Sequence[LoggedAudit], pictures: AuditPictures) -> tuple[list[CropGroup], list[PicturedAudit]]:
+    """The groups of these audits' crops, the largest first, and the crops that are in none."""
+    crops = [PicturedAudit(audit, picture) for audit in audits if (picture := pictures.crop(audit))]
+    alike = [[crops[i] for i in group] for group in group_by_likeness([c.picture for c in crops if c.picture])]
+    groups = [CropGroup(group, pictures.overlay(group[0].audit)) for group in alike if len(group) >= _LEAST_IN_A_GROUP]
+    return groups, [crop for group in alike if len(group) < _LEAST_IN_A_GROUP for crop in group]
+
+
+def _riskiest(database: LogDatabase, traffic: Traffic) -> list[LoggedAudit]:
+    """By error risk, among all of the window's audits, or else by margin, among the sample's."""
+    sampled = {row.audit.image_hash: row.audit for row in traffic.rows}.values()
+    if risks := heapq.nlargest(_RISKIEST, (audit.error_risk for audit in sampled if audit.error_risk is not None)):
+        # The sample gives a floor, so that the database sorts few rows.
+        query, order = replace(traffic.query, min_risk=risks[-1]), Order.RISKIEST
+    else:
+        narrowest = heapq.nsmallest(_RISKIEST, sampled, key=lambda audit: audit.margin)
+        query, order = AuditQuery(ids=[audit.id for audit in narrowest]), Order.SMALLEST_MARGIN
+    candidates = read_audits(database, query, order, limit=20 * _RISKIEST, with_evidence=True)
+    return list({audit.image_hash: audit for audit in candidates}.values())[:_RISKIEST]
 
 
 def _typical_ids(traffic: Traffic) -> Sequence[str]:
@@ -110,28 +104,3 @@ def _smallest_ids(traffic: Traffic) -> Sequence[str]:
     ordered = sorted(distinct.values())
     low = ordered[: max(_LEAST_CROPS, sum(rank < 1.5 * LOW_RANK for rank, _ in ordered))]
     return [audit_id for _, audit_id in low[:: math.ceil(max(len(low), 1) / _MOST_CROPS)]]
-
-
-def _view(audit: LoggedAudit, images: LoggedImages) -> Image.Image | None:
-    try:
-        data = images.read(audit.image_hash)
-        picture = upright(data) if data else None
-    except InvalidInputError:
-        return None
-    return picture and model_view(picture, Geometry(**audit.geometry), _VIEW_PIXELS)
-
-
-def _overlay(audit: LoggedAudit, images: LoggedImages) -> Image.Image | None:
-    view, mask = _view(audit, images), audit.unpack_mask()
-    return spotlight(view, Image.fromarray(mask), brightness=0.6) if view and mask is not None and mask.any() else view
-
-
-def _crop(audit: LoggedAudit, images: LoggedImages) -> Image.Image | None:
-    if audit.crop or (mask := audit.unpack_mask()) is None:
-        return _kept_crop(audit)
-    view = _view(audit, images)
-    return view and evidence_crop(view, mask, audit.peak)
-
-
-def _kept_crop(audit: LoggedAudit) -> Image.Image | None:
-    return Image.open(io.BytesIO(audit.crop), formats=["JPEG"]) if audit.crop else None

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from PIL import Image, ImageFilter
-from sklearn.cluster import AgglomerativeClustering
+from scipy.cluster import hierarchy
 
 _SIDE, _PATCH = 48, 18
 _ALIKE = 0.62
@@ -27,8 +27,8 @@ def group_by_likeness(crops: Sequence[Image.Image]) -> list[list[int]]:
     centres = _unit_rows(np.array([picture[inset:-inset, inset:-inset].ravel() for picture in pictures]))
     best = np.array([(_windows(picture) @ centres.T).max(axis=0) for picture in pictures])
     likeness = (best + best.T) / 2
-    clustering = AgglomerativeClustering(None, metric="precomputed", linkage="average", distance_threshold=1 - _ALIKE)
-    labels = clustering.fit_predict(1 - likeness)
+    distances = np.maximum(1 - likeness[np.triu_indices(len(crops), 1)], 0)
+    labels = hierarchy.fcluster(hierarchy.linkage(distances, "average"), 1 - _ALIKE, "distance")
     groups = [np.flatnonzero(labels == label) for label in np.unique(labels)]
     ordered = [group[np.argsort(-likeness[np.ix_(group, group)].mean(axis=1))].tolist() for group in groups]
     return sorted(ordered, key=len, reverse=True)

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from statistics import fmean, median
 
 from sufficio.audit.ranks import Ranker
+from sufficio.log.entries import LoggedAudit
 from sufficio.monitor.cusum import LOW_RANK
 from sufficio.monitor.shift_tests import rank_shifts
 from sufficio.reporting.traffic import RankedAudit
@@ -30,17 +31,17 @@ class TrafficSlice:
     median_area: float | None
     band_rate: float
     estimated_accuracy: float | None
-    labelled: int
-    measured_accuracy: float | None
     shifts: list[str]
 
     @classmethod
-    def of(cls, name: str, rows: Sequence[RankedAudit], yardstick: Ranker | int) -> "TrafficSlice":
-        """`yardstick` is what the ranks come from: the reference's ranker, or else so many of the window's areas."""
+    def of(cls, name: str, rows: Sequence[RankedAudit], yardstick: Ranker | int, slices: int = 1) -> "TrafficSlice":
+        """`yardstick` is what the ranks come from: the reference's ranker, or else so many of the window's areas.
+
+        `slices` counts those that are tested alongside this one.
+        """
         predictions = [row.audit.class_index for row in rows if row.rank is not None]
         ranks = [row.rank for row in rows if row.rank is not None]
         areas = [row.audit.area for row in rows if row.rank is not None and row.audit.area is not None]
-        outcomes = [row.right for row in rows if row.right is not None]
         return cls(
             name=name,
             count=len(rows),
@@ -49,11 +50,9 @@ class TrafficSlice:
             low_share=_mean(rank < LOW_RANK for rank in ranks),
             median_area=median(areas) if areas else None,
             band_rate=fmean(row.audit.flagged for row in rows),
-            estimated_accuracy=_mean(1 - row.audit.error_risk for row in rows if row.audit.error_risk is not None),
-            labelled=len(outcomes),
-            measured_accuracy=_mean(outcomes),
+            estimated_accuracy=_mean(value for row in rows if (value := _estimated_accuracy(row.audit)) is not None),
             shifts=rank_shifts(
-                ranks, yardstick if isinstance(yardstick, int) else yardstick.effective_rows(predictions)
+                ranks, yardstick if isinstance(yardstick, int) else yardstick.effective_rows(predictions), slices
             ),
         )
 
@@ -82,7 +81,7 @@ def slices_by(
     groups = defaultdict(list)
     for row in rows:
         groups[key(row)].append(row)
-    slices = (TrafficSlice.of(name, group, yardstick) for name, group in groups.items())
+    slices = (TrafficSlice.of(name, group, yardstick, len(groups)) for name, group in groups.items())
     return sorted(slices, key=lambda each: (-each.surplus, -each.count))
 
 
@@ -105,6 +104,13 @@ def alarm_episodes(rows: Sequence[RankedAudit]) -> list[AlarmEpisode]:
             start, end, is_open = earlier.start, max(end, earlier.end), is_open or earlier.is_open
         episodes.append(AlarmEpisode(alarm, start, end, is_open))
     return sorted(episodes, key=lambda episode: episode.start)
+
+
+def _estimated_accuracy(audit: LoggedAudit) -> float | None:
+    """Its source's estimate, which sees confident mistakes too, or else what its error risk says."""
+    if audit.source_accuracy is not None:
+        return audit.source_accuracy
+    return None if audit.error_risk is None else 1 - audit.error_risk
 
 
 def _mean(values: Iterable[float]) -> float | None:

@@ -1,28 +1,20 @@
 """The audits that a report is about, each with its rank."""
 
-import itertools
-import math
 from dataclasses import dataclass, replace
 
 from sufficio.audit.areas import COARSE_WEIGHT, blend
-from sufficio.audit.multi_label import Truth, is_right
+from sufficio.audit.multi_label import Truth
 from sufficio.audit.ranks import Distribution
 from sufficio.audit.reference import Reference
 from sufficio.bundle.classes import Classes
-from sufficio.errors import InvalidInputError
+from sufficio.incidents.normals import reference_of
 from sufficio.log.database import LogDatabase
 from sufficio.log.entries import LoggedAudit
-from sufficio.log.queries import (
-    AuditQuery,
-    Series,
-    logged_classes,
-    nothing_matches,
-    read_audits,
-    read_logged_reference,
-    series_in,
-)
+from sufficio.log.queries import AuditQuery, Series, logged_classes, series_in
+from sufficio.log.summaries import ModelWindow, sample_audits
 
-_MOST_ROWS = 40_000
+# Each source has at least so many audits behind its own figures, while the total allows.
+_LEAST_OF_A_SOURCE = 40
 
 
 @dataclass(frozen=True)
@@ -33,43 +25,44 @@ class RankedAudit:
     rank: float | None
     truth: Truth | None
 
-    @property
-    def right(self) -> bool | None:
-        return None if self.truth is None else is_right(self.truth, self.audit.class_index, self.audit.labels_on)
-
 
 @dataclass(frozen=True)
 class Traffic:
-    """The audits that a report is about. `rows` are all that were `counted`, or an even sample, oldest first."""
+    """The audits that a report is about. `rows` are all that were `counted`, or an even sample, oldest first.
+
+    `top_up` has more audits of the sources that the sample has few of.
+    """
 
     series: Series
     others: list[Series]
     query: AuditQuery
     counted: int
     rows: list[RankedAudit]
+    top_up: list[RankedAudit]
     reference: Reference | None
     classes: Classes
 
+    @property
+    def normal_accuracy(self) -> float | None:
+        if self.reference is None:
+            return None
+        return self.reference.inputs.pool.accuracy if self.reference.inputs else self.reference.estimated_accuracy
 
-def read_traffic(database: LogDatabase, window: AuditQuery) -> Traffic:
+
+def read_traffic(database: LogDatabase, window: ModelWindow, sample_size: int) -> Traffic:
     """Reads a window's audits of the version and search id that were monitored last, since only those compare."""
-    found = series_in(database, window)
-    if not found:
-        raise nothing_matches(database)
-    if len(models := sorted({series.model for series in found})) > 1:
-        raise InvalidInputError(f"the log has several models; choose one with --model: {', '.join(models)}")
+    found = series_in(database, window.query)
     series = max(found, key=lambda each: (each.monitored > 0, each.last))
-    chosen = replace(window, model=series.model, version=series.version, search_id=series.search_id)
+    chosen = replace(window.query, version=series.version, search_id=series.search_id)
     chosen = replace(chosen, monitored=bool(series.monitored) or None)
-    counted = series.monitored or series.count
-    sample = list(itertools.islice(read_audits(database, chosen), 0, None, math.ceil(counted / _MOST_ROWS)))[::-1]
-    reference_id = next((audit.reference_id for audit in reversed(sample) if audit.reference_id), None)
-    stored = read_logged_reference(database, reference_id) if reference_id else None
-    reference = stored.reference if stored else None
+    counted, least = series.monitored or series.count, min(_LEAST_OF_A_SOURCE, sample_size // len(window.sources))
+    sample, top_up = sample_audits(database, chosen, sample_size / counted, least)
+    reference = reference_of(database, reversed(sample))
     classes = logged_classes(database).get((series.model, series.version), Classes())
-    ranked = zip(sample, _ranks(sample, reference), strict=True)
+    ranked = zip(sample + top_up, _ranks(sample + top_up, reference), strict=True)
     rows = [RankedAudit(audit, rank, classes.truth(audit.true_label)) for audit, rank in ranked]
-    return Traffic(series, [each for each in found if each is not series], chosen, counted, rows, reference, classes)
+    others = [each for each in found if each is not series]
+    return Traffic(series, others, chosen, counted, rows[: len(sample)], rows[len(sample) :], reference, classes)
 
 
 def _ranks(sample: list[LoggedAudit], reference: Reference | None) -> list[float | None]:

@@ -19,6 +19,7 @@ from sufficio.engine.engine import CallInfo
 from sufficio.engine.statuses import http_status_of
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.decoding import read_image_file
+from sufficio.log.labels import Chosen
 from sufficio.server.audit_service import to_json, to_model_info, to_response
 from sufficio.server.serving import RunningServer, serving
 from sufficio.server.settings import ServerSettings
@@ -94,10 +95,12 @@ class _Endpoints:
             return to_json(to_response(await engine.audit(request, call), request))
 
     @bentoml.api
-    async def feedback(self, request_id: str, label: str, context: bentoml.Context, model: str = "") -> dict[str, Any]:
-        """Stores an earlier request's true label."""
+    async def feedback(
+        self, request_id: str, label: str, context: bentoml.Context, model: str = "", random: bool = False
+    ) -> dict[str, Any]:
+        """Stores an earlier request's true label. With `random`, the request was drawn at random."""
         with self._guarded(context):
-            await self._running.engine.feedback(request_id, label, model)
+            await self._running.engine.feedback(request_id, label, model, Chosen.RANDOM if random else None)
         return {}
 
     @bentoml.api

@@ -11,6 +11,7 @@ import numpy as np
 import sufficio
 from sufficio.bundle.references import reference_files
 from sufficio.cli.audit import audit
+from sufficio.cli.demo.console import open_console
 from sufficio.cli.demo.model import NETWORK, train
 from sufficio.cli.demo.picture import draw_cameras
 from sufficio.cli.demo.server import Server, running_server
@@ -28,7 +29,7 @@ _AFTER_THE_FAULT = [_BROKEN if camera.name == _BROKEN.name else camera for camer
 _PICTURED = ("cracked", "stained", "good", "cracked", "stained")
 
 
-def show_factory(output: Path, *, quick: bool) -> None:
+def show_factory(output: Path, *, quick: bool, stays_open: bool) -> None:
     bundle, log = output / BUNDLE, output / "demo-log.db"
     training, reference, samples, traffic, pictured = np.random.default_rng(0).spawn(5)
     output.mkdir(parents=True, exist_ok=True)
@@ -45,8 +46,12 @@ def show_factory(output: Path, *, quick: bool) -> None:
         draw_cameras(sufficio.Auditor.load(bundle), views, outcomes).save(output / PICTURE, quality=88)
         say("Writing the report ...")
         print(f"\nThe cameras, side by side: {output / PICTURE}")
-        print(f"The report: {sufficio.report(log=log, output=output / 'report.html').file}")
+        report = sufficio.report(log=log, output=output / "report.html")
+        print(f"The report: {report.file}")
+        print(f"The console: sufficio console --log {shlex.quote(str(log))}")
     print(f"To serve this model yourself: sufficio serve {shlex.quote(str(bundle))}")
+    if outcomes and stays_open:
+        open_console(log, report.incidents)
 
 
 def _make_model(bundle: Path, rng: np.random.Generator) -> None:

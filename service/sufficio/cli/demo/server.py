@@ -56,7 +56,7 @@ def running_server(bundle: Path, log: Path | None) -> Iterator[Server]:
     """Runs `sufficio serve` on free loopback ports."""
     command = [sys.executable, "-m", "sufficio", "serve", str(bundle.absolute())]
     command += ["--grpc", "127.0.0.1:0", "--metrics", "127.0.0.1:0", "--log-level", "error", "--log-format", "text"]
-    command += ["--log", str(log.absolute()), "--log-images", "originals"] if log else ["--log", LOG_OFF]
+    command += ["--log", str(log.absolute()), "--log-images", "sample"] if log else ["--log", LOG_OFF]
     command += ["--sample-rate", str(_SEARCHED_SHARE), "--max-search-wait", "600"]
     # The user's own server settings must not reach this one.
     variables = {name: value for name, value in os.environ.items() if not name.startswith("SUFFICIO_")}

@@ -41,8 +41,11 @@ _PLAIN_CHANGE = {
 _LEAST_SPREADS = 0.6
 
 
-def likely_causes(means: Vector, normal: SourceNormal) -> list[Cause]:
-    """The likeliest first. `means` are of recent frames' property vectors. `CONTENT` is what no property explains."""
+def likely_causes(means: Vector, normal: SourceNormal, least: float = 1) -> list[Cause]:
+    """The likeliest first. `means` are of recent frames' property vectors. `CONTENT` is what no property explains.
+
+    A cause needs its property to have moved by `least` times a plain change.
+    """
     changes = zip(
         PROPERTY_NAMES, (means - np.array(normal.property_means)).tolist(), normal.property_spreads, strict=True
     )
@@ -69,5 +72,5 @@ def likely_causes(means: Vector, normal: SourceNormal) -> list[Cause]:
         Cause.COMPRESSION: moved["compression"],
         Cause.SIZE: abs(moved["size"]),
     }
-    found = sorted((cause for cause, score in scores.items() if score >= 1), key=scores.__getitem__, reverse=True)
+    found = sorted((cause for cause, score in scores.items() if score >= least), key=scores.__getitem__, reverse=True)
     return [Cause.BLANK] * is_covered + found + [Cause.CONTENT]

@@ -15,8 +15,10 @@ def upgrade() -> None:
     op.add_column("sufficio_feedback", sql.Column("chosen", sql.Text))
 
     by_source, has_alarm = ["model", "source", "time", "signal"], sql.text("signal IS NOT NULL")
+    filtered = "flagged", "class_index", "error_risk", "monitored", "version", "search_id"
     op.create_index(f"ix_{_AUDITS}_image", _AUDITS, ["image_hash"])
-    op.create_index(f"ix_{_AUDITS}_source", _AUDITS, [*by_source, "flagged", "class_index", "error_risk"])
+    op.create_index(f"ix_{_AUDITS}_source", _AUDITS, [*by_source, *filtered])
+    op.create_index(f"ix_{_AUDITS}_model", _AUDITS, ["model", "time", *filtered])
     op.create_index(
         f"ix_{_AUDITS}_alarms", _AUDITS, [*by_source, "input_shift"], sqlite_where=has_alarm, postgresql_where=has_alarm
     )
@@ -25,3 +27,4 @@ def upgrade() -> None:
     copies = (sql.Column(each["name"], each["type"], nullable=each["nullable"]) for each in columns)
     op.create_table(_CANDIDATES, *copies, sql.PrimaryKeyConstraint("id"))
     op.create_index(f"ix_{_CANDIDATES}_time", _CANDIDATES, ["time"])
+    op.create_index(f"ix_{_CANDIDATES}_model", _CANDIDATES, ["model", "time"])

@@ -1,4 +1,4 @@
-"""Adds the sample of each source's pictures, and the indexes that the labelling queue and measured accuracy read."""
+"""Adds each model's folder, the sample of each source's pictures, and the indexes that labelling reads."""
 
 import sqlalchemy as sql
 from alembic import op
@@ -9,6 +9,7 @@ _SAMPLE = "sufficio_sampled_images"
 
 
 def upgrade() -> None:
+    op.add_column("sufficio_models", sql.Column("folder", sql.Text))
     op.create_table(
         _SAMPLE,
         *(sql.Column(name, sql.Text, primary_key=True) for name in ("hash", "model", "source")),
@@ -18,5 +19,6 @@ def upgrade() -> None:
         sql.Column("chance", sql.Double, nullable=False),
     )
     op.create_index(f"ix_{_SAMPLE}_source", _SAMPLE, ["model", "source", "pool", "time", "size"])
-    op.create_index("ix_sufficio_audits_draw", "sufficio_audits", ["model", "source", "image_hash", "time", "version"])
+    drawn = ["model", "source", "image_hash", "time", "version", "request_id", "class_index", "error_risk"]
+    op.create_index("ix_sufficio_audits_draw", "sufficio_audits", drawn)
     op.create_index("ix_sufficio_feedback_chosen", "sufficio_feedback", ["model", "chosen", "time"])

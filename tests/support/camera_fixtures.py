@@ -1,3 +1,5 @@
+"""The inspection model, and its calibration on three cameras."""
+
 import shutil
 
 import pytest

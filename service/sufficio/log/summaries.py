@@ -1,0 +1,204 @@
+"""Counts and samples a model's audits in the database. Each query reads an index, and few of the wide rows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from typing import Any
+
+import sqlalchemy as sql
+
+from sufficio.log.database import LogDatabase
+from sufficio.log.entries import LoggedAudit
+from sufficio.log.queries import AuditQuery, conditions_of, read_audits
+from sufficio.log.schema import audits
+
+DEFAULT_SPAN = timedelta(hours=24)
+
+# Beyond so many alarmed audits, they are counted in this many steps of time.
+_EXACT_ALARMS, _TIME_STEPS = 5000, 200
+# Multiples of the golden ratio spread evenly, yet fall in step with no rhythm that the traffic may have.
+_GOLDEN, _TURN = 2_654_435_761, 2**32
+_IDS_IN_A_QUERY = 900
+
+
+@dataclass(frozen=True)
+class SourceTotals:
+    """One source's audits in a window. The last three are what its latest audit says of it."""
+
+    source: str
+    count: int
+    flagged: int
+    first: datetime
+    last: datetime
+    is_watched: bool
+    signal: str | None
+    estimated_accuracy: float | None
+
+
+@dataclass(frozen=True)
+class AlarmSlice:
+    """Some audits of one source, close in time, whose worst alarm was `signal`. `peak` is their largest input shift."""
+
+    source: str
+    signal: str
+    count: int
+    first: datetime
+    last: datetime
+    peak: float | None
+
+
+@dataclass(frozen=True)
+class ModelWindow:
+    """One model's audits in a span of time. `query` has the model and both ends."""
+
+    model: str
+    query: AuditQuery
+    sources: Mapping[str, SourceTotals]
+
+    @property
+    def count(self) -> int:
+        return sum(each.count for each in self.sources.values())
+
+    @property
+    def first(self) -> datetime:
+        return min(each.first for each in self.sources.values())
+
+    @property
+    def last(self) -> datetime:
+        return max(each.last for each in self.sources.values())
+
+
+def logged_models(database: LogDatabase) -> list[str]:
+    names = _distinct(audits.c.model)
+    with database.transaction() as connection:
+        return list(connection.scalars(sql.select(names.c.value).where(names.c.value.is_not(None))))
+
+
+def model_windows(database: LogDatabase, query: AuditQuery) -> list[ModelWindow]:
+    """A window for each model that the query finds. With no `since`, it is that model's last 24 hours of traffic."""
+    windows = []
+    for model in logged_models(database) if query.model is None else [query.model]:
+        own = replace(query, model=model)
+        if latest := next(read_audits(database, own, limit=1), None):
+            # The end is fixed, so that every later query sees the same audits. A window cannot be empty.
+            until = latest.time + timedelta(microseconds=1)
+            own = replace(own, since=query.since or until - DEFAULT_SPAN, until=until)
+            windows.append(ModelWindow(model, own, _source_totals(database, own)))
+    return [window for window in windows if window.sources]
+
+
+def count_audits(database: LogDatabase, query: AuditQuery, most: int) -> int:
+    """Stops counting at `most`."""
+    found = sql.select(audits.c.time).where(*conditions_of(database, query)).limit(most).subquery()
+    with database.transaction() as connection:
+        return connection.scalar(sql.select(sql.func.count()).select_from(found)) or 0
+
+
+def time_of_nth_newest(database: LogDatabase, query: AuditQuery, place: int) -> datetime | None:
+    """The time of the newest audit but `place`."""
+    times = sql.select(audits.c.time).where(*conditions_of(database, query)).order_by(audits.c.time.desc())
+    with database.transaction() as connection:
+        found: datetime | None = connection.scalar(times.offset(place).limit(1))
+    return found
+
+
+def alarm_slices(database: LogDatabase, window: ModelWindow) -> list[AlarmSlice]:
+    """Every audit at which its source had an alarm, oldest first: one by one, or if there are many, in slices."""
+    # With no bounds on time, SQLite has no reason to prefer the index of all audits to that of the alarmed ones.
+    alarmed = replace(window.query, since=None, until=None, alarmed=True)
+    conditions = [*conditions_of(database, alarmed), _seconds(database).between(*_bounds(window))]
+    time, signal, shift = audits.c.time, database.readable(audits.c.signal), database.readable(audits.c.input_shift)
+    rows = sql.select(audits.c.source, signal, time, shift).where(*conditions)
+    with database.transaction() as connection:
+        each = connection.execute(rows.limit(_EXACT_ALARMS + 1)).all()
+        slices = [AlarmSlice(source, worst, 1, at, at, peak) for source, worst, at, peak in each]
+        if len(slices) > _EXACT_ALARMS:
+            start, end = _bounds(window)
+            step = sql.cast((_seconds(database) - start) * (_TIME_STEPS / (end - start)), sql.Integer).label("step")
+            stepped = rows.add_columns(step).subquery().c
+            figures = sql.func.count(), sql.func.min(stepped.time), sql.func.max(stepped.time)
+            grouped = sql.select(stepped.source, stepped.signal, *figures, sql.func.max(stepped.input_shift))
+            groups = connection.execute(grouped.group_by(stepped.source, stepped.step, stepped.signal))
+            slices = [AlarmSlice(*row) for row in groups]
+    return sorted((each for each in slices if each.source in window.sources), key=lambda each: each.first)
+
+
+def class_counts(database: LogDatabase, query: AuditQuery) -> dict[int, tuple[int, int]]:
+    """For each predicted class, how many audits it has, and how many of them are inside the band."""
+    counts = sql.select(audits.c.class_index, sql.func.count(), sql.func.count().filter(audits.c.flagged))
+    with database.transaction() as connection:
+        rows = connection.execute(counts.where(*conditions_of(database, query)).group_by(audits.c.class_index))
+        return {index: (count, flagged) for index, count, flagged in rows}
+
+
+def sample_audits(
+    database: LogDatabase, query: AuditQuery, share: float, least: int
+) -> tuple[list[LoggedAudit], list[LoggedAudit]]:
+    """An even share of each source's audits, oldest first, and apart from those, the rest of its `least` newest."""
+    if share >= 1:
+        return list(read_audits(database, query))[::-1], []
+    conditions = conditions_of(database, query)
+    place = sql.func.row_number().over(partition_by=audits.c.source, order_by=audits.c.time.desc())
+    places = sql.select(audits.c.source, audits.c.time, (place - 1).label("place")).where(*conditions).subquery().c
+    is_drawn = (places.place * sql.literal(_GOLDEN, sql.BigInteger) + _TURN // 2) % _TURN < int(share * _TURN)
+    chosen = sql.select(places.source, places.time, is_drawn.label("is_drawn")).where(is_drawn | (places.place < least))
+    moments = chosen.subquery().c
+    # Audits may share a time, and the place does not say which of them is meant.
+    one_id = sql.select(audits.c.id).where(audits.c.source == moments.source, audits.c.time == moments.time)
+    one_id = one_id.where(*conditions_of(database, replace(query, since=None, until=None))).limit(1)
+    with database.transaction() as connection:
+        drawn: dict[str, bool] = dict(connection.execute(sql.select(one_id.scalar_subquery(), moments.is_drawn)).all())
+    ids = list(drawn)
+    batches = (ids[start : start + _IDS_IN_A_QUERY] for start in range(0, len(ids), _IDS_IN_A_QUERY))
+    found = [audit for batch in batches for audit in read_audits(database, AuditQuery(ids=batch))]
+    found.sort(key=lambda audit: audit.time)
+    return [audit for audit in found if drawn[audit.id]], [audit for audit in found if not drawn[audit.id]]
+
+
+def _source_totals(database: LogDatabase, query: AuditQuery) -> dict[str, SourceTotals]:
+    if query.source is None:
+        names = _distinct(audits.c.source, audits.c.model == query.model)
+    else:
+        names = sql.select(sql.literal(query.source, audits.c.source.type).label("value")).cte()
+    conditions = [audits.c.source == names.c.value, *conditions_of(database, replace(query, source=None))]
+
+    def of_source(figure: sql.ColumnElement[Any], *more: sql.ColumnElement[bool]) -> sql.ScalarSelect[Any]:
+        return sql.select(figure).select_from(audits).where(*conditions, *more).scalar_subquery()
+
+    def of_latest(figure: sql.ColumnElement[Any]) -> sql.ScalarSelect[Any]:
+        return sql.select(figure).where(*conditions).order_by(audits.c.time.desc()).limit(1).scalar_subquery()
+
+    alarms, signal, accuracy = (
+        database.readable(audits.c[name]) for name in ("source_alarms", "signal", "source_accuracy")
+    )
+    totals = sql.select(
+        names.c.value,
+        of_source(sql.func.count()),
+        of_source(sql.func.count(), audits.c.flagged == sql.true()),
+        of_source(sql.func.min(audits.c.time)),
+        of_source(sql.func.max(audits.c.time)),
+        *map(of_latest, (alarms.is_not(None), signal, accuracy)),
+    )
+    with database.transaction() as connection:
+        rows = connection.execute(totals.where(names.c.value.is_not(None)))
+        return {row[0]: SourceTotals(*row) for row in rows if row[1]}
+
+
+def _distinct(column: sql.Column[str], *conditions: sql.ColumnElement[bool]) -> sql.CTE:
+    """A column's values and then NULL, by one step along its index for each. DISTINCT would read the whole index."""
+    least = sql.select(sql.func.min(column).label("value")).where(*conditions)
+    values = least.cte(recursive=True)
+    following = least.where(column > values.c.value).correlate(values).scalar_subquery()
+    return values.union_all(sql.select(following).where(values.c.value.is_not(None)))
+
+
+def _bounds(window: ModelWindow) -> tuple[float, float]:
+    # SQLite's clock counts in milliseconds.
+    return window.first.timestamp() - 0.001, window.last.timestamp() + 0.001
+
+
+def _seconds(database: LogDatabase) -> sql.ColumnElement[float]:
+    """An audit's time since 1970."""
+    if database.file:
+        return (sql.func.julianday(audits.c.time, type_=sql.Double) - 2_440_587.5) * 86_400
+    return sql.func.date_part("epoch", audits.c.time, type_=sql.Double)
