@@ -113,7 +113,7 @@ async def test_a_dead_camera_is_never_green_even_with_no_reference_and_each_mode
     with closing(LogDatabase.open(log)) as database:
         windows = model_windows(database, AuditQuery())
         incidents = find_incidents(database, windows)
-        rows = [[(row.totals.source, row.health) for row in source_rows(each, incidents, {})] for each in windows]
+        rows = [[(row.totals.source, row.health) for row in source_rows(database, each, incidents)] for each in windows]
     assert {(each.model, each.causes[0]) for each in incidents} == {("parts", "blank"), ("uncalibrated", "blank")}
     assert rows == [[(SECOND, Health.FROZEN), (FIRST, health)] for health in (Health.NORMAL, Health.UNWATCHED)]
 

@@ -9,7 +9,6 @@ from sufficio.console.visits import NotFoundError, Page, Redirect, Reply, Visit,
 from sufficio.incidents.finding import find_incidents
 from sufficio.incidents.incident import AffectedSource, Incident
 from sufficio.incidents.normals import normal_accuracy
-from sufficio.log.accuracy import measured_accuracy
 from sufficio.log.pairs import has_candidate_audits
 from sufficio.log.queries import AuditQuery, logged_classes, read_audits
 from sufficio.log.summaries import DEFAULT_SPAN, ModelWindow, model_windows
@@ -26,11 +25,7 @@ def fleet(visit: Visit) -> Reply:
     incidents = find_incidents(database, windows.values())
     worst_first = [windows[name] for name in dict.fromkeys([*(each.model for each in incidents), *windows])]
     models = [
-        (
-            each,
-            source_rows(each, incidents, measured_accuracy(database, each.query)),
-            has_candidate_audits(database, each.model),
-        )
+        (each, source_rows(database, each, incidents), has_candidate_audits(database, each.model))
         for each in worst_first
     ]
     values = {"model": model, "models": models, "incidents": incidents, "since": visit.query.get("since", "")}
@@ -64,7 +59,7 @@ def source(visit: Visit) -> Reply:
     database, named = visit.database, visit.window()
     window = source_window(visit)
     incidents = find_incidents(database, [window])
-    (row,) = source_rows(window, incidents, measured_accuracy(database, window.query))
+    (row,) = source_rows(database, window, incidents)
     latest = list(read_audits(database, window.query, limit=1))
     normal = normal_accuracy(database, window.query)
     parts = [part for each in incidents for part in each.by_source]

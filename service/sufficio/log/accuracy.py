@@ -104,7 +104,6 @@ def measured_accuracy(database: LogDatabase, window: AuditQuery) -> dict[str, Me
     classes, chosen = logged_classes(database), database.readable(feedback.c.chosen)
     labels = sql.select(feedback.c.request_id, feedback.c.model, feedback.c.label, chosen)
     labels = labels.where(feedback.c.model == window.model) if window.model is not None else labels
-    every_row = _rows(database, (each for (model, _), each in classes.items() if window.model in (None, model)))
     with database.transaction() as connection:
 
         def count(pairs: sql.Select[Any]) -> dict[str, LabelCounts]:
@@ -122,7 +121,7 @@ def measured_accuracy(database: LogDatabase, window: AuditQuery) -> dict[str, Me
         exact = None
         if _is_under(connection, labels, _MOST_MATCHED):
             exact = count_from(labels, _MOST_MATCHED)
-        elif _is_under(connection, rows := every_row.where(*in_window(window)), 2 * _MOST_MATCHED):
+        elif _is_under(connection, rows := _rows(database).where(*in_window(window)), 2 * _MOST_MATCHED):
             exact = count(labelled_audits(database, rows.limit(4 * _MOST_MATCHED).subquery(), labels.subquery()))
         if exact is not None:
             doubtful = {source: each for source, each in exact.items() if each.random < each.labelled}
@@ -140,7 +139,7 @@ def measured_accuracy(database: LogDatabase, window: AuditQuery) -> dict[str, Me
             return measured
         totals = _audits_by_source(connection, window)
         most = max(_LEAST_FOR_A_SOURCE, _MOST_MATCHED // max(1, len(totals)))
-        for part in _parts(every_row, window, totals, most):
+        for part in _parts(database, window, totals, most):
             for source, counts in count(labelled_audits(database, part, labels.subquery())).items():
                 counts.audits = min(most, totals[source])
                 measured[source] = _scaled(counts, totals[source], drawn.get(source))
@@ -206,15 +205,9 @@ def _is_under(connection: sql.Connection, rows: sql.Select[Any], count: int) -> 
     return connection.execute(sql.select(sql.func.count()).select_from(first)).scalar_one() < count
 
 
-def _rows(database: LogDatabase, classes: Iterable[Classes]) -> sql.Select[Any]:
-    """Without `labels_on` where no model needs it, since it is the one column that the index lacks."""
-    names, labels_on = (
-        ("model", "version", "source", "request_id", "time", "class_index", "error_risk"),
-        audits.c.labels_on,
-    )
-    absent = sql.cast(sql.null(), labels_on.type).label(labels_on.name)
-    is_needed = any(each.multi_label for each in classes)
-    return sql.select(*(audits.c[name] for name in names), database.readable(labels_on) if is_needed else absent)
+def _rows(database: LogDatabase) -> sql.Select[Any]:
+    names = "model", "version", "source", "request_id", "time", "class_index", "error_risk", "labels_on"
+    return sql.select(*(database.readable(audits.c[name]) for name in names))
 
 
 def _audits_against(
@@ -231,8 +224,9 @@ def _audits_by_source(connection: sql.Connection, window: AuditQuery) -> dict[st
     return {source: total for source, total in connection.execute(counted)}  # noqa: C416
 
 
-def _parts(rows: sql.Select[Any], window: AuditQuery, totals: Mapping[str, int], most: int) -> Iterator[sql.Subquery]:
+def _parts(database: LogDatabase, window: AuditQuery, totals: Mapping[str, int], most: int) -> Iterator[sql.Subquery]:
     """All the audits of the quiet sources, and `most` of each other source's, chosen by their image's hash."""
+    rows = _rows(database)
     quiet = [source for source, total in totals.items() if total <= most]
     for start in range(0, len(quiet), 500):
         some = quiet[start : start + 500]

@@ -140,10 +140,19 @@ def read_audits(
 def series_in(database: LogDatabase, query: AuditQuery) -> list[Series]:
     keys = audits.c.model, audits.c.version, audits.c.search_id
     counts = sql.func.count(), sql.func.count().filter(audits.c.monitored)
-    chosen = sql.select(*keys, *counts, sql.func.min(audits.c.time), sql.func.max(audits.c.time))
-    chosen = chosen.where(*conditions_of(database, query)).group_by(*keys)
+    figures = *counts, sql.func.min(audits.c.time), sql.func.max(audits.c.time)
+    conditions = conditions_of(database, query)
     with database.transaction() as connection:
-        return [Series(*row) for row in connection.execute(chosen)]
+        newest = connection.execute(
+            sql.select(*keys).where(*conditions).order_by(audits.c.time.desc()).limit(1)
+        ).first()
+        if newest is None:
+            return []
+        # Most audits are of the newest series, and counting those by themselves saves sorting them.
+        is_newest = sql.and_(*map(operator.eq, keys, newest))
+        main = Series(*newest, *connection.execute(sql.select(*figures).where(*conditions, is_newest)).one())
+        others = connection.execute(sql.select(*keys, *figures).where(*conditions, ~is_newest).group_by(*keys))
+        return [*(Series(*row) for row in others), main]
 
 
 def nothing_matches(database: LogDatabase, wanted: str = "") -> InvalidInputError:

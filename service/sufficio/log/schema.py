@@ -95,7 +95,6 @@ def _audit_columns() -> list[Column[Any]]:
 
 
 _FILTERED = "flagged", "class_index", "error_risk", "monitored", "version", "search_id"
-_JUDGED = "request_id", "class_index", "error_risk"
 _HAS_ALARM = text("signal IS NOT NULL")
 
 audits = Table(
@@ -104,8 +103,8 @@ audits = Table(
     *_audit_columns(),
     Index("ix_sufficio_audits_request", "request_id", "model"),
     Index("ix_sufficio_audits_image", "image_hash"),
-    # A source's audits in the order of their hashes, which is a random one, and what a label is judged by.
-    Index("ix_sufficio_audits_draw", "model", "source", "image_hash", "time", "version", *_JUDGED),
+    # A source's audits in the order of their hashes, which is a random one.
+    Index("ix_sufficio_audits_draw", "model", "source", "image_hash", "time", "version"),
     # These two hold all that the console counts and filters by, so that it need not read the rows, which are wide.
     Index("ix_sufficio_audits_source", "model", "source", "time", "signal", *_FILTERED),
     Index("ix_sufficio_audits_model", "model", "time", *_FILTERED),

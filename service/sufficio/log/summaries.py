@@ -1,6 +1,8 @@
 """Counts and samples a model's audits in the database. Each query reads an index, and few of the wide rows."""
 
-from collections.abc import Mapping
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any
@@ -10,7 +12,7 @@ import sqlalchemy as sql
 from sufficio.log.database import LogDatabase
 from sufficio.log.entries import LoggedAudit
 from sufficio.log.queries import AuditQuery, conditions_of, read_audits
-from sufficio.log.schema import audits
+from sufficio.log.schema import audits, feedback
 
 DEFAULT_SPAN = timedelta(hours=24)
 
@@ -18,7 +20,8 @@ DEFAULT_SPAN = timedelta(hours=24)
 _EXACT_ALARMS, _TIME_STEPS = 5000, 200
 # Multiples of the golden ratio spread evenly, yet fall in step with no rhythm that the traffic may have.
 _GOLDEN, _TURN = 2_654_435_761, 2**32
-_IDS_IN_A_QUERY = 900
+_KEYS_IN_A_QUERY = 900
+_MOST_LABELS, _LEAST_LABELLED_SPAN = 3000, timedelta(hours=1)
 
 
 @dataclass(frozen=True)
@@ -123,6 +126,16 @@ def alarm_slices(database: LogDatabase, window: ModelWindow) -> list[AlarmSlice]
     return sorted((each for each in slices if each.source in window.sources), key=lambda each: each.first)
 
 
+def latest_labelled(database: LogDatabase, window: ModelWindow) -> AuditQuery:
+    """The window or, where labels pour in, its latest part: matching each label to its audit reads a wide row."""
+    given = sql.select(feedback.c.time).where(feedback.c.model == window.model).order_by(feedback.c.time.desc())
+    with database.transaction() as connection:
+        since = connection.scalar(given.offset(_MOST_LABELS).limit(1))
+    if since is None or since <= window.first:
+        return window.query
+    return replace(window.query, since=max(min(since, window.last - _LEAST_LABELLED_SPAN), window.first))
+
+
 def class_counts(database: LogDatabase, query: AuditQuery) -> dict[int, tuple[int, int]]:
     """For each predicted class, how many audits it has, and how many of them are inside the band."""
     counts = sql.select(audits.c.class_index, sql.func.count(), sql.func.count().filter(audits.c.flagged))
@@ -132,27 +145,40 @@ def class_counts(database: LogDatabase, query: AuditQuery) -> dict[int, tuple[in
 
 
 def sample_audits(
-    database: LogDatabase, query: AuditQuery, share: float, least: int
+    database: LogDatabase, query: AuditQuery, sources: Iterable[SourceTotals], share: float, least: int
 ) -> tuple[list[LoggedAudit], list[LoggedAudit]]:
-    """An even share of each source's audits, oldest first, and apart from those, the rest of its `least` newest."""
+    """An even share of each source's audits, oldest first, and more of those that have under about `least` in it."""
     if share >= 1:
         return list(read_audits(database, query))[::-1], []
-    conditions = conditions_of(database, query)
-    place = sql.func.row_number().over(partition_by=audits.c.source, order_by=audits.c.time.desc())
-    places = sql.select(audits.c.source, audits.c.time, (place - 1).label("place")).where(*conditions).subquery().c
-    is_drawn = (places.place * sql.literal(_GOLDEN, sql.BigInteger) + _TURN // 2) % _TURN < int(share * _TURN)
-    chosen = sql.select(places.source, places.time, is_drawn.label("is_drawn")).where(is_drawn | (places.place < least))
-    moments = chosen.subquery().c
-    # Audits may share a time, and the place does not say which of them is meant.
-    one_id = sql.select(audits.c.id).where(audits.c.source == moments.source, audits.c.time == moments.time)
-    one_id = one_id.where(*conditions_of(database, replace(query, since=None, until=None))).limit(1)
-    with database.transaction() as connection:
-        drawn: dict[str, bool] = dict(connection.execute(sql.select(one_id.scalar_subquery(), moments.is_drawn)).all())
-    ids = list(drawn)
-    batches = (ids[start : start + _IDS_IN_A_QUERY] for start in range(0, len(ids), _IDS_IN_A_QUERY))
-    found = [audit for batch in batches for audit in read_audits(database, AuditQuery(ids=batch))]
+    by_share = defaultdict[float, list[str]](list)
+    for each in sources:
+        # A power of two, so that sources of about one size share a query.
+        by_share[max(share, min(2.0 ** round(math.log2(least / each.count)), 1) if least else 0)].append(each.source)
+    draws: dict[str, float] = {}
+    for own_share, names in by_share.items():
+        for some in _batches(names):
+            draws |= _draw(database, query, some, own_share)
+    found = [audit for ids in _batches(list(draws)) for audit in read_audits(database, AuditQuery(ids=ids))]
     found.sort(key=lambda audit: audit.time)
-    return [audit for audit in found if drawn[audit.id]], [audit for audit in found if not drawn[audit.id]]
+    return [audit for audit in found if draws[audit.id] < share], [audit for audit in found if draws[audit.id] >= share]
+
+
+def _draw(database: LogDatabase, query: AuditQuery, sources: Sequence[str], share: float) -> dict[str, float]:
+    """Gives each audit a number from 0 to 1 by its place in its source. Returns the ids of those under `share`."""
+    conditions = [audits.c.source.in_(sources), *conditions_of(database, query)]
+    place = sql.func.row_number().over(order_by=(audits.c.source, audits.c.time))
+    number = (place * sql.literal(_GOLDEN, sql.BigInteger) % _TURN).label("number")
+    numbered = sql.select(audits.c.source, audits.c.time, number).where(*conditions).subquery().c
+    # The index has no ids. Of audits that share a time, one stands for all.
+    one_id = sql.select(audits.c.id).where(audits.c.source == numbered.source, audits.c.time == numbered.time)
+    one_id = one_id.where(*conditions_of(database, replace(query, since=None, until=None))).limit(1)
+    drawn = sql.select(one_id.scalar_subquery(), numbered.number).where(numbered.number < int(share * _TURN))
+    with database.transaction() as connection:
+        return {audit_id: number / _TURN for audit_id, number in connection.execute(drawn)}
+
+
+def _batches(keys: Sequence[str]) -> Iterator[Sequence[str]]:
+    return (keys[start : start + _KEYS_IN_A_QUERY] for start in range(0, len(keys), _KEYS_IN_A_QUERY))
 
 
 def _source_totals(database: LogDatabase, query: AuditQuery) -> dict[str, SourceTotals]:

@@ -1,14 +1,15 @@
 """How each of a model's sources is doing, worst first."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from enum import Enum
 
 from sufficio.incidents.finding import severity
 from sufficio.incidents.incident import AffectedSource, Incident
-from sufficio.log.accuracy import MeasuredAccuracy
-from sufficio.log.summaries import ModelWindow, SourceTotals
+from sufficio.log.accuracy import MeasuredAccuracy, measured_accuracy
+from sufficio.log.database import LogDatabase
+from sufficio.log.summaries import ModelWindow, SourceTotals, latest_labelled
 
 # A source is silent once the others have gone on for this long without it, and for so many of its usual intervals.
 _LEAST_SILENCE, _SILENT_INTERVALS = timedelta(minutes=5), 30
@@ -57,13 +58,11 @@ class SourceRow:
         return None if is_blind else self.totals.estimated_accuracy
 
 
-def source_rows(
-    window: ModelWindow, incidents: Sequence[Incident], measured: Mapping[str, MeasuredAccuracy]
-) -> list[SourceRow]:
+def source_rows(database: LogDatabase, window: ModelWindow, incidents: Sequence[Incident]) -> list[SourceRow]:
     """`incidents` may be of other models too."""
     parts = [each for incident in incidents if incident.model == window.model for each in incident.by_source]
     worst = {each.source: each for each in sorted(parts, key=severity, reverse=True)}
-    last, rows = window.last, []
+    measured, last, rows = measured_accuracy(database, latest_labelled(database, window)), window.last, []
     for name, totals in window.sources.items():
         affected, labels = worst.get(name), measured.get(name, MeasuredAccuracy())
         if affected and affected.open:

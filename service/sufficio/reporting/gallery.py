@@ -19,7 +19,7 @@ from sufficio.reporting.pictures import AuditPictures, PicturedAudit
 from sufficio.reporting.traffic import Traffic
 
 _RISKIEST, _TYPICAL = 12, 12
-_LEAST_CROPS, _MOST_CROPS = 24, 300
+_LEAST_CROPS, _MOST_CROPS = 24, 160
 _LEAST_IN_A_GROUP = 3
 
 

@@ -24,8 +24,9 @@ def group_by_likeness(crops: Sequence[Image.Image]) -> list[list[int]]:
         return [[index] for index in range(len(crops))]
     pictures = [_edges(crop) for crop in crops]
     inset = (_SIDE - _PATCH) // 2
-    centres = _unit_rows(np.array([picture[inset:-inset, inset:-inset].ravel() for picture in pictures]))
-    best = np.array([(_windows(picture) @ centres.T).max(axis=0) for picture in pictures])
+    centres = np.array([picture[inset:-inset, inset:-inset].ravel() for picture in pictures])
+    centres /= _lengths(centres)
+    best = np.array([_best_matches(picture, centres) for picture in pictures])
     likeness = (best + best.T) / 2
     distances = np.maximum(1 - likeness[np.triu_indices(len(crops), 1)], 0)
     labels = hierarchy.fcluster(hierarchy.linkage(distances, "average"), 1 - _ALIKE, "distance")
@@ -40,10 +41,11 @@ def _edges(crop: Image.Image) -> NDArray[np.float32]:
     return np.asarray(small, np.float32) - np.asarray(small.filter(ImageFilter.GaussianBlur(2)), np.float32)
 
 
-def _windows(picture: NDArray[np.float32]) -> NDArray[np.float32]:
-    return _unit_rows(sliding_window_view(picture, (_PATCH, _PATCH, 3)).reshape(-1, _PATCH * _PATCH * 3))
+def _best_matches(picture: NDArray[np.float32], centres: NDArray[np.float32]) -> NDArray[np.float32]:
+    windows = sliding_window_view(picture, (_PATCH, _PATCH, 3)).reshape(-1, _PATCH * _PATCH * 3)
+    return np.asarray((windows @ centres.T / _lengths(windows)).max(axis=0))
 
 
-def _unit_rows(patches: NDArray[np.float32]) -> NDArray[np.float32]:
-    lengths = np.linalg.norm(patches, axis=1, keepdims=True)
-    return np.asarray(patches / np.maximum(lengths, _FLAT * np.sqrt(patches.shape[1])), np.float32)
+def _lengths(patches: NDArray[np.float32]) -> NDArray[np.float32]:
+    squares = np.maximum(np.einsum("ij,ij->i", patches, patches), _FLAT**2 * patches.shape[1])
+    return np.asarray(np.sqrt(squares)[:, None])

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from sufficio.audit.results import MpsStatus
 from sufficio.incidents.incident import Incident
-from sufficio.log.accuracy import measured_accuracy
 from sufficio.log.database import LogDatabase
 from sufficio.log.summaries import ModelWindow, class_counts
 from sufficio.monitor.drift_monitor import SignalSet
@@ -82,7 +81,7 @@ def model_details(
     return ModelDetails(
         window=window,
         traffic=traffic,
-        sources=source_rows(window, incidents, measured_accuracy(database, window.query)),
+        sources=source_rows(database, window, incidents),
         source_areas={each.name: each for each in by_source},
         classes=_class_rows(database, traffic, {int(each.name): each for each in by_class}),
         whole=TrafficSlice.of("", rows, yardstick),

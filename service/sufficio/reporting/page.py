@@ -19,7 +19,7 @@ from sufficio.reporting.incident_evidence import incident_evidence
 from sufficio.reporting.model_details import model_details
 
 # The audits that are sampled, of all models together and at least of each.
-_SAMPLE, _LEAST_SAMPLE = 8000, 1000
+_SAMPLE, _LEAST_SAMPLE = 4000, 1000
 _INCIDENTS_WITH_EVIDENCE = 5
 
 

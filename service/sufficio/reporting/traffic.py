@@ -56,7 +56,7 @@ def read_traffic(database: LogDatabase, window: ModelWindow, sample_size: int) -
     chosen = replace(window.query, version=series.version, search_id=series.search_id)
     chosen = replace(chosen, monitored=bool(series.monitored) or None)
     counted, least = series.monitored or series.count, min(_LEAST_OF_A_SOURCE, sample_size // len(window.sources))
-    sample, top_up = sample_audits(database, chosen, sample_size / counted, least)
+    sample, top_up = sample_audits(database, chosen, window.sources.values(), sample_size / counted, least)
     reference = reference_of(database, reversed(sample))
     classes = logged_classes(database).get((series.model, series.version), Classes())
     ranked = zip(sample + top_up, _ranks(sample + top_up, reference), strict=True)

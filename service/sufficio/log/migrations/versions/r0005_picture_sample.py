@@ -19,6 +19,5 @@ def upgrade() -> None:
         sql.Column("chance", sql.Double, nullable=False),
     )
     op.create_index(f"ix_{_SAMPLE}_source", _SAMPLE, ["model", "source", "pool", "time", "size"])
-    drawn = ["model", "source", "image_hash", "time", "version", "request_id", "class_index", "error_risk"]
-    op.create_index("ix_sufficio_audits_draw", "sufficio_audits", drawn)
+    op.create_index("ix_sufficio_audits_draw", "sufficio_audits", ["model", "source", "image_hash", "time", "version"])
     op.create_index("ix_sufficio_feedback_chosen", "sufficio_feedback", ["model", "chosen", "time"])
