@@ -68,7 +68,7 @@ async def test_clean_traffic_has_none_whatever_its_mix_of_classes(watched, cli, 
 async def test_each_fault_is_one_incident_worst_first_and_dated_before_its_alarm(watched, cli, log, tmp_path):
     async with line_of(watched, log) as line:
         await line.send_all(30)
-        await line.send(40, FIRST, "dark")
+        await line.send(40, FIRST, "noise")
         await line.send(40, THIRD, "green speckles")
         for _ in range(10):
             await line.client.audit(frame(1, SECOND), source=SECOND, sample_rate=0)
@@ -78,7 +78,7 @@ async def test_each_fault_is_one_incident_worst_first_and_dated_before_its_alarm
         ([THIRD], "harm"),
         ([FIRST], "input"),
     ]
-    assert [printed[0]["causes"], printed[2]["causes"][0]] == [["frozen"], "dark"]
+    assert [printed[0]["causes"], printed[2]["causes"][0]] == [["frozen"], "noise"]
     assert [each["ways_out"][0]["name"] for each in printed[::2]] == ["fix", "fix"]
     for each in printed:
         own = sorted(row.time for row in rows_of(log) if row.source == each["sources"][0])

@@ -1,5 +1,6 @@
-"""The keys of the JSON that the studies, the repairs and `calibrate` print, from a small run of each."""
+"""The keys of the JSON that the studies, the repairs and the other commands print, from a small run of each."""
 
+import asyncio
 import contextlib
 import io
 import json
@@ -12,13 +13,15 @@ import numpy as np
 import onnx
 
 from sufficio.__main__ import main
+from sufficio.inputs.tensors import upright
 from tests.support import tiny_llava
 from tests.support.biased import CLASSES, tinted_model, write_biased, write_rows
+from tests.support.in_process import served
 from tests.support.models import LABELS, colour_model
 from tests.support.traffic import scene
 
 # Under these, the keys are the data's own: the names of its groups, its regions and its searches' outcomes.
-_KEYED_BY_DATA = ("groups", "patches", "statuses")
+_KEYED_BY_DATA = ("groups", "patches", "statuses", "log show > regions")
 
 
 def entries():
@@ -56,10 +59,19 @@ def _runs():
         ["first", "second", "--data", "scenes.csv", "--sensitivity", 6, "--max-changed", 1, *one_thread],
     )
     yield "calibrate", ["first", "scenes.csv", *one_thread]
+    yield "reference list", ["first"]
+    asyncio.run(_darken_a_camera())
+    yield "report", ["--log", "log.db"]
+    yield "log show", ["last", "--log", "log.db"]
 
     write_biased(Path("biased").absolute())
+    write_biased(Path("changed").absolute(), [("train", 60)], tie=0)
     _export("tinted", tinted_model(), CLASSES)
     repair = ["tinted", "biased", "--group-column", "ground", "--force", "--budget", 2, *one_thread]
+    yield (
+        "repair refit",
+        ["tinted", "changed", "--home", "biased", "--force", "--no-calibrate", "-o", "refit", *one_thread],
+    )
     yield "repair mid", [*repair, "-o", "mid"]
     repair += ["--embedder", "none", "--generator", "none"]
     yield "repair sage", [*repair, "-o", "sage"]
@@ -78,6 +90,14 @@ def _runs():
     concepts = [part for word in tiny_llava.CORNERS for part in ("--concept", f"{word}={tiny_llava.question(word)}")]
     data = write_rows(Path("people.csv"), people)
     yield "study vlm", [model, data, "--group-column", "ground", "--dtype", "float32", *concepts, *one_thread]
+
+
+async def _darken_a_camera():
+    async with served([Path("first")], "log.db") as (client, _):
+        for seed in range(30):
+            dark = np.asarray(upright(scene(seed)[0])) // 3
+            await client.audit(dark, source="dock", request_id="last" * (seed == 29))
+        await client.feedback("last", "red", random=True)
 
 
 def _export(name, model, labels):

@@ -1,4 +1,4 @@
-"""What a scrape gives, from a server that has a reference, a log with fresh labels, and a shadow port."""
+"""What a scrape gives, from a server that has a reference, a log with fresh labels, a candidate and a shadow port."""
 
 import asyncio
 import tempfile
@@ -8,7 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from sufficio import Auditor, calibrate
 from sufficio.log.database import LogDatabase
-from sufficio.log.labels import Label, store_labels
+from sufficio.log.labels import Chosen, Label, store_labels
 from tests.compatibility.copies import copy_bundle, copy_sqlite_log
 from tests.support.in_process import served
 from tests.support.servers import fetch, wait_until
@@ -35,12 +35,16 @@ async def _scrape(folder):
     log = copy_sqlite_log(folder)
     # Before the start, so that the server's first count has it.
     database = LogDatabase.open(log)
-    store_labels(database, [Label("red", "calibrated", "blue")])
+    store_labels(database, [Label("red", "calibrated", "blue", Chosen.RANDOM)])
     database.close()
     # The sample's reference has no normals for sources.
     renewed = copy_bundle("calibrated", folder / "renewed")
     renewed = renewed.rename(renewed.with_name("renewed"))
     calibrate(renewed, write_dataset(folder / "images", 24, Auditor.load(renewed)))
+    candidate = copy_bundle("black-box", folder)
+    renewed.with_name("renewed.versions.toml").write_text(
+        f'format_version = 1\nlive = "renewed"\ncandidate = "{candidate}"\n'
+    )
     async with served([copy_bundle("calibrated", folder), renewed], log, shadow="127.0.0.1:0") as (client, server):
         for _ in range(6):
             await client.audit(scene(0)[0], model="renewed", source="frozen camera")
