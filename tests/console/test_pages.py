@@ -198,7 +198,7 @@ def test_a_candidate_is_compared_on_the_same_requests(console, watched, make_bun
     run_async(send())
     with console(tmp_path / "log.db") as url:
         page.goto(url)
-        click(page, "text=Compare with the candidate")
+        click(page, "text=Compare versions")
         assert (
             page.inner_text("h1")
             == "The candidate disagrees on 50.0% of requests, and 20 random labels show that it is better."

@@ -12,7 +12,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import sufficio
-from sufficio.bundle.references import reference_files
+from sufficio.bundle.reading import open_bundle
+from sufficio.bundle.references import reference_files, references_for
 from sufficio.incidents.finding import find_incidents
 from sufficio.incidents.ways_out import command_line
 from sufficio.log.database import LogDatabase
@@ -22,7 +23,7 @@ from sufficio.log.schema import audits
 from sufficio.log.summaries import model_windows
 from sufficio.reporting.fleet import Health, source_rows
 from sufficio.reporting.traffic import read_traffic
-from tests.support.cameras import FIRST, LABELS, LOOKS, SECOND, THIRD, frame
+from tests.support.cameras import FIRST, LABELS, LOOKS, SECOND, THIRD, frame, inspection_model
 from tests.support.lines import line_of
 from tests.support.logs import rows_of
 
@@ -194,6 +195,7 @@ async def test_the_command_for_a_harmless_change_closes_the_incident_and_can_be_
     async with line_of(bundle, log) as line:
         await line.send(40, SECOND, "colour")
     assert told(log) == [((SECOND,), "input", "colour", False)]
+    assert "a new reference ended the alarm" in incidents_in(log)[0].summary
     assert cli("reference", "restore", bundle).status == 0
     assert reference_files(bundle)[0].read_text() == before
 
@@ -216,6 +218,66 @@ async def test_a_harmful_window_is_refused_unless_left_out_cleared_by_labels_or_
     assert cli(*command, "--source", FIRST, "--only-source", "--force").status == 0
     label(log, sorted(rows_of(log), key=lambda row: row.time)[-85:], right=True)
     assert cli(*command, "--source", FIRST, "--only-source").status == 0
+
+
+def accept(incident, cli):
+    commands = next(way.commands for way in incident.ways_out if way.name == "accept")
+    return [cli(*shlex.split(command)[1:]).status for command in commands]
+
+
+async def test_one_fault_after_another_is_its_own_incident_with_its_own_labels(bundle, cli, tmp_path):
+    async with line_of(bundle, log := tmp_path / "log.db") as line:
+        for frames, fault in ((20, None), (80, "noise"), (70, "blur"), (70, "size")):
+            await line.send(frames, FIRST, fault)
+    rows = rows_of(log)
+    label(log, rows[25:95], right=True)
+    size, blur, noise = incidents = incidents_in(log)
+    found = [(each.causes[0], each.by_source[0].ending, each.by_source[0].labels) for each in incidents]
+    assert found == [("size", None, 0), ("blur", "another fault", 0), ("noise", "another fault", 70)]
+    assert (blur.hurts, noise.hurts, rows[170].time <= size.since <= rows[185].time) == (True, False, True)
+    assert (
+        "became blurred" in cli("calibrate", bundle, "--from-log", "--log", log, "--source", FIRST, "--only-source").err
+    )
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "settings"), [("", {}, {}), (SECOND, {"budget": 0}, {}), (SECOND, {}, {"budget": 0})]
+)
+async def test_accepting_needs_no_source_and_no_search_and_leaves_the_others_alone(
+    bundle, cli, tmp_path, source, options, settings
+):
+    async with line_of(bundle, log := tmp_path / "log.db", **settings) as line:
+        await line.send(10, FIRST)
+        await line.send(60, SECOND, "size", source=source, **options)
+    (incident,), (before,) = incidents_in(log), references_for(open_bundle(bundle)).values()
+    assert (incident.by_source[0].normal_accuracy is not None, accept(incident, cli)) == (True, [0])
+    (after,) = references_for(open_bundle(bundle)).values()
+    assert after.reference.inputs.sources[FIRST] == before.reference.inputs.sources[FIRST]
+    assert after.reference.areas == before.reference.areas
+    async with line_of(bundle, log, **settings) as line:
+        await line.send(30, SECOND, "size", source=source, **options)
+        assert line.alarms == {}
+
+
+async def test_after_a_promotion_the_old_versions_labels_do_not_count(bundle, make_bundle, cli, tmp_path):
+    new = shutil.copytree(make_bundle(inspection_model(minds_green=False), labels=LABELS), tmp_path / "parts-2")
+    async with line_of(bundle, log := tmp_path / "log.db") as line:
+        await line.send(40, FIRST, "green speckles")
+    label(log, rows_of(log), right=False)
+    assert [cli("version", *each).status for each in (("try", bundle, new), ("promote", bundle))] == [0, 0]
+    async with line_of(bundle, log) as line:
+        await line.send(15, FIRST, "green speckles")
+    with closing(LogDatabase.open(log)) as database:
+        (window,) = model_windows(database, AuditQuery())
+        (incident,) = incidents = find_incidents(database, [window])
+        (row,) = source_rows(database, window, incidents)
+    assert (row.measured.labelled, incident.by_source[0].labels > 30, incident.by_source[0].ending) == (
+        0,
+        True,
+        "new version",
+    )
+    refused = cli("repair", "refit", bundle, tmp_path, "--home", tmp_path, "-o", new)
+    assert (refused.status, "name a new folder" in refused.err) == (1, True)
 
 
 @pytest.mark.parametrize("name", [THIRD, "a b; $(echo c) 'd'", "\x1b[2J é"])

@@ -138,6 +138,7 @@ class LoadedModel:
         stored = self.reference or min(
             self.references.values(), key=lambda each: not each.reference.inputs, default=None
         )
+        self.any_stored_reference = stored
         self.any_reference = stored.reference if stored else None
         self.any_reference_id = stored.id if stored else None
         threads = options.backend_choice.threads

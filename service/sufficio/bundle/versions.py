@@ -115,6 +115,16 @@ class ServedName:
             ) from error
 
 
+def file_that_serves(bundle: Path) -> Path | None:
+    """The versions file beside a bundle, if any, that has it as live, as the candidate, or to roll back to."""
+    for name in map(ServedName.at, bundle.parent.glob(f"*{VERSIONS_SUFFIX}") if bundle.exists() else ()):
+        versions = name.read()
+        in_use = filter(None, (versions.live, versions.candidate, *versions.previous))
+        if bundle.resolve() in {name.folder(each).resolve() for each in in_use}:
+            return name.file
+    return None
+
+
 def _read_toml(file: Path) -> dict[str, Any]:
     try:
         return tomllib.loads("\n".join(file.read_text(encoding="utf-8-sig").replace("\xa0", " ").splitlines()))

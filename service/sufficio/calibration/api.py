@@ -16,7 +16,7 @@ from sufficio.bundle.reading import Bundle, open_bundle
 from sufficio.bundle.references import REFERENCES_FOLDER, without_proxy_hash
 from sufficio.calibration.examples import DEFAULT_BAND_SHARE, RECOMMENDED_IMAGES
 from sufficio.calibration.from_dataset import audited_examples
-from sufficio.calibration.from_log import logged_examples, logged_name, refuse_harmful
+from sufficio.calibration.from_log import logged_examples, logged_name, refuse_harmful, search_with_normals
 from sufficio.calibration.input_readings import read_inputs
 from sufficio.calibration.search_setup import AUTO, BaselinePlan, SearchSetup
 from sufficio.calibration.storing import CalibrationResult, store_reference
@@ -68,7 +68,7 @@ def calibrate(
             "--server and --from-log take the search that the server runs; to choose a baseline or backgrounds, "
             "calibrate on a data set without them"
         )
-    if only_source and not (from_log and source):
+    if only_source and not (from_log and source is not None):
         raise InvalidInputError("--only-source renews one source's normal, so it needs --from-log and --source NAME")
     opened = open_bundle(bundle, with_backgrounds=not (new_backgrounds or no_backgrounds))
     options = ModelOptions(search, budget, baseline, backend, width, threads).capped_as_by_a_server(max_budget)
@@ -93,7 +93,11 @@ def calibrate(
             search_id = ran[-1] if ran else search_id
             # People label what they doubt, and a risk fitted on that would be far too high.
             classes = opened.manifest.classes if refit_risk and not no_labels else None
-            examples, origin = logged_examples(database, replace(window, search_id=search_id), classes)
+            if only_source:
+                search_id = search_with_normals(opened, search_id)
+            examples, origin = logged_examples(
+                database, replace(window, search_id=search_id), classes, any_search=only_source
+            )
             if not force:
                 refuse_harmful(database, window)
         write_early_layers(opened)

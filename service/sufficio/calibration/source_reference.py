@@ -12,6 +12,7 @@ from sufficio.calibration.input_readings import InputReadings
 from sufficio.calibration.source_normals import fit_normals, renew_normals
 from sufficio.errors import InvalidInputError
 from sufficio.progress import printable
+from sufficio.text import source_name
 
 _RENEWED = "; last renewed for "
 
@@ -45,12 +46,13 @@ def with_source_renewed(earlier: Reference | None, examples: Sequence[Example], 
             "--only-source changes one normal in a reference, and this search has none with normals; "
             "calibrate once without it"
         )
-    normals = renew_normals(earlier, earlier.inputs, examples, keep_pool=True)
+    # Requests with no source have the pool as their normal.
+    normals = renew_normals(earlier, earlier.inputs, examples, keep_pool=bool(source))
     if normals is None:
         raise InvalidInputError(
             f"under {LEAST_ROWS} distinct images of {source!r} have their input features in the log, so nothing was "
             "changed; widen the window"
         )
     # Only the last renewal is named, or the origin would grow without end. The earlier references name the others.
-    origin = f"{earlier.origin.partition(_RENEWED)[0]}{_RENEWED}{printable(source)}, on {origin}"
+    origin = f"{earlier.origin.partition(_RENEWED)[0]}{_RENEWED}{printable(source_name(source))}, on {origin}"
     return replace(earlier, inputs=normals, created=datetime.now(UTC).replace(microsecond=0), origin=origin)

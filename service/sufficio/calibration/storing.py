@@ -20,6 +20,7 @@ from sufficio.calibration.source_reference import with_source_renewed, with_sour
 from sufficio.calibration.summary import cautions, source_cautions, summary_lines
 from sufficio.errors import BundleError, InvalidInputError
 from sufficio.progress import printable
+from sufficio.text import source_name
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,8 @@ def store_reference(
     title = f"Calibrated {bundle.name} (version {bundle.version}, search {search_id}) on {origin}"
     lines = (title, *summary_lines(reference, held_out), *class_lines(classes), *(f"Note: {note}" for note in notes))
     if only_source:
-        title = f"Renewed the normal of {source} in {bundle.name}, on {len(examples):,} images of {origin}"
+        named = source_name(source or "")
+        title = f"Renewed the normal of {named} in {bundle.name}, on {len(examples):,} images of {origin}"
         notes, lines = (), (title,)
     if replaced:
         lines += (f"The earlier reference is kept. To go back to it: {restore_command(bundle, replaced)}",)

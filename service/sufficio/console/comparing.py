@@ -6,7 +6,7 @@ from sufficio.incidents.ways_out import command_line, served_path
 from sufficio.log.lookup import kept_hashes, read_candidate_audits
 from sufficio.log.pairs import read_pairs
 from sufficio.log.pictured import audits_by_id
-from sufficio.log.queries import logged_classes, served_folders
+from sufficio.log.queries import AuditQuery, logged_classes, read_audits, served_folders
 from sufficio.reporting.comparison import VersionPair
 from sufficio.reporting.pictures import AuditPictures
 
@@ -45,5 +45,6 @@ def compare(visit: Visit) -> Reply:
         "sources": versions.by_source(pairs, _SOURCES),
         "disagreements": [tuple(map(pictures.evidence, audits)) for audits in both[:_SHOWN]],
         "commands": commands,
+        "live": next(read_audits(database, AuditQuery(model=model), limit=1)).version,
     }
     return Page("compare.html", values)

@@ -10,7 +10,7 @@ from sufficio.incidents.finding import find_incidents
 from sufficio.incidents.incident import AffectedSource, Incident
 from sufficio.incidents.normals import normal_accuracy
 from sufficio.log.pairs import has_candidate_audits
-from sufficio.log.queries import AuditQuery, logged_classes, read_audits
+from sufficio.log.queries import AuditQuery, logged_classes
 from sufficio.log.summaries import DEFAULT_SPAN, ModelWindow, model_windows
 from sufficio.monitor.sources.source_state import OTHER_SOURCES
 from sufficio.reporting.fleet import source_rows
@@ -60,8 +60,7 @@ def source(visit: Visit) -> Reply:
     window = source_window(visit)
     incidents = find_incidents(database, [window])
     (row,) = source_rows(database, window, incidents)
-    latest = list(read_audits(database, window.query, limit=1))
-    normal = normal_accuracy(database, window.query)
+    normal = normal_accuracy(database, window.latest)
     parts = [part for each in incidents for part in each.by_source]
     values = {
         "model": window.model,
@@ -70,7 +69,7 @@ def source(visit: Visit) -> Reply:
         "normal_accuracy": normal,
         "timeline": source_timeline(database, window.query, (window.first, window.last), normal, parts),
         "latest": period_of(database, window.query, None),
-        "classes": logged_classes(database).get((window.model, latest[0].version), Classes()),
+        "classes": logged_classes(database).get((window.model, window.latest.version), Classes()),
     }
     return Page("source.html", values | {"now": datetime.now(UTC), "since": named.since})
 

@@ -1,8 +1,10 @@
 """The labelling queue's page, its exchange with Label Studio, and labels given to a request that was picked by hand."""
 
+from dataclasses import replace
+
 from sufficio.bundle.classes import Classes
 from sufficio.console.fleet import source_window
-from sufficio.console.visits import Content, Page, Redirect, Reply, Visit, link
+from sufficio.console.visits import Content, NotFoundError, Page, Redirect, Reply, Visit, link
 from sufficio.errors import InvalidInputError
 from sufficio.incidents.finding import as_accuracy, find_incidents
 from sufficio.incidents.normals import normal_accuracy
@@ -12,8 +14,7 @@ from sufficio.log.entries import LoggedAudit
 from sufficio.log.label_queue import next_to_label
 from sufficio.log.label_studio import export_tasks, import_results, labelling_config
 from sufficio.log.labels import Chosen, Label, store_labels
-from sufficio.log.queries import logged_classes
-from sufficio.log.windows import only_model_of
+from sufficio.log.queries import logged_classes, read_audits
 from sufficio.reporting.pictures import AuditPictures
 
 _PICTURE_PIXELS = 900
@@ -32,19 +33,20 @@ def queue(visit: Visit) -> Reply:
         raise InvalidInputError(
             f"over {_MOST_SKIPPED} pictures were skipped; open the queue again, and label some of them"
         )
-    window, classes = only_model_of(database, window)
+    latest = _latest(visit)
+    window = replace(window, version=latest.version)
     again, last = (visit.audit(visit.query[name]) if name in visit.query else None for name in ("again", "last"))
     audit = again or next_to_label(database, window, skipped)
     if picture := audit and AuditPictures(database).whole(audit):
         picture.thumbnail((_PICTURE_PIXELS, _PICTURE_PIXELS))
     measured = measured_accuracy(database, window).get(window.source or "", MeasuredAccuracy())
-    normal = normal_accuracy(database, window)
+    normal = normal_accuracy(database, latest)
     place = _place(visit)
     values = {
         "model": window.model,
         "window": window,
         "place": place,
-        "classes": _classes_of(visit, audit) if audit else classes,
+        "classes": _classes_of(visit, audit or latest),
         "audit_id": audit and audit.id,
         "picture": picture,
         "is_again": again is not None,
@@ -73,11 +75,12 @@ def label_picked(visit: Visit) -> Reply:
 
 
 def tasks(visit: Visit) -> Reply:
-    return Content(export_tasks(visit.database, visit.window(), _EXPORTED_TASKS), "application/json", "tasks.json")
+    window = replace(visit.window(), version=_latest(visit).version)
+    return Content(export_tasks(visit.database, window, _EXPORTED_TASKS), "application/json", "tasks.json")
 
 
 def interface(visit: Visit) -> Reply:
-    _, classes = only_model_of(visit.database, visit.window())
+    classes = _classes_of(visit, _latest(visit))
     return Content(labelling_config(classes).encode(), "application/xml", "tasks-interface.xml")
 
 
@@ -87,6 +90,13 @@ def import_labelled(visit: Visit) -> Reply:
     imported = import_results(visit.database, visit.upload)
     counts = imported.labels, imported.blank + imported.conflicting, len(imported.unmatched)
     return Redirect(link("label", **_place(visit), imported=".".join(map(str, counts))))
+
+
+def _latest(visit: Visit) -> LoggedAudit:
+    """The queue is of this audit's version, so that labels from before a promotion do not count for the new model."""
+    if latest := next(read_audits(visit.database, visit.window(), limit=1), None):
+        return latest
+    raise NotFoundError("this source has no audit in this time; open its queue from the fleet's page")
 
 
 def _for_the_likeliest_window(visit: Visit) -> Redirect:

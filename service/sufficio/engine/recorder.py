@@ -86,7 +86,7 @@ class Recorder:
     def describe(self, served: ServedModel) -> None:
         if self.log:
             model, folder = served.model, str(served.model.bundle.folder.absolute())
-            self.log.describe(served.name, served.version, model.manifest.classes, model.reference, folder)
+            self.log.describe(served.name, served.version, model.manifest.classes, model.any_stored_reference, folder)
 
     def keep_original(self, predicted: PredictedRequest, original: SentImage) -> None:
         """Offers the log a request's image, while that is still held."""
@@ -177,6 +177,7 @@ class Recorder:
             properties={name: round(getattr(inputs.properties, name), 4) for name in PROPERTY_NAMES},
             early_layers=inputs.early_layers or None,
             embedding=inputs.embedding or None,
+            normals_id=served.model.any_reference_id,
             **vars(predicted.reading),
         )
 

@@ -11,12 +11,12 @@ from sufficio.audit.input_features import PROPERTIES
 from sufficio.audit.input_normals import SourceNormal
 from sufficio.incidents.episodes import Episode
 from sufficio.incidents.incident import HARMFUL_KINDS, Accuracy, AffectedSource
-from sufficio.incidents.normals import normal_of, reference_of
+from sufficio.incidents.normals import normal_at, normal_of, reference_of
 from sufficio.incidents.significance import MOST_AREAS, strongest_area_shift
 from sufficio.log.database import LogDatabase
 from sufficio.log.entries import LoggedAudit
 from sufficio.log.queries import AuditQuery, read_audits
-from sufficio.log.summaries import ModelWindow, time_of_nth_newest
+from sufficio.log.summaries import ModelWindow, time_of_first, time_of_nth_newest
 from sufficio.monitor.sources.causes import Cause, likely_causes
 
 _TELLING_AUDITS, _LEAD_UP_AUDITS = 60, 20
@@ -53,7 +53,7 @@ def diagnose_episode(
     audits = list(read_audits(database, alarmed, limit=min(most_audits, _TELLING_AUDITS), with_inputs=True))
     if not audits:
         return None
-    normal = normal_of(reference_of(database, audits), episode.source)
+    normal = normal_at(database, audits[0])
     if peak:
         least = _NEAR_THE_PEAK * max(audit.input_shift or 0 for audit in audits)
         audits = [audit for audit in audits if (audit.input_shift or 0) >= least]
@@ -66,6 +66,7 @@ def diagnose_episode(
         since=_onset(database, own, episode, window),
         until=episode.last,
         open=episode.is_open,
+        ending=None if episode.is_open else _ending(database, own, episode.last),
         audits=episode.count,
         causes=causes,
         hurts=episode.kind in HARMFUL_KINDS,
@@ -101,13 +102,16 @@ def diagnose_areas(
     if (shift := strongest_area_shift(ranks, rows, window.count)) is None:
         return None
     shifted = audits[shift.start : shift.end]
+    last = episode.last if episode else shifted[-1].time
+    is_open = episode.is_open if episode else len(audits) - shift.end < len(shifted) / 2
     causes = (Cause.SHORTCUT.value,) if shift.is_smaller else _causes_by_properties(shifted, normal)
     affected = AffectedSource(
         source=source,
         kind="mps_area",
         since=min(shifted[0].time, episode.first) if episode else shifted[0].time,
-        until=episode.last if episode else shifted[-1].time,
-        open=episode.is_open if episode else len(audits) - shift.end < len(shifted) / 2,
+        until=last,
+        open=is_open,
+        ending=None if is_open else _ending(database, own, last),
         audits=episode.count if episode else len(shifted),
         causes=tuple(dict.fromkeys([*causes, Cause.CONTENT.value])),
         hurts=False,
@@ -141,9 +145,27 @@ def _logged_causes(audits: Sequence[LoggedAudit]) -> tuple[str, ...]:
     return tuple(cause for cause, _ in counts.most_common()) or (Cause.CONTENT.value,)
 
 
+def _ending(database: LogDatabase, own: AuditQuery, last: datetime) -> str:
+    """What came after an incident's last audit."""
+    source = AuditQuery(model=own.model, source=own.source)
+    following = time_of_first(database, replace(source, since=last + _TICK))
+    pair = list(read_audits(database, replace(source, until=following), limit=2)) if following else []
+    if len(pair) == 2:
+        after, before = pair
+        if after.version != before.version:
+            return "new version"
+        if after.normals_id != before.normals_id:
+            return "new reference"
+        if after.signal and before.signal:
+            return "another fault"
+    return "recovered"
+
+
 def _onset(database: LogDatabase, own: AuditQuery, episode: Episode, window: ModelWindow) -> datetime:
     """When the change began, which is some frames before its alarm: where the input shift started to climb."""
     before = replace(own, until=episode.first)
+    if episode.follows_another:
+        return episode.first
     if episode.first <= window.sources[episode.source].first:
         if (last_calm := time_of_nth_newest(database, replace(before, alarmed=False), 0)) is None:
             return episode.first

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import cached_property
-from itertools import pairwise
+from itertools import groupby, pairwise
 from statistics import median
 
 from sufficio.log.database import LogDatabase
 from sufficio.log.queries import AuditQuery
 from sufficio.log.summaries import AlarmSlice, ModelWindow, SourceTotals, alarm_slices, count_audits
+from sufficio.monitor.sources.causes import Cause
 from sufficio.monitor.sources.source_state import WORST_SIGNAL_FIRST
 
 # Replicas alarm and clear at different frames, so only so many calm audits in a row part two episodes, or end one.
@@ -18,16 +19,19 @@ _CALM_BETWEEN, _CALM_AFTER = 50, 10
 # An open episode is named for its latest audits. A signal that flickers in under a fifth of them does not name it.
 _LATEST_AUDITS, _TELLING_SHARE, _TELLING_AUDITS = 100, 0.2, 200
 # So many audits of a lesser alarm before the worst one are another story, and not its beginning.
-_LONGEST_LEAD_UP = 200
+_LONGEST_LEAD_UP = 100
+# A cause that so many alarmed audits in a row have is established. The next one to be established is another fault.
+_AUDITS_OF_A_FAULT = 30
 
 
 @dataclass(frozen=True)
 class Episode:
-    """A stretch in which one source had some alarm. `slices` are oldest first."""
+    """A stretch in which one source had some alarm, for one fault. `slices` are oldest first."""
 
     source: str
     slices: Sequence[AlarmSlice]
     is_open: bool
+    follows_another: bool = False
 
     @cached_property
     def count(self) -> int:
@@ -71,16 +75,40 @@ def episodes_in(database: LogDatabase, window: ModelWindow) -> Iterator[Episode]
     for each in alarm_slices(database, window):
         by_source[each.source].append(each)
     for source, slices in by_source.items():
-        totals, calm = window.sources[source], replace(window.query, source=source, alarmed=False)
+        totals, calm = window.sources[source], replace(window.query, source=source, version=None, alarmed=False)
         brief = _CALM_BETWEEN / 2 * _usual_interval(slices, totals)
         stretch, end = [slices[0]], slices[0].last
         for each in slices[1:]:
             if each.first - end > brief and _has_audits(database, calm, end, each.first, _CALM_BETWEEN):
-                yield Episode(source, stretch, is_open=False)
+                yield from _split_by_fault(source, stretch, is_open=False)
                 stretch = []
             stretch.append(each)
             end = max(end, each.last)
-        yield Episode(source, stretch, is_open=not _has_audits(database, calm, end, totals.last, _CALM_AFTER))
+        yield from _split_by_fault(
+            source, stretch, is_open=not _has_audits(database, calm, end, totals.last, _CALM_AFTER)
+        )
+
+
+def _split_by_fault(source: str, slices: Sequence[AlarmSlice], *, is_open: bool) -> Iterator[Episode]:
+    """One fault may follow another with no pause. `content` parts nothing: every fault is that as it comes and goes."""
+    start, established, place = 0, None, 0
+    for cause, group in groupby(slices, key=lambda each: each.cause):
+        run = list(group)
+        # Slices of many audits overlap in time where the cause flickers.
+        after = slices[place + len(run) : place + len(run) + 1]
+        others_end, others_start = slices[place - 1].last if place else None, after[0].first if after else None
+        alone = [
+            each
+            for each in run
+            if each.first >= (others_end or each.first) and each.last <= (others_start or each.last)
+        ]
+        if cause != Cause.CONTENT and sum(each.count for each in alone) >= _AUDITS_OF_A_FAULT:
+            if established not in (None, cause):
+                yield Episode(source, slices[start:place], is_open=False, follows_another=start > 0)
+                start = place
+            established = cause
+        place += len(run)
+    yield Episode(source, slices[start:], is_open, follows_another=start > 0)
 
 
 def _has_audits(database: LogDatabase, query: AuditQuery, since: datetime, until: datetime, count: int) -> bool:

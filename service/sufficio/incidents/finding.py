@@ -126,8 +126,8 @@ def _incident(database: LogDatabase, window: ModelWindow, group: Sequence[Diagno
         ways_out=(),
     )
     is_everywhere = window.query.source is None and len(affected) == len(window.sources)
-    ways_out = ways_out_of(incident, database, is_everywhere=is_everywhere)
-    return replace(incident, summary=summary_of(incident, is_everywhere=is_everywhere), ways_out=ways_out)
+    summary = summary_of(incident, is_everywhere=is_everywhere)
+    return replace(incident, summary=summary, ways_out=ways_out_of(incident, database))
 
 
 def _with_labels(

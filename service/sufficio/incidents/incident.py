@@ -21,6 +21,7 @@ class AffectedSource:
     """One source's part in an incident. `until` is its last alarmed audit, and `audits` counts those.
 
     `measured` rests on so many `labels`, all of them drawn at random. `hurts` goes by those once they are clear.
+    One that is over has the `ending` "recovered", "new reference", "new version" or "another fault".
     """
 
     source: str
@@ -28,6 +29,7 @@ class AffectedSource:
     since: datetime
     until: datetime
     open: bool
+    ending: str | None
     audits: int
     causes: tuple[str, ...]
     hurts: bool

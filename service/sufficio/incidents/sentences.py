@@ -5,6 +5,12 @@ from sufficio.incidents.verdicts import Verdict, verdict_of
 from sufficio.text import source_name
 
 _NAMED = 3
+_ENDINGS = {
+    "recovered": "all was normal again after",
+    "new reference": "a new reference ended the alarm at",
+    "new version": "another version of the model took over at",
+    "another fault": "another change took its place at",
+}
 _WHAT_PICTURES_DID = {
     "blur": "became blurred",
     "noise": "became noisy",
@@ -31,7 +37,7 @@ def summary_of(incident: Incident, *, is_everywhere: bool) -> str:
         what = f"Pictures from {who} {_WHAT_PICTURES_DID.get(cause, 'changed in content')}"
     sentence = f"{what} at {incident.since:%H:%M} UTC on {incident.since.day} {incident.since:%b}"
     if not incident.open:
-        return f"{sentence}, and all was normal again after {incident.until:%H:%M}."
+        return f"{sentence}, and {_ENDINGS[worst.ending or 'recovered']} {incident.until:%H:%M}."
     return f"{sentence}, {_consequence(worst, f' on {source_name(worst.source)}' * (len(incident.sources) > 1))}."
 
 

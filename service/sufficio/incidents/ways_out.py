@@ -26,15 +26,16 @@ _WHAT_TO_CHECK = {
 }
 
 
-def ways_out_of(incident: Incident, database: LogDatabase, *, is_everywhere: bool) -> tuple[WayOut, ...]:
+def ways_out_of(incident: Incident, database: LogDatabase) -> tuple[WayOut, ...]:
     """The likeliest first. An incident that is over needs none."""
     if not incident.open:
         return ()
-    commands = _Commands(incident, database, is_everywhere)
+    commands = _Commands(incident, database)
     accept = WayOut(
         "accept",
         "The change is harmless",
-        "Take the new pictures as normal. This refuses a window that seems harmful, and can be undone.",
+        "Take the new pictures as normal. This refuses a window that seems harmful, and can be undone. Without "
+        "--source and --only-source, it renews the whole reference.",
         commands.accept(),
     )
     fix = WayOut(
@@ -60,40 +61,33 @@ def ways_out_of(incident: Incident, database: LogDatabase, *, is_everywhere: boo
 
 
 class _Commands:
-    def __init__(self, incident: Incident, database: LogDatabase, is_everywhere: bool) -> None:
+    def __init__(self, incident: Incident, database: LogDatabase) -> None:
         self._incident, self._open = incident, [each for each in incident.by_source if each.open]
         self._bundle = served_folders(database).get((incident.model, incident.version), "BUNDLE")
         # A URL may need a password, so it is left to SUFFICIO_LOG.
         self._log = [*["--log", str(database.file)] * bool(database.file), *_flag("--model", incident.model)]
-        self._is_for_all = is_everywhere and len(self._open) == len(incident.sources) > 1
 
     def accept(self) -> tuple[str, ...]:
-        calibrate = ["calibrate", self._bundle, "--from-log", *self._log]
-        if self._is_for_all or not all(each.source for each in self._open):
-            return (command_line(*calibrate, *_since(max(each.since for each in self._open))),)
-        return tuple(
-            command_line(*calibrate, *_flag("--source", each.source), "--only-source", *_since(each.since))
-            for each in self._open[:_MOST_COMMANDS]
-        )
+        calibrate = ["calibrate", self._bundle, "--from-log", *self._log, "--only-source"]
+        if len(self._open) <= _MOST_COMMANDS:
+            return tuple(
+                command_line(*calibrate, *_flag("--source", each.source), *_since(each.since)) for each in self._open
+            )
+        names, since = (_quoted(each.source) for each in self._open), max(each.since for each in self._open)
+        return (f'for each in {" ".join(names)}; do {command_line(*calibrate, *_since(since))} --source="$each"; done',)
 
     def check(self) -> tuple[str, ...]:
         return (command_line("report", *self._log, *self._only_source()),)
 
     def refit(self) -> tuple[str, ...]:
-        labelled, new = f"labels-{self._incident.since:%Y%m%d-%H%M}", f"{self._bundle}-refit"
+        # Named for the incident, so that a later refit does not meet this one's folders.
+        served, stamp = served_path(self._bundle, self._incident.model), f"{self._incident.since:%Y%m%d-%H%M%S}"
+        labelled, new = f"labels-{stamp}", f"{served}-{stamp}"
+        window = *self._log, *self._only_source(), *_since(self._incident.since)
         return (
-            command_line(
-                "log",
-                "export",
-                *self._log,
-                *self._only_source(),
-                *_since(self._incident.since),
-                "--labelled",
-                "-o",
-                labelled,
-            ),
+            command_line("log", "export", *window, "--labelled", "-o", labelled),
             command_line("repair", "refit", self._bundle, labelled, "--home", "HOME_DATASET", "-o", new),
-            command_line("version", "try", served_path(self._bundle, self._incident.model), new),
+            command_line("version", "try", served, new),
         )
 
     def _only_source(self) -> list[str]:

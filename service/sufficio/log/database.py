@@ -75,6 +75,11 @@ class LogDatabase:
         database._set_up = database._open_existing
         return database
 
+    @property
+    def is_behind(self) -> bool:
+        """Whether this is an earlier release's log that we may not migrate."""
+        return not self.has(schema.sampled_images)
+
     def has(self, table: sql.Table) -> bool:
         """False for a table that is new since an earlier release's log, if we may not migrate that."""
         return not self._is_absent(table.name, "")

@@ -63,6 +63,7 @@ class LoggedAudit:
     source_alarms: list[str] | None = None
     cause: str | None = None
     signal: str | None = None
+    normals_id: str | None = None
     input_shift: float | None = None
     source_accuracy: float | None = None
     source_accuracy_low: float | None = None

@@ -8,7 +8,7 @@ from enum import StrEnum
 import sqlalchemy as sql
 
 from sufficio.bundle.classes import Classes
-from sufficio.errors import InvalidInputError
+from sufficio.errors import InvalidInputError, LogError
 from sufficio.log.database import LogDatabase
 from sufficio.log.schema import audits, feedback
 
@@ -52,6 +52,8 @@ def store_labels(database: LogDatabase, labels: Iterable[Label]) -> None:
 
     A request that was drawn at random stays so, whoever corrects its label.
     """
+    if database.is_behind:
+        raise LogError(f"{database.name} is read-only here, so no label was stored; open it with the right to write")
     insert, now = database.insert(feedback), datetime.now(UTC)
     new, old = insert.excluded, feedback.c
     chosen = sql.case((old.chosen == Chosen.RANDOM.value, old.chosen), else_=sql.func.coalesce(new.chosen, old.chosen))

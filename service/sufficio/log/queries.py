@@ -140,7 +140,7 @@ def read_audits(
 def series_in(database: LogDatabase, query: AuditQuery) -> list[Series]:
     keys = audits.c.model, audits.c.version, audits.c.search_id
     counts = sql.func.count(), sql.func.count().filter(audits.c.monitored)
-    figures = *counts, sql.func.min(audits.c.time), sql.func.max(audits.c.time)
+    figures: list[sql.ColumnElement[Any]] = [*counts, sql.func.min(audits.c.time), sql.func.max(audits.c.time)]
     conditions = conditions_of(database, query)
     with database.transaction() as connection:
         newest = connection.execute(

@@ -86,7 +86,7 @@ def _audit_columns() -> list[Column[Any]]:
         Column("labels_on", _Indices),
         *(Column(name, JSON(none_as_null=True)) for name in ("properties", "source_alarms")),
         *(Column(name, LargeBinary) for name in ("early_layers", "embedding")),
-        *(Column(name, Text) for name in ("cause", "signal")),
+        *(Column(name, Text) for name in ("cause", "signal", "normals_id")),
         *(
             Column(name, Double)
             for name in ("input_shift", "source_accuracy", "source_accuracy_low", "source_accuracy_high")
@@ -109,7 +109,7 @@ audits = Table(
     Index("ix_sufficio_audits_source", "model", "source", "time", "signal", *_FILTERED),
     Index("ix_sufficio_audits_model", "model", "time", *_FILTERED),
     Index(
-        "ix_sufficio_audits_alarms", "model", "source", "time", "signal", "input_shift",
+        "ix_sufficio_audits_alarms", "model", "source", "time", "signal", "cause", "input_shift",
         sqlite_where=_HAS_ALARM, postgresql_where=_HAS_ALARM,
     ),
 )  # fmt: skip

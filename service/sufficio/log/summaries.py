@@ -26,7 +26,7 @@ _MOST_LABELS, _LEAST_LABELLED_SPAN = 3000, timedelta(hours=1)
 
 @dataclass(frozen=True)
 class SourceTotals:
-    """One source's audits in a window. The last three are what its latest audit says of it."""
+    """One source's audits in a window. The last four are what its latest audit says of it."""
 
     source: str
     count: int
@@ -36,14 +36,16 @@ class SourceTotals:
     is_watched: bool
     signal: str | None
     estimated_accuracy: float | None
+    input_shift: float | None
 
 
 @dataclass(frozen=True)
 class AlarmSlice:
-    """Some audits of one source, close in time, whose worst alarm was `signal`. `peak` is their largest input shift."""
+    """Some audits of one source, close in time, with one worst `signal` and `cause`. `peak` is their top shift."""
 
     source: str
     signal: str
+    cause: str
     count: int
     first: datetime
     last: datetime
@@ -57,6 +59,7 @@ class ModelWindow:
     model: str
     query: AuditQuery
     sources: Mapping[str, SourceTotals]
+    latest: LoggedAudit
 
     @property
     def count(self) -> int:
@@ -86,7 +89,7 @@ def model_windows(database: LogDatabase, query: AuditQuery) -> list[ModelWindow]
             # The end is fixed, so that every later query sees the same audits. A window cannot be empty.
             until = latest.time + timedelta(microseconds=1)
             own = replace(own, since=query.since or until - DEFAULT_SPAN, until=until)
-            windows.append(ModelWindow(model, own, _source_totals(database, own)))
+            windows.append(ModelWindow(model, own, _source_totals(database, own), latest))
     return [window for window in windows if window.sources]
 
 
@@ -105,35 +108,46 @@ def time_of_nth_newest(database: LogDatabase, query: AuditQuery, place: int) -> 
     return found
 
 
+def time_of_first(database: LogDatabase, query: AuditQuery) -> datetime | None:
+    with database.transaction() as connection:
+        found: datetime | None = connection.scalar(
+            sql.select(sql.func.min(audits.c.time)).where(*conditions_of(database, query))
+        )
+    return found
+
+
 def alarm_slices(database: LogDatabase, window: ModelWindow) -> list[AlarmSlice]:
     """Every audit at which its source had an alarm, oldest first: one by one, or if there are many, in slices."""
     # With no bounds on time, SQLite has no reason to prefer the index of all audits to that of the alarmed ones.
     alarmed = replace(window.query, since=None, until=None, alarmed=True)
     conditions = [*conditions_of(database, alarmed), _seconds(database).between(*_bounds(window))]
     time, signal, shift = audits.c.time, database.readable(audits.c.signal), database.readable(audits.c.input_shift)
-    rows = sql.select(audits.c.source, signal, time, shift).where(*conditions)
+    rows = sql.select(audits.c.source, signal, database.readable(audits.c.cause), time, shift).where(*conditions)
     with database.transaction() as connection:
         each = connection.execute(rows.limit(_EXACT_ALARMS + 1)).all()
-        slices = [AlarmSlice(source, worst, 1, at, at, peak) for source, worst, at, peak in each]
+        slices = [AlarmSlice(source, worst, cause, 1, at, at, peak) for source, worst, cause, at, peak in each]
         if len(slices) > _EXACT_ALARMS:
             start, end = _bounds(window)
             step = sql.cast((_seconds(database) - start) * (_TIME_STEPS / (end - start)), sql.Integer).label("step")
             stepped = rows.add_columns(step).subquery().c
             figures = sql.func.count(), sql.func.min(stepped.time), sql.func.max(stepped.time)
-            grouped = sql.select(stepped.source, stepped.signal, *figures, sql.func.max(stepped.input_shift))
-            groups = connection.execute(grouped.group_by(stepped.source, stepped.step, stepped.signal))
+            grouped = sql.select(
+                stepped.source, stepped.signal, stepped.cause, *figures, sql.func.max(stepped.input_shift)
+            )
+            groups = connection.execute(grouped.group_by(stepped.source, stepped.step, stepped.signal, stepped.cause))
             slices = [AlarmSlice(*row) for row in groups]
     return sorted((each for each in slices if each.source in window.sources), key=lambda each: each.first)
 
 
 def latest_labelled(database: LogDatabase, window: ModelWindow) -> AuditQuery:
-    """The window or, where labels pour in, its latest part: matching each label to its audit reads a wide row."""
+    """The latest version's part of the window or, where labels pour in, its end: each label reads a wide row."""
     given = sql.select(feedback.c.time).where(feedback.c.model == window.model).order_by(feedback.c.time.desc())
     with database.transaction() as connection:
         since = connection.scalar(given.offset(_MOST_LABELS).limit(1))
+    query = replace(window.query, version=window.latest.version)
     if since is None or since <= window.first:
-        return window.query
-    return replace(window.query, since=max(min(since, window.last - _LEAST_LABELLED_SPAN), window.first))
+        return query
+    return replace(query, since=max(min(since, window.last - _LEAST_LABELLED_SPAN), window.first))
 
 
 def class_counts(database: LogDatabase, query: AuditQuery) -> dict[int, tuple[int, int]]:
@@ -194,8 +208,8 @@ def _source_totals(database: LogDatabase, query: AuditQuery) -> dict[str, Source
     def of_latest(figure: sql.ColumnElement[Any]) -> sql.ScalarSelect[Any]:
         return sql.select(figure).where(*conditions).order_by(audits.c.time.desc()).limit(1).scalar_subquery()
 
-    alarms, signal, accuracy = (
-        database.readable(audits.c[name]) for name in ("source_alarms", "signal", "source_accuracy")
+    alarms, *latest = (
+        database.readable(audits.c[name]) for name in ("source_alarms", "signal", "source_accuracy", "input_shift")
     )
     totals = sql.select(
         names.c.value,
@@ -203,7 +217,7 @@ def _source_totals(database: LogDatabase, query: AuditQuery) -> dict[str, Source
         of_source(sql.func.count(), audits.c.flagged == sql.true()),
         of_source(sql.func.min(audits.c.time)),
         of_source(sql.func.max(audits.c.time)),
-        *map(of_latest, (alarms.is_not(None), signal, accuracy)),
+        *map(of_latest, (alarms.is_not(None), *latest)),
     )
     with database.transaction() as connection:
         rows = connection.execute(totals.where(names.c.value.is_not(None)))

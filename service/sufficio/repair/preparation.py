@@ -8,6 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from sufficio.auditing.options import ModelOptions
 from sufficio.bundle.reading import Bundle, open_bundle
+from sufficio.bundle.versions import file_that_serves
 from sufficio.bundle.writing import check_destination
 from sufficio.errors import InvalidInputError
 from sufficio.offline.cache import MeasurementCache
@@ -33,6 +34,10 @@ def open_for_repair(
     for name, path in {**written, **read}.items():
         if path.resolve().is_relative_to(new_folder) or (name in written and path.resolve().is_relative_to(old_folder)):
             raise InvalidInputError(f"{name} is {path}, inside a bundle; name a place outside both bundles")
+    if file := file_that_serves(output):
+        raise InvalidInputError(
+            f"{output} is a version that {file} has as live, on trial or kept for a rollback; name a new folder with -o"
+        )
     check_destination(output)
     model.search_settings(old)
     return old

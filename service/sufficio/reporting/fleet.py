@@ -24,7 +24,9 @@ class Health(Enum):
     CHANGED = "Changed", "warn"
     UNCONFIRMED = "Alarm, not yet confirmed", "warn"
     SILENT = "Silent", "plain"
-    RECOVERED = "Recovered", "good"
+    NEW = "New, and unlike the others", "plain"
+    ENDED = "Ended", "plain"
+    RECOVERED = "Normal again", "good"
     UNWATCHED = "Not watched", "plain"
     NORMAL = "Normal", "good"
 
@@ -34,7 +36,7 @@ class Health(Enum):
     @classmethod
     def of(cls, affected: AffectedSource | Incident) -> "Health":
         if not affected.open:
-            return cls.RECOVERED
+            return cls.ENDED
         by_harm = cls.HARMED if affected.hurts else cls.CHANGED
         return {"frozen": cls.FROZEN, "shortcut": cls.SHORTCUT}.get(affected.kind, by_harm)
 
@@ -82,6 +84,9 @@ def _health(totals: SourceTotals, affected: AffectedSource | None, silence: time
         return Health.UNCONFIRMED
     if silence > max(_LEAST_SILENCE, _SILENT_INTERVALS * (totals.last - totals.first) / totals.count):
         return Health.SILENT
+    # A source that the reference does not know raises no alarm merely for differing.
+    if (totals.input_shift or 0) >= 1:
+        return Health.NEW
     if affected:
         return Health.RECOVERED
     return Health.UNWATCHED if totals.estimated_accuracy is None else Health.NORMAL

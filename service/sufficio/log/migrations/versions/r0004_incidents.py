@@ -20,7 +20,11 @@ def upgrade() -> None:
     op.create_index(f"ix_{_AUDITS}_source", _AUDITS, [*by_source, *filtered])
     op.create_index(f"ix_{_AUDITS}_model", _AUDITS, ["model", "time", *filtered])
     op.create_index(
-        f"ix_{_AUDITS}_alarms", _AUDITS, [*by_source, "input_shift"], sqlite_where=has_alarm, postgresql_where=has_alarm
+        f"ix_{_AUDITS}_alarms",
+        _AUDITS,
+        [*by_source, "cause", "input_shift"],
+        sqlite_where=has_alarm,
+        postgresql_where=has_alarm,
     )
 
     columns = sql.inspect(op.get_bind()).get_columns(_AUDITS)

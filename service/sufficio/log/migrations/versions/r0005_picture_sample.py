@@ -1,4 +1,4 @@
-"""Adds each model's folder, the sample of each source's pictures, and the indexes that labelling reads."""
+"""Adds where a model's bundle and normals are, the sample of each source's pictures, and labelling's indexes."""
 
 import sqlalchemy as sql
 from alembic import op
@@ -10,6 +10,8 @@ _SAMPLE = "sufficio_sampled_images"
 
 def upgrade() -> None:
     op.add_column("sufficio_models", sql.Column("folder", sql.Text))
+    for table in ("sufficio_audits", "sufficio_candidate_audits"):
+        op.add_column(table, sql.Column("normals_id", sql.Text))
     op.create_table(
         _SAMPLE,
         *(sql.Column(name, sql.Text, primary_key=True) for name in ("hash", "model", "source")),
