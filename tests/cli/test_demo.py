@@ -1,9 +1,11 @@
 """The demo, and the README's examples run against what it leaves behind."""
 
+import os
 import re
 import shutil
 import subprocess
 import sys
+from itertools import takewhile
 
 import pytest
 from PIL import Image
@@ -11,7 +13,7 @@ from PIL import Image
 from sufficio.cli.demo.server import SourceMetrics
 from sufficio.cli.demo.traffic import Outcome, advice, alarm_lines
 from tests.support.images import PHOTOS, ROOT
-from tests.support.servers import running_server
+from tests.support.servers import fetch, running_server, started, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -21,10 +23,22 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def printed(folder):
-    result = subprocess.run([sys.executable, "-m", "sufficio", "demo"], cwd=folder, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    (folder / "printed.txt").write_text(result.stdout)
-    return result.stdout
+    """What the demo said. The page on which it opened a browser is kept as `opened.html`."""
+    (browser := folder / "browser").write_text('#!/bin/sh\necho "$1" > opened.url\n')
+    browser.chmod(0o755)
+    command, variables = [sys.executable, "-m", "sufficio", "demo", "--console"], os.environ | {"BROWSER": str(browser)}
+    with started(command, cwd=folder, env=variables, stdout=subprocess.PIPE, text=True) as process:
+        text = "".join(takewhile(lambda line: "The console is open" not in line, process.stdout))
+        assert process.poll() is None, text
+        (folder / "opened.html").write_text(fetch(wait_until(lambda: (folder / "opened.url").read_text().strip()))[1])
+    assert process.returncode == 0
+    return text
+
+
+@pytest.mark.usefixtures("printed")
+def test_it_ends_with_the_console_open_on_the_incident(folder):
+    page = (folder / "opened.html").read_text()
+    assert ("Pictures from line-3 became blurred" in page, "no-pictures" in page) == (True, False)
 
 
 def test_only_the_broken_camera_alarms(printed):

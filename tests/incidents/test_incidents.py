@@ -236,7 +236,7 @@ async def test_one_fault_after_another_is_its_own_incident_with_its_own_labels(b
     assert found == [("size", None, 0), ("blur", "another fault", 0), ("noise", "another fault", 70)]
     assert (blur.hurts, noise.hurts, rows[170].time <= size.since <= rows[185].time) == (True, False, True)
     assert (
-        "became blurred" in cli("calibrate", bundle, "--from-log", "--log", log, "--source", FIRST, "--only-source").err
+        "seems harmful" in cli("calibrate", bundle, "--from-log", "--log", log, "--source", FIRST, "--only-source").err
     )
 
 

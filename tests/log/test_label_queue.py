@@ -14,7 +14,7 @@ from PIL import Image
 from sufficio.bundle.classes import Classes
 from sufficio.errors import InvalidInputError
 from sufficio.log.accuracy import measured_accuracy
-from sufficio.log.label_queue import draw_queue, next_to_label, pictures_to_label
+from sufficio.log.label_queue import draw_queue, next_to_label
 from sufficio.log.label_studio import export_tasks, import_results, labelling_config
 from sufficio.log.labels import Chosen
 from sufficio.log.pictured import pictured_audits
@@ -38,7 +38,7 @@ def test_the_order_is_stable_and_only_a_random_label_or_a_skip_moves_it_on(log):
     label(database, first, chosen=Chosen.PICKED)
     assert (next_to_label(database, DOCK).id, next_to_label(database, DOCK, order[:2]).id) == (order[0], order[2])
     label(database, first, chosen=Chosen.RANDOM)
-    assert (queue_of(database), pictures_to_label(database, DOCK)) == (order[1:], 59)
+    assert queue_of(database) == order[1:]
     assert next_to_label(database, DOCK, order) is None
 
 

@@ -11,7 +11,7 @@ from PIL import Image
 
 from sufficio.log import sample_thinning, schema
 from sufficio.log.database import LogDatabase
-from sufficio.log.label_queue import draw_queue, pictures_to_label
+from sufficio.log.label_queue import draw_queue
 from sufficio.log.labels import Chosen
 from sufficio.log.lead_up import LeadUpFrames
 from sufficio.log.picture_files import for_the_sample
@@ -137,7 +137,7 @@ def test_a_labelled_picture_stays_until_its_audit_expires_and_out_of_the_queue(l
     label(database, rows[:20], chosen=Chosen.PICKED)
     thin(database, 100)
     assert all(read_image(database, row["image_hash"]) for row in rows[:20])
-    assert pictures_to_label(database, replace(DOCK, until=at(19))) < 3
+    assert len(draw_queue(database, replace(DOCK, until=at(19)), 100)) < 3
     # Only a check of everything is more than the room can hold, and its pictures go first.
     label(database, rows[20:])
     thin(database, 60)

@@ -37,7 +37,7 @@ def test_telemetry_is_off_before_onnx_runtime_loads_and_serving_needs_no_torch()
 import os, sys
 sys.addaudithook(lambda event, args: event == "import" and args[0] == "onnxruntime" and print(os.environ.get("ORT_DISABLE_TELEMETRY")))
 import sufficio.cli.app
-print([name for name in ("torch", "onnx") if name in sys.modules])
+print([name for name in ("torch", "onnx", "scipy", "sklearn", "matplotlib") if name in sys.modules])
 """  # noqa: E501
     assert python(code).stdout.split() == ["1", "[]"]
 

@@ -12,9 +12,10 @@ from sufficio.errors import InvalidInputError
 from sufficio.incidents.finding import find_incidents
 from sufficio.incidents.incident import HARMFUL_KINDS, AffectedSource
 from sufficio.incidents.verdicts import Verdict, verdict_of
+from sufficio.log.alarms import AlarmSlice, alarm_slices
 from sufficio.log.database import LogDatabase
 from sufficio.log.queries import AuditQuery, logged_classes, nothing_matches, read_audits
-from sufficio.log.summaries import AlarmSlice, ModelWindow, alarm_slices, model_windows, time_of_nth_newest
+from sufficio.log.summaries import ModelWindow, model_windows, time_of_nth_newest
 from sufficio.progress import printable
 
 _MOST_OF_EACH_KIND = 20_000

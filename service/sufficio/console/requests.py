@@ -17,7 +17,7 @@ from sufficio.reporting.request_facts import request_facts
 from sufficio.text import source_name
 
 _PAGE_SIZE = 50
-_THUMBNAIL_PIXELS, _LARGE_PIXELS = 96, 640
+_THUMBNAIL_PIXELS, _LARGE_PIXELS = 96, 352
 _FILTERS = ("source", "class", "since", "until", "risk", "band")
 
 

@@ -8,9 +8,10 @@ from functools import cached_property
 from itertools import groupby, pairwise
 from statistics import median
 
+from sufficio.log.alarms import AlarmSlice, alarm_slices
 from sufficio.log.database import LogDatabase
 from sufficio.log.queries import AuditQuery
-from sufficio.log.summaries import AlarmSlice, ModelWindow, SourceTotals, alarm_slices, count_audits
+from sufficio.log.summaries import ModelWindow, SourceTotals, count_audits
 from sufficio.monitor.sources.causes import Cause
 from sufficio.monitor.sources.source_state import WORST_SIGNAL_FIRST
 

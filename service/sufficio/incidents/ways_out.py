@@ -21,7 +21,8 @@ _WHAT_TO_CHECK = {
     "size": "Check the camera's resolution, and any resizing in the client.",
     "blank": "Check that the lens is uncovered, the lamps are on and the camera has a signal.",
     "frozen": "Restart the camera or its capture process, which is sending one frame again and again.",
-    "shortcut": "Find what puts the mark on the pictures, such as an overlay or a sticker, and remove it.",
+    "shortcut": "Find what puts the mark on the pictures, such as an overlay or a sticker, and remove it. "
+    "The command sufficio repair mid can teach the model to ignore it.",
     "content": "Check whether the camera was moved or turned, and whether the product has changed.",
 }
 

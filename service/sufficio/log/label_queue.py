@@ -42,13 +42,6 @@ def draw_queue(database: LogDatabase, window: AuditQuery, size: int) -> list[Log
     return _first(database, window, size, ())
 
 
-def pictures_to_label(database: LogDatabase, window: AuditQuery) -> int:
-    """About how many pictures are left in the queue. It looks no further than its first 2,000."""
-    with database.transaction() as connection:
-        order, _ = _fair_order(database, connection, window, _DRAWS)
-        return sum(1 for _ in _waiting(database, connection, window, order))
-
-
 def _first(database: LogDatabase, window: AuditQuery, size: int, skipped: Collection[str]) -> list[LoggedAudit]:
     draws = _DRAWS
     with database.transaction() as connection:

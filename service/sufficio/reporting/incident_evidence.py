@@ -12,7 +12,7 @@ from sufficio.log.database import LogDatabase
 from sufficio.log.entries import LoggedAudit
 from sufficio.log.pictured import pictured_audits
 from sufficio.log.queries import AuditQuery, logged_classes, read_audits
-from sufficio.log.summaries import ModelWindow, time_of_nth_newest
+from sufficio.log.summaries import ModelWindow, count_audits, time_of_nth_newest
 from sufficio.monitor.sources.shortcuts import LARGEST_AREA
 from sufficio.reporting.gallery import CropGroup, group_crops
 from sufficio.reporting.pictures import AuditPictures, PicturedAudit
@@ -56,7 +56,11 @@ def incident_evidence(
         fault_end = time_of_nth_newest(database, during, min(_RECOVERY_AUDITS, affected.audits // 2)) or affected.until
         during = replace(during, until=fault_end + timedelta.resolution)
     groups: list[CropGroup] = []
+    earlier = before
     if affected.causes[0] == "shortcut":
+        # A mark is there for some time before its alarm.
+        back = count_audits(database, before, _AUDITS_SEARCHED) // 2
+        earlier = replace(before, until=time_of_nth_newest(database, before, back) or before.until)
         small = [each for each in _searched(database, during) if 0 < (each.area or 0) <= LARGEST_AREA][:_CROPS]
         groups, _ = group_crops(small, AuditPictures(database, small, own_copies))
     marked = [each.audit for each in groups[0].crops] if groups else []
@@ -65,7 +69,7 @@ def incident_evidence(
         affected,
         logged_classes(database).get((incident.model, incident.version), Classes()),
         source_timeline(database, source, span, affected.normal_accuracy, [affected]),
-        period_of(database, before, own_copies),
+        period_of(database, earlier, own_copies),
         period_of(database, during, own_copies, marked),
         groups[0] if groups else None,
     )

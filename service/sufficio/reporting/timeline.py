@@ -3,7 +3,9 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
 
 from sufficio.incidents.diagnosis import estimate_at
 from sufficio.incidents.incident import AffectedSource
@@ -16,6 +18,8 @@ from sufficio.log.summaries import count_audits
 _MOMENTS, _AUDITS_AT_A_MOMENT = 60, 8
 _LEAST_AREA = 0.001
 _TICKS = 5
+# As shares of the whole time.
+_LEAST_PAUSE, _PAUSE_WIDTH, _LEAST_STEPS_FOR_A_PAUSE = 0.15, 0.03, 30
 
 # From the left and from the top, in percent.
 Point = tuple[float, float]
@@ -35,11 +39,12 @@ class Panel:
 
 @dataclass(frozen=True)
 class Timeline:
-    """`shaded` has the left edge and the width of each of the source's incidents."""
+    """`shaded` has the left and the width of each incident, and `pauses` those of each gap in the traffic."""
 
     panels: Sequence[Panel]
     ticks: Sequence[str]
     shaded: Sequence[tuple[float, float]]
+    pauses: Sequence[tuple[float, float]]
 
 
 def source_timeline(
@@ -51,19 +56,31 @@ def source_timeline(
 ) -> Timeline | None:
     """None if there is too little to draw."""
     audits = _read_along(database, source, *span)
-    if len(audits) < 2 or (length := audits[-1].time - (start := audits[0].time)) <= timedelta(0):
+    if len(audits) < 2 or (length := audits[-1].time - audits[0].time) <= timedelta(0):
         return None
+    seconds = np.array([audit.time.timestamp() for audit in audits])
+    places, is_pause = _places(seconds)
 
     def across(moment: datetime) -> float:
-        return _percent((moment - start) / length)
+        return _percent(float(np.interp(moment.timestamp(), seconds, places)))
 
     form = "%H:%M:%S" if length < timedelta(minutes=10) else "%H:%M" if length < timedelta(days=2) else "%d %b"
     panels = _accuracy(audits, across, normal_accuracy), _input_shift(audits, across), _areas(audits, across)
+    ticks = np.interp(np.linspace(0, 1, _TICKS), places, seconds)
     return Timeline(
         [panel for panel in panels if panel.line or panel.dots] or [_confidence(audits, across)],
-        [f"{start + length * step / (_TICKS - 1):{form}}" for step in range(_TICKS)],
+        [f"{datetime.fromtimestamp(tick, UTC):{form}}" for tick in ticks],
         [(across(each.since), round(across(each.until) - across(each.since), 2)) for each in incidents],
+        [(_percent(places[at]), _percent(places[at + 1] - places[at])) for at in np.flatnonzero(is_pause)],
     )
+
+
+def _places(seconds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each moment's place from 0 to 1, and which steps are pauses. Those are cut short, to leave room for the rest."""
+    steps = np.diff(seconds)
+    is_pause = (steps > _LEAST_PAUSE * steps.sum()) & (len(steps) >= _LEAST_STEPS_FOR_A_PAUSE)
+    steps[is_pause] = _PAUSE_WIDTH * steps[~is_pause].sum() or 1
+    return np.concatenate([[0], steps.cumsum() / steps.sum()]), is_pause
 
 
 def _read_along(database: LogDatabase, source: AuditQuery, start: datetime, end: datetime) -> list[LoggedAudit]:
@@ -76,9 +93,11 @@ def _read_along(database: LogDatabase, source: AuditQuery, start: datetime, end:
 
 
 def _accuracy(audits: Sequence[LoggedAudit], across: Callable[[datetime], float], normal: float | None) -> Panel:
-    # A frozen source's estimate is of the frames before it froze.
+    # The estimate sees neither of these.
     known = [
-        (across(each.time), estimate) for each in audits if each.signal != "frozen" and (estimate := estimate_at(each))
+        (across(each.time), estimate)
+        for each in audits
+        if each.signal not in ("frozen", "shortcut") and (estimate := estimate_at(each))
     ]
     highs, lows = [(x, _height(each.high)) for x, each in known], [(x, _height(each.low)) for x, each in known]
     line, guide = (

@@ -11,7 +11,8 @@ from sufficio.incidents.normals import reference_of
 from sufficio.log.database import LogDatabase
 from sufficio.log.entries import LoggedAudit
 from sufficio.log.queries import AuditQuery, Series, logged_classes, series_in
-from sufficio.log.summaries import ModelWindow, sample_audits
+from sufficio.log.sampling import sample_audits
+from sufficio.log.summaries import ModelWindow
 
 # Each source has at least so many audits behind its own figures, while the total allows.
 _LEAST_OF_A_SOURCE = 40
