@@ -17,6 +17,7 @@ from sufficio.console.visits import Content, NotFoundError, Page, Redirect, Repl
 from sufficio.engine.statuses import http_status_of
 from sufficio.errors import InvalidInputError, LogError, NoValidTokenError, SetupError, UnavailableError
 from sufficio.log.database import LogDatabase
+from sufficio.monitor.confidence_sequence import confidence_sequence
 from sufficio.pages import render
 from sufficio.reporting.fleet import Health
 from sufficio.server.settings import Address, ServerSettings
@@ -129,6 +130,8 @@ class _Console:
 async def listening(settings: ServerSettings, address: Address) -> AsyncIterator[str]:
     """Serves the console, and yields its URL."""
     console = _Console(settings, address)
+    # The first page would otherwise wait for this to import its solver.
+    confidence_sequence(1, 2)
     try:
         await asyncio.to_thread(console.database)
     except (LogError, UnavailableError) as error:

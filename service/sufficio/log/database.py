@@ -120,7 +120,9 @@ class LogDatabase:
             with self._engine.begin() as connection:
                 if not self._is_sqlite:
                     # For this transaction alone, as a connection pooler needs.
-                    connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{_WAIT_SECONDS}s'")
+                    # Compiling our queries costs more than it saves.
+                    settings = f"set_config('lock_timeout', '{_WAIT_SECONDS}s', true), set_config('jit', 'off', true)"
+                    connection.exec_driver_sql(f"SELECT {settings}")
                 yield connection
         except (sql.exc.DBAPIError, sql.exc.TimeoutError) as error:
             cause = first_line(getattr(error, "orig", None) or error)
