@@ -1,5 +1,7 @@
 """Text from outside, in the forms that the log, the metrics and the pages hold."""
 
+from collections.abc import Sequence
+
 
 def storable(text: str) -> str:
     """Without NUL, which PostgreSQL refuses, or half of a surrogate pair, which UTF-8 cannot hold."""
@@ -9,3 +11,9 @@ def storable(text: str) -> str:
 def source_name(source: str) -> str:
     """A source as people read it."""
     return source or "(no source)"
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """A table's lines, with each column as wide as its widest cell."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

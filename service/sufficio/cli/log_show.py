@@ -17,12 +17,13 @@ from sufficio.log.database import DEFAULT_LOG, LogDatabase
 from sufficio.log.entries import LoggedAudit
 from sufficio.log.images import NO_IMAGES_ADVICE
 from sufficio.log.labels import how_chosen
-from sufficio.log.lookup import find_audits
+from sufficio.log.lookup import find_audit_ids
 from sufficio.log.queries import AuditQuery, logged_classes, nothing_matches, read_audits
 from sufficio.log.times import parse_time
 from sufficio.progress import printable, say
 from sufficio.reporting.pictures import AuditPictures
 from sufficio.reporting.request_facts import request_facts
+from sufficio.text import aligned
 
 _PICTURE_PIXELS = 512
 _NOT_PRINTED = ("mask", "crop", "evidence", "early_layers", "embedding")
@@ -50,7 +51,7 @@ def show(
 ) -> None:
     """Show one request with its evidence, or list the newest ones."""
     with closing(LogDatabase.open(log)) as database:
-        ids = None if key is None else [audit.id for audit in find_audits(database, key)]
+        ids = None if key is None else find_audit_ids(database, key)
         if ids == []:
             raise InvalidInputError(
                 f"no audit in {database.name} has the request id or image hash {key!r}. It may have expired or been "
@@ -84,9 +85,7 @@ def _print_table(audits: Sequence[LoggedAudit]) -> None:
         risk, area = ("-" if share is None else f"{share:.1%}" for share in (audit.error_risk, audit.area))
         start = f"{audit.time:%Y-%m-%d %H:%M:%S}", audit.source or "-", short_name(audit.label)
         rows.append((*start, risk, "in" if audit.flagged else "-", area, audit.true_label or "-", audit.request_id))
-    cells = [list(map(printable, row)) for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    print(*("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells), sep="\n")
+    print(*aligned([list(map(printable, row)) for row in rows]), sep="\n")
 
 
 def _write_pictures(audits: Sequence[LoggedAudit], pictures: AuditPictures, folder: Path) -> None:

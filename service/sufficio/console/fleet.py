@@ -13,7 +13,7 @@ from sufficio.log.pairs import has_candidate_audits
 from sufficio.log.queries import AuditQuery, logged_classes
 from sufficio.log.summaries import DEFAULT_SPAN, ModelWindow, model_windows
 from sufficio.monitor.sources.source_state import OTHER_SOURCES
-from sufficio.reporting.fleet import source_rows
+from sufficio.reporting.fleet import source_rows, worst_first
 from sufficio.reporting.incident_evidence import incident_evidence, period_of
 from sufficio.reporting.timeline import source_timeline
 from sufficio.text import source_name
@@ -23,10 +23,9 @@ def fleet(visit: Visit) -> Reply:
     database, model = visit.database, visit.model() if visit.query.get("model") else None
     windows = {each.model: each for each in model_windows(database, AuditQuery(visit.time("since"), model=model))}
     incidents = find_incidents(database, windows.values())
-    worst_first = [windows[name] for name in dict.fromkeys([*(each.model for each in incidents), *windows])]
     models = [
         (each, source_rows(database, each, incidents), has_candidate_audits(database, each.model))
-        for each in worst_first
+        for each in worst_first(windows, incidents)
     ]
     values = {"model": model, "models": models, "incidents": incidents, "since": visit.query.get("since", "")}
     return Page("fleet.html", values | {"now": datetime.now(UTC), "log": database.name})
@@ -48,7 +47,7 @@ def incident(visit: Visit) -> Reply:
         return Redirect(link("source", model=named.model, source=named.source))
     found, affected = min(own, key=lambda pair: abs(pair[1].since - at)) if at else own[0]
     seen = incident_evidence(visit.database, windows[0], found, affected, None)
-    return Page("incident.html", {"model": named.model, "incident": found, "seen": seen, "since": named.since})
+    return Page("incident.html", {"model": named.model, "incident": found, "seen": seen})
 
 
 def _parts_of(source: str | None, incidents: Sequence[Incident]) -> list[tuple[Incident, AffectedSource]]:

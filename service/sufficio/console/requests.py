@@ -9,8 +9,8 @@ from sufficio.console.visits import Content, NotFoundError, Page, Redirect, Repl
 from sufficio.errors import InvalidInputError
 from sufficio.log.entries import LoggedAudit
 from sufficio.log.labels import how_chosen
-from sufficio.log.lookup import MOST_MATCHES, find_audits, kept_hashes
-from sufficio.log.queries import AuditQuery, logged_classes, read_page
+from sufficio.log.lookup import MOST_MATCHES, find_audit_ids, kept_hashes
+from sufficio.log.queries import AuditQuery, logged_classes, read_audits, read_page
 from sufficio.log.summaries import logged_models
 from sufficio.reporting.pictures import AuditPictures
 from sufficio.reporting.request_facts import request_facts
@@ -43,7 +43,7 @@ def listing(visit: Visit) -> Reply:
 def find(visit: Visit) -> Reply:
     if not (key := visit.query.get("q", "")).strip():
         return Redirect(link("requests"))
-    audits = find_audits(visit.database, key)
+    audits = list(read_audits(visit.database, AuditQuery(ids=find_audit_ids(visit.database, key))))
     if not audits:
         raise NotFoundError(
             f"no audit has the request id or image hash {key[:300]!r}. It may have expired, or been unmonitored. "

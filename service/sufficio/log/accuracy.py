@@ -12,7 +12,7 @@ from sufficio.audit.multi_label import is_right
 from sufficio.bundle.classes import Classes
 from sufficio.log.database import LogDatabase
 from sufficio.log.labels import Chosen
-from sufficio.log.queries import AuditQuery, logged_classes
+from sufficio.log.queries import AuditQuery, key_batches, logged_classes
 from sufficio.log.schema import audits, feedback
 from sufficio.log.windows import BY_HASH, in_window, tested_per_row
 from sufficio.monitor.confidence_sequence import confidence_sequence
@@ -228,8 +228,7 @@ def _parts(database: LogDatabase, window: AuditQuery, totals: Mapping[str, int],
     """All the audits of the quiet sources, and `most` of each other source's, chosen by their image's hash."""
     rows = _rows(database)
     quiet = [source for source, total in totals.items() if total <= most]
-    for start in range(0, len(quiet), 500):
-        some = quiet[start : start + 500]
+    for some in key_batches(quiet):
         # The limit makes the database start from these audits, and not from the labels.
         yield rows.where(*in_window(window), audits.c.source.in_(some)).limit(2 * most * len(some)).subquery()
     for source in totals.keys() - quiet:

@@ -18,8 +18,8 @@ from sufficio.log.database import LogDatabase
 from sufficio.log.entries import LoggedAudit
 from sufficio.log.labels import Chosen
 from sufficio.log.picture_sample import Pool
-from sufficio.log.pictured import KEYS_IN_A_QUERY, audit_ids_of, audits_by_id, is_kept, kept_images
-from sufficio.log.queries import SAME_REQUEST, AuditQuery
+from sufficio.log.pictured import audit_ids_of, audits_by_id, is_kept, kept_images
+from sufficio.log.queries import SAME_REQUEST, AuditQuery, key_batches
 from sufficio.log.schema import audits, feedback, sampled_images
 from sufficio.log.windows import BY_HASH, in_window, tested_per_row
 
@@ -135,8 +135,8 @@ def _waiting(
     same_request = (labels.c.request_id == audits.c.request_id) & (labels.c.model == audits.c.model)
     labelled = sql.select(audits.c.image_hash).join_from(labels, audits, same_request).where(tested_per_row(window))
     done, requests = set(connection.scalars(labelled)), set()
-    for start in range(0, len(skipped), KEYS_IN_A_QUERY):
-        is_skipped = audits.c.id.in_(skipped[start : start + KEYS_IN_A_QUERY])
+    for batch in key_batches(skipped):
+        is_skipped = audits.c.id.in_(batch)
         for image, request_id in connection.execute(
             sql.select(audits.c.image_hash, audits.c.request_id).where(is_skipped)
         ):
@@ -144,8 +144,7 @@ def _waiting(
             requests.add(request_id)
     order = [image for image in order if image not in done]
     how = sql.select(chosen).select_from(feedback).where(SAME_REQUEST).correlate(audits).scalar_subquery()
-    for start in range(0, len(order), KEYS_IN_A_QUERY):
-        hashes = order[start : start + KEYS_IN_A_QUERY]
+    for hashes in key_batches(order):
         ids = audit_ids_of(connection, window, hashes)
         described = sql.select(audits.c.image_hash, audits.c.id, audits.c.request_id, how.label("chosen"))
         rows = {row.image_hash: row for row in connection.execute(described.where(audits.c.id.in_(ids.values())))}

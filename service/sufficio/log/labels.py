@@ -10,9 +10,8 @@ import sqlalchemy as sql
 from sufficio.bundle.classes import Classes
 from sufficio.errors import InvalidInputError, LogError
 from sufficio.log.database import LogDatabase
+from sufficio.log.queries import key_batches
 from sufficio.log.schema import audits, feedback
-
-_IDS_IN_A_QUERY = 500
 
 
 class Chosen(StrEnum):
@@ -70,8 +69,8 @@ def store_labels(database: LogDatabase, labels: Iterable[Label]) -> None:
 def models_by_request(database: LogDatabase, request_ids: Sequence[str]) -> dict[str, set[str]]:
     found: dict[str, set[str]] = {}
     with database.transaction() as connection:
-        for start in range(0, len(request_ids), _IDS_IN_A_QUERY):
-            wanted = audits.c.request_id.in_(request_ids[start : start + _IDS_IN_A_QUERY])
+        for batch in key_batches(request_ids):
+            wanted = audits.c.request_id.in_(batch)
             for request_id, model in connection.execute(sql.select(audits.c.request_id, audits.c.model).where(wanted)):
                 found.setdefault(request_id, set()).add(model)
     return found
@@ -82,7 +81,7 @@ def how_chosen(database: LogDatabase, request_ids: Sequence[str]) -> dict[tuple[
     found: dict[tuple[str, str], str | None] = {}
     labels = sql.select(feedback.c.request_id, feedback.c.model, database.readable(feedback.c.chosen))
     with database.transaction() as connection:
-        for start in range(0, len(request_ids), _IDS_IN_A_QUERY):
-            wanted = feedback.c.request_id.in_(request_ids[start : start + _IDS_IN_A_QUERY])
+        for batch in key_batches(request_ids):
+            wanted = feedback.c.request_id.in_(batch)
             found |= {(row.request_id, row.model): row.chosen for row in connection.execute(labels.where(wanted))}
     return found

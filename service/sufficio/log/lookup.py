@@ -7,7 +7,6 @@ import sqlalchemy as sql
 
 from sufficio.log.database import LogDatabase
 from sufficio.log.entries import LoggedAudit
-from sufficio.log.queries import AuditQuery, read_audits
 from sufficio.log.schema import audits, candidate_audits, images
 
 MOST_MATCHES = 50
@@ -15,8 +14,8 @@ MOST_MATCHES = 50
 _START_OF_A_HASH = re.compile(r"(?i)(?:sha256:)?([0-9a-f]{8,64})")
 
 
-def find_audits(database: LogDatabase, key: str) -> list[LoggedAudit]:
-    """By request id, by audit id, or by an image's hash or its first eight digits. The newest come first."""
+def find_audit_ids(database: LogDatabase, key: str) -> list[str]:
+    """By request id, by audit id, or by an image's hash or its first eight digits."""
     # A pasted key may have spaces around it, but a request id may have them of its own.
     conditions = [audits.c.request_id == key, audits.c.request_id == key.strip(), audits.c.id == key.strip()]
     if digits := _START_OF_A_HASH.fullmatch(key.strip()):
@@ -27,8 +26,7 @@ def find_audits(database: LogDatabase, key: str) -> list[LoggedAudit]:
         found = (
             connection.scalars(sql.select(audits.c.id).where(each).limit(MOST_MATCHES)).all() for each in conditions
         )
-        ids = next(filter(None, found), [])
-    return list(read_audits(database, AuditQuery(ids=ids), with_evidence=True, with_inputs=True))
+        return list(next(filter(None, found), []))
 
 
 def read_candidate_audits(database: LogDatabase, ids: Sequence[str]) -> dict[str, LoggedAudit]:

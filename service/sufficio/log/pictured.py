@@ -8,11 +8,9 @@ import sqlalchemy as sql
 
 from sufficio.log.database import LogDatabase
 from sufficio.log.entries import LoggedAudit
-from sufficio.log.queries import AuditQuery, read_audits
+from sufficio.log.queries import AuditQuery, key_batches, read_audits
 from sufficio.log.schema import audits, images
 from sufficio.log.windows import in_window
-
-KEYS_IN_A_QUERY = 500
 
 _NEAREST_AUDITS = 1000
 
@@ -53,8 +51,8 @@ def audit_ids_of(
     """For each of these pictures, the id of its first audit in the window, or of its newest."""
     chosen = sql.select(images.c.hash, _of_one_audit(audits.c.id, window, newest))
     found: dict[str, str] = {}
-    for start in range(0, len(hashes), KEYS_IN_A_QUERY):
-        rows = connection.execute(chosen.where(images.c.hash.in_(hashes[start : start + KEYS_IN_A_QUERY])))
+    for batch in key_batches(hashes):
+        rows = connection.execute(chosen.where(images.c.hash.in_(batch)))
         found |= {image: audit_id for image, audit_id in rows if audit_id}
     return found
 
@@ -62,8 +60,8 @@ def audit_ids_of(
 def audits_by_id(database: LogDatabase, ids: Sequence[str]) -> list[LoggedAudit]:
     """In the order of the ids, and with their evidence."""
     found: dict[str, LoggedAudit] = {}
-    for start in range(0, len(ids), KEYS_IN_A_QUERY):
-        some = AuditQuery(ids=ids[start : start + KEYS_IN_A_QUERY])
+    for batch in key_batches(ids):
+        some = AuditQuery(ids=batch)
         found |= {audit.id: audit for audit in read_audits(database, some, with_evidence=True)}
     return [found[each] for each in ids if each in found]
 

@@ -19,6 +19,8 @@ from sufficio.log.schema import audits, feedback, images, models, references
 
 SAME_REQUEST = (feedback.c.request_id == audits.c.request_id) & (feedback.c.model == audits.c.model)
 
+KEYS_IN_A_QUERY = 500
+
 _PAGE_ROWS = 1000
 _EVIDENCE_COLUMNS, _INPUT_COLUMNS = ("mask", "crop", "evidence"), ("properties", "early_layers", "embedding")
 
@@ -135,6 +137,11 @@ def read_audits(
         )
         yield from page.audits
         after, left = page.next, left - len(page.audits) if page.next else 0
+
+
+def key_batches(keys: Sequence[str]) -> Iterator[Sequence[str]]:
+    """Some keys at a time, since a database limits the parameters of one query."""
+    return (keys[start : start + KEYS_IN_A_QUERY] for start in range(0, len(keys), KEYS_IN_A_QUERY))
 
 
 def series_in(database: LogDatabase, query: AuditQuery) -> list[Series]:

@@ -16,8 +16,7 @@ from numpy.typing import NDArray
 
 from sufficio.log.database import LogDatabase
 from sufficio.log.picture_sample import Pool, hash_fraction
-from sufficio.log.pictured import KEYS_IN_A_QUERY
-from sufficio.log.queries import SAME_REQUEST
+from sufficio.log.queries import KEYS_IN_A_QUERY, SAME_REQUEST, key_batches
 from sufficio.log.schema import audits, feedback, images, sampled_images
 
 MOST_FOR_A_SOURCE = 1000
@@ -70,10 +69,8 @@ def release(connection: sql.Connection, rows: Sequence[sql.Row[Any]]) -> None:
     if rows:
         connection.execute(sampled_images.delete().where(_IS_ROW), [_key(row) for row in rows])
     hashes, is_shared = sorted({row.hash for row in rows}), sql.exists().where(_kept.hash == images.c.hash)
-    for start in range(0, len(hashes), KEYS_IN_A_QUERY):
-        connection.execute(
-            images.delete().where(images.c.hash.in_(hashes[start : start + KEYS_IN_A_QUERY]), ~is_shared)
-        )
+    for batch in key_batches(hashes):
+        connection.execute(images.delete().where(images.c.hash.in_(batch), ~is_shared))
 
 
 def _over(holdings: Sequence[_Holding], room: int) -> list[tuple[_Holding, float]]:
@@ -124,8 +121,8 @@ def _thin_source(connection: sql.Connection, holding: _Holding, limit: float) ->
 def _labelled_among(connection: sql.Connection, hashes: Sequence[str]) -> set[str]:
     found: set[str] = set()
     has_label = sql.exists().where(SAME_REQUEST).correlate(audits)
-    for start in range(0, len(hashes), KEYS_IN_A_QUERY):
-        wanted = audits.c.image_hash.in_(hashes[start : start + KEYS_IN_A_QUERY])
+    for batch in key_batches(hashes):
+        wanted = audits.c.image_hash.in_(batch)
         found.update(connection.scalars(sql.select(audits.c.image_hash).where(wanted, has_label).distinct()))
     return found
 

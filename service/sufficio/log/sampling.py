@@ -2,20 +2,19 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import sqlalchemy as sql
 
 from sufficio.log.database import LogDatabase
 from sufficio.log.entries import LoggedAudit
-from sufficio.log.queries import AuditQuery, conditions_of, read_audits
+from sufficio.log.queries import AuditQuery, conditions_of, key_batches, read_audits
 from sufficio.log.schema import audits
 from sufficio.log.summaries import SourceTotals
 
 # Multiples of the golden ratio spread evenly, yet fall in step with no rhythm that the traffic may have.
 _GOLDEN, _TURN = 2_654_435_761, 2**32
-_KEYS_IN_A_QUERY = 900
 
 
 def sample_audits(
@@ -30,9 +29,9 @@ def sample_audits(
         by_share[max(share, min(2.0 ** round(math.log2(least / each.count)), 1) if least else 0)].append(each.source)
     draws: dict[str, float] = {}
     for own_share, names in by_share.items():
-        for some in _batches(names):
+        for some in key_batches(names):
             draws |= _draw(database, query, some, own_share)
-    found = [audit for ids in _batches(list(draws)) for audit in read_audits(database, AuditQuery(ids=ids))]
+    found = [audit for ids in key_batches(list(draws)) for audit in read_audits(database, AuditQuery(ids=ids))]
     found.sort(key=lambda audit: audit.time)
     return [audit for audit in found if draws[audit.id] < share], [audit for audit in found if draws[audit.id] >= share]
 
@@ -49,7 +48,3 @@ def _draw(database: LogDatabase, query: AuditQuery, sources: Sequence[str], shar
     drawn = sql.select(one_id.scalar_subquery(), numbered.number).where(numbered.number < int(share * _TURN))
     with database.transaction() as connection:
         return {audit_id: number / _TURN for audit_id, number in connection.execute(drawn)}
-
-
-def _batches(keys: Sequence[str]) -> Iterator[Sequence[str]]:
-    return (keys[start : start + _KEYS_IN_A_QUERY] for start in range(0, len(keys), _KEYS_IN_A_QUERY))

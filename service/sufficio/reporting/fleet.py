@@ -1,6 +1,6 @@
 """How each of a model's sources is doing, worst first."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from enum import Enum
@@ -58,6 +58,11 @@ class SourceRow:
         """None where the estimate is blind to what is wrong."""
         is_blind = self.health in (Health.FROZEN, Health.SHORTCUT) or self.totals.signal == "frozen"
         return None if is_blind else self.totals.estimated_accuracy
+
+
+def worst_first(windows: Mapping[str, ModelWindow], incidents: Sequence[Incident]) -> list[ModelWindow]:
+    """The models' windows in the order of their incidents, and then those that have none."""
+    return [windows[name] for name in dict.fromkeys([*(each.model for each in incidents), *windows])]
 
 
 def source_rows(database: LogDatabase, window: ModelWindow, incidents: Sequence[Incident]) -> list[SourceRow]:

@@ -14,7 +14,7 @@ from sufficio.log.queries import AuditQuery, nothing_matches
 from sufficio.log.summaries import model_windows
 from sufficio.log.times import parse_time
 from sufficio.pages import render
-from sufficio.reporting.fleet import Health
+from sufficio.reporting.fleet import Health, worst_first
 from sufficio.reporting.incident_evidence import incident_evidence
 from sufficio.reporting.model_details import model_details
 
@@ -62,9 +62,11 @@ def report(
             incident_evidence(database, windows[each.model], each, each.by_source[0], own_copies)
             for each in incidents[:_INCIDENTS_WITH_EVIDENCE]
         ]
-        worst_first = dict.fromkeys([*(each.model for each in incidents), *windows])
         sample_size = max(_SAMPLE // len(windows), _LEAST_SAMPLE)
-        models = [model_details(database, windows[name], incidents, sample_size, own_copies) for name in worst_first]
+        models = [
+            model_details(database, each, incidents, sample_size, own_copies)
+            for each in worst_first(windows, incidents)
+        ]
     page = render(
         "report.html", models=models, incidents=incidents, evidence=evidence, own_copies=bool(own_copies), Health=Health
     )

@@ -56,13 +56,6 @@ class TrafficSlice:
             ),
         )
 
-    @property
-    def surplus(self) -> float:
-        """About how many of its audits a drift has moved."""
-        if self.mean_rank is None or self.low_share is None:
-            return 0.0
-        return len(self.ranks) * max(2 * (self.mean_rank - 0.5), self.low_share - LOW_RANK)
-
 
 @dataclass(frozen=True)
 class AlarmEpisode:
@@ -77,12 +70,11 @@ class AlarmEpisode:
 def slices_by(
     rows: Sequence[RankedAudit], key: Callable[[RankedAudit], str], yardstick: Ranker | int
 ) -> list[TrafficSlice]:
-    """Groups the audits by a key, the group that drift has moved most first."""
+    """Groups the audits by a key."""
     groups = defaultdict(list)
     for row in rows:
         groups[key(row)].append(row)
-    slices = (TrafficSlice.of(name, group, yardstick, len(groups)) for name, group in groups.items())
-    return sorted(slices, key=lambda each: (-each.surplus, -each.count))
+    return [TrafficSlice.of(name, group, yardstick, len(groups)) for name, group in groups.items()]
 
 
 def alarm_episodes(rows: Sequence[RankedAudit]) -> list[AlarmEpisode]:

@@ -9,6 +9,7 @@ import numpy as np
 from sufficio.cli.demo.server import Server, SourceMetrics
 from sufficio.cli.demo.washers import Camera, frames
 from sufficio.progress import track
+from sufficio.text import aligned
 from sufficio_client import Client
 
 
@@ -52,8 +53,7 @@ def table_lines(outcomes: Sequence[Outcome]) -> list[str]:
         alarms, cause = ", ".join(each.metrics.alarms) or "-", each.metrics.cause or "-"
         value, low, high = (each.metrics.gauges[f"estimated_accuracy{end}"] for end in ("", "_low", "_high"))
         rows.append((each.camera, alarms, cause, f"{value:.0%} ({low:.0%} to {high:.0%})", f"{each.true_accuracy:.0%}"))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return aligned(rows)
 
 
 def advice(outcome: Outcome) -> str | None:
