@@ -1,5 +1,6 @@
 """Reads a file of class or region names: text, CSV or JSON."""
 
+import ast
 import csv
 import json
 import re
@@ -18,7 +19,7 @@ _INDEX_COLUMNS = ("index", "id", "class index", "class id", "label id", "label",
 _NUMBERED_LINE = re.compile(r"(\d{1,9})(?:\s*[:,;]\s*|\s+)(\S.*)")
 
 
-def read_names(path: Path) -> tuple[str, ...]:
+def read_names(path: Path, count: int | None = None) -> tuple[str, ...]:
     """Reads a file's class or region names, in order of index."""
     if path.suffix.lower() == ".json":
         names = _from_json(path)
@@ -29,6 +30,19 @@ def read_names(path: Path) -> tuple[str, ...]:
     if not names or not all(names):
         raise InvalidInputError(f"{path} has no names, or a blank one; give one name for each index")
     return tuple(names)
+
+
+def names_from_text(text: str, origin: str, count: int | None = None) -> tuple[str, ...]:
+    """Reads names from a printed dict or list, JSON, or lines. `origin` names the text in errors."""
+    if not text.lstrip().startswith(("{", "[")):
+        return tuple(_from_lines(Path(origin), text.splitlines()))
+    try:
+        content = ast.literal_eval(text.strip())
+    except (ValueError, SyntaxError) as error:
+        raise InvalidInputError(f"{origin} is not valid JSON or Python: {error}") from error
+    if isinstance(content, dict):
+        return tuple(_by_index(Path(origin), [(str(index), str(name)) for index, name in content.items()]))
+    return tuple(map(str, content))
 
 
 def read_region_names(scheme: str) -> tuple[str, ...] | None:
