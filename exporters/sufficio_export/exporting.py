@@ -23,7 +23,9 @@ from sufficio.bundle.references import keep_references_from_new_proxy
 from sufficio.bundle.writing import staged_bundle, write_manifest
 from sufficio.errors import BundleError, ExportError
 from sufficio.inputs.datasets import Row
+from sufficio.inputs.name_lists import read_names
 from sufficio.inputs.tensors import normalise
+from sufficio.inputs.text_files import read_text
 from sufficio.runtime.early_layers import write_early_layers
 from sufficio.runtime.onnx_backend import OnnxBackend
 from sufficio_export.accuracy import Accuracy, check_may_have_labels, measure_accuracy
@@ -58,6 +60,9 @@ def export(
     """Writes a bundle. Its accuracy on the `check_rows` is measured before it is put in place."""
     if check_rows and needs_labels:
         check_may_have_labels(check_rows)
+    if isinstance(options.labels, Path):
+        # It is parsed once the number of classes is known, but a wrong path should not wait for that.
+        read_text(options.labels)
     try:
         with staged_bundle(destination) as folder:
             write = _write_remote if spec.startswith(SCHEMES) else _write
@@ -180,7 +185,7 @@ def _finish(
 
 
 def _answer_fields(
-    names: tuple[str, ...] | None, width: int, options: ExportOptions, multi_label: bool
+    names: tuple[str, ...] | Path | None, width: int, options: ExportOptions, multi_label: bool
 ) -> dict[str, Any]:
     """The manifest's labels and thresholds. One output is a binary model, whatever the options say."""
     labels, threshold = _labels(names, width), options.threshold
@@ -196,8 +201,10 @@ def _answer_fields(
     return {"labels": labels, "threshold": threshold}
 
 
-def _labels(names: tuple[str, ...] | None, width: int) -> tuple[str, ...]:
+def _labels(names: tuple[str, ...] | Path | None, width: int) -> tuple[str, ...]:
     classes = max(width, 2)
+    if isinstance(names, Path):
+        names = read_names(names, classes)
     if names is None:
         return tuple(map(str, range(classes)))
     if width == 1 and len(names) == 1:

@@ -25,7 +25,7 @@ class PreprocessingOptions:
 class ExportOptions:
     preprocessing: PreprocessingOptions = PreprocessingOptions()
     checkpoint: Path | None = None
-    labels: tuple[str, ...] | None = None
+    labels: tuple[str, ...] | Path | None = None
     threshold: float | Thresholds | None = None
     multi_label: bool = False
     logits: str | None = None

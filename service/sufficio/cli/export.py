@@ -9,7 +9,10 @@ import sufficio
 from sufficio.bundle.manifest import Interpolation
 from sufficio.cli import options
 
-_SOURCES = "The model: timm:NAME, hf:NAME_OR_FOLDER, FILE.onnx, FILE.pt2, MODULE:FACTORY or oip://HOST:PORT/MODEL."
+_SOURCES = (
+    "The model: timm:NAME, hf:NAME_OR_FOLDER, FILE.onnx, FILE.pt2, MODULE:FACTORY or oip://HOST:PORT/MODEL; a file at "
+    "s3://, gs:// or https://; or MLflow's models:/NAME/VERSION or runs:/RUN/PATH."
+)
 _FILTERS = get_args(Interpolation)
 
 
