@@ -15,7 +15,7 @@ from sufficio.bundle.manifest import Interpolation
 from sufficio.bundle.reading import MANIFEST_FILE, earlier_manifest, open_bundle
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.datasets import read_dataset
-from sufficio.inputs.name_lists import read_names, read_region_names
+from sufficio.inputs.name_lists import read_region_names
 from sufficio.log.database import without_password
 from sufficio.progress import printable, say
 from sufficio_export import exporting
@@ -88,9 +88,7 @@ def export(
             bgr=bgr or None,
         ),
         checkpoint=Path(checkpoint) if checkpoint else None,
-        labels=read_names(Path(labels))
-        if isinstance(labels, str | os.PathLike)
-        else tuple(map(str, labels or ())) or None,
+        labels=Path(labels) if isinstance(labels, str | os.PathLike) else tuple(map(str, labels or ())) or None,
         threshold=read_threshold(threshold),
         multi_label=multi_label,
         logits=logits,
