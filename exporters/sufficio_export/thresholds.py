@@ -1,14 +1,14 @@
 """A model's operating points: one probability, or a file with one for each label."""
 
-import csv
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from sufficio.bundle.names import class_index, fold
 from sufficio.errors import InvalidInputError
-from sufficio.inputs.text_files import read_table, read_text
+from sufficio.inputs.csv_records import declared_delimiter, lines_of, read_records
+from sufficio.inputs.literals import is_literal, parse_literal
+from sufficio.inputs.text_files import parse_table, read_text
 
 DEFAULT_THRESHOLD = 0.5
 
@@ -60,19 +60,20 @@ def read_threshold(given: object) -> float | Thresholds | None:
 
 def _from_file(path: Path) -> Thresholds:
     text = read_text(path)
-    if path.suffix.lower() == ".json":
-        try:
-            return _from_values(str(path), json.loads(text))
-        except json.JSONDecodeError as error:
-            raise InvalidInputError(f"{path} is not valid JSON: {error}") from error
-    if table := read_table(path, _THRESHOLD_COLUMNS):
+    if path.suffix.lower() == ".json" or is_literal(text):
+        return _from_values(str(path), parse_literal(text, str(path)))
+    if table := parse_table(text, str(path), _THRESHOLD_COLUMNS):
         column = next(name for name in _THRESHOLD_COLUMNS if name in table.columns)
         label = next((name for name in _LABEL_COLUMNS if name in table.columns), None)
         if label is None and len(others := [name for name in table.columns if name and name != column]) == 1:
             (label,) = others
         rows = [(line, cells[label] if label else None, cells[column]) for line, cells in table.rows]
     else:
-        rows = [(number, *_split(line)) for number, line in enumerate(text.splitlines(), 1) if line.strip(" \t,;")]
+        rows = [
+            (number, *_split(line, number, path))
+            for number, line in enumerate(lines_of(text), 1)
+            if line.strip(" \t\xa0,;") and not declared_delimiter(line)
+        ]
     if not rows:
         raise InvalidInputError(f"{path} has no thresholds; {_FORMS}")
     return Thresholds(
@@ -81,13 +82,14 @@ def _from_file(path: Path) -> Thresholds:
     )
 
 
-def _split(line: str) -> tuple[str | None, str]:
+def _split(line: str, number: int, path: Path) -> tuple[str | None, str]:
     """A line of a file with no header: a number, alone or after its label."""
     if _number(line) is None:
-        for delimiter in ";\t:=, ":
-            *label, last = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter)) if cell.strip()]
-            if label and _number(last) is not None:
-                return delimiter.join(label), last
+        for delimiter in (each for each in ";\t:=, " if each in line):
+            _, cells = next(read_records([line], str(path), delimiter, number))
+            filled = [cell.strip() for cell in cells if cell.strip()]
+            if filled and _number(filled[-1]) is not None:
+                return delimiter.join(filled[:-1]) or None, filled[-1]
     return None, line.strip()
 
 

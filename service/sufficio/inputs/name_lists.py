@@ -1,48 +1,36 @@
-"""Reads a file of class or region names: text, CSV or JSON."""
+"""Reads a list of class or region names: text, a table, JSON, or a list or dict that Python printed."""
 
-import ast
-import csv
-import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from sufficio.audit.regions import FACE_NAMES
-from sufficio.bundle.names import parse_index
+from sufficio.bundle.names import fold, parse_index
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.datasets import TABLE_SUFFIXES
-from sufficio.inputs.text_files import read_table, read_text
+from sufficio.inputs.literals import is_literal, parse_literal
+from sufficio.inputs.name_tables import INDEX_COLUMNS, NAME_COLUMNS, Entry, find_entries
+from sufficio.inputs.text_files import read_text
 
-# In order of preference: beside a name column, `label` or `class` is often the number.
-_NAME_COLUMNS = ("name", "class name", "label name", "region", "label", "class")
-_INDEX_COLUMNS = ("index", "id", "class index", "class id", "label id", "label", "class")
-_NUMBERED_LINE = re.compile(r"(\d{1,9})(?:\s*[:,;]\s*|\s+)(\S.*)")
+_KEYS_OF_A_LIST = ("id2label", "names", "class_names", "label_names", "labels", "classes", "categories", "label2id")
+_LINE_BREAKS = re.compile(r" *[\t\n\r]\s*")
+_UNSEEN = " \xa0\u200b\ufeff"
+# Control characters, and half of a surrogate pair, which JSON can spell.
+_UNSTORABLE = re.compile("[\0-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def read_names(path: Path, count: int | None = None) -> tuple[str, ...]:
-    """Reads a file's class or region names, in order of index."""
-    if path.suffix.lower() == ".json":
-        names = _from_json(path)
-    elif path.suffix.lower() in TABLE_SUFFIXES:
-        names = _from_table(path)
-    else:
-        names = _from_lines(path, read_text(path).splitlines())
-    if not names or not all(names):
-        raise InvalidInputError(f"{path} has no names, or a blank one; give one name for each index")
-    return tuple(names)
+    """Reads a file's class or region names, in order of index.
+
+    `count` is how many are expected. It only chooses between the readings of an ambiguous file, so the caller must
+    still check the length.
+    """
+    return _parse(read_text(path), str(path), count, path.suffix.lower())
 
 
 def names_from_text(text: str, origin: str, count: int | None = None) -> tuple[str, ...]:
-    """Reads names from a printed dict or list, JSON, or lines. `origin` names the text in errors."""
-    if not text.lstrip().startswith(("{", "[")):
-        return tuple(_from_lines(Path(origin), text.splitlines()))
-    try:
-        content = ast.literal_eval(text.strip())
-    except (ValueError, SyntaxError) as error:
-        raise InvalidInputError(f"{origin} is not valid JSON or Python: {error}") from error
-    if isinstance(content, dict):
-        return tuple(_by_index(Path(origin), [(str(index), str(name)) for index, name in content.items()]))
-    return tuple(map(str, content))
+    """As `read_names`, from text such as a model's metadata. `origin` names it in errors."""
+    return _parse(text, origin, count, "")
 
 
 def read_region_names(scheme: str) -> tuple[str, ...] | None:
@@ -52,52 +40,72 @@ def read_region_names(scheme: str) -> tuple[str, ...] | None:
     return read_names(Path(scheme))
 
 
-def _from_lines(path: Path, raw_lines: Iterable[str]) -> list[str]:
-    lines = [line.strip() for line in raw_lines if line.strip()]
-    numbered = [match.groups() for line in lines if (match := _NUMBERED_LINE.fullmatch(line))]
-    # Names such as "1 euro" and "2 euros" start with numbers that are not indices.
-    if len(numbered) == len(lines) and sorted(int(index) for index, _ in numbered) == list(range(len(lines))):
-        return _by_index(path, numbered)
-    return lines
-
-
-def _from_table(path: Path) -> list[str]:
-    table = read_table(path, _NAME_COLUMNS)
-    if table is None:
-        if read_table(path, _INDEX_COLUMNS):
-            raise InvalidInputError(f"{path} has a column of indices but none of names; head the names 'name'")
-        return _from_lines(path, (",".join(filter(None, row)) for row in csv.reader(read_text(path).splitlines())))
-    name = next(column for column in _NAME_COLUMNS if column in table.columns)
-    index = next((column for column in _INDEX_COLUMNS if column in table.columns and column != name), None)
-    if index is None:
-        return [cells[name] for _, cells in table.rows]
-    return _by_index(path, [(cells[index], cells[name]) for _, cells in table.rows])
-
-
-def _from_json(path: Path) -> list[str]:
-    try:
-        content = json.loads(read_text(path))
-    except json.JSONDecodeError as error:
-        raise InvalidInputError(f"{path} is not valid JSON: {error}") from error
-    if isinstance(content, dict):
-        content = content.get("id2label", content)
-    if isinstance(content, list) and all(isinstance(name, str) for name in content):
-        return [name.strip() for name in content]
-    if isinstance(content, dict) and all(isinstance(name, str) for name in content.values()):
-        return _by_index(path, content.items())
-    if isinstance(content, dict) and all(isinstance(index, int) for index in content.values()):
-        return _by_index(path, [(str(index), name) for name, index in content.items()])
-    raise InvalidInputError(f'{path} should be like ["cat", "dog"], {{"0": "cat"}} or {{"cat": 0}}')
-
-
-def _by_index(path: Path, pairs: Iterable[tuple[str, ...]]) -> list[str]:
-    entries = list(pairs)
-    names: dict[int, str] = {}
-    for index, name in entries:
-        number = parse_index(index.strip())
-        if number is None or number in names or number >= len(entries):
+def clean_names(names: Iterable[str], origin: str) -> tuple[str, ...]:
+    """The names on one line each, with no space around them. Refuses a blank one, or one with a control character."""
+    cleaned = tuple(_LINE_BREAKS.sub(" ", name).strip(_UNSEEN).strip() for name in names)
+    if not cleaned or not all(cleaned):
+        raise InvalidInputError(f"{origin} has no names, or a blank one; give one name for each index")
+    for name in cleaned:
+        if found := _UNSTORABLE.search(name):
             raise InvalidInputError(
-                f"{path}: {name!r} has the index {index!r}; use each of 0 to {len(entries) - 1} once"
+                f"{origin}: the name {name[:60]!r} holds the control character U+{ord(found[0]):04X}; delete that"
             )
-        names[number] = name.strip()
-    return [names[index] for index in range(len(names))]
+    return cleaned
+
+
+def _parse(text: str, origin: str, count: int | None, suffix: str) -> tuple[str, ...]:
+    if suffix == ".json" or is_literal(text):
+        entries = _from_literal(parse_literal(text, origin), origin)
+    else:
+        entries = find_entries(text, origin, count, is_csv=suffix in TABLE_SUFFIXES)
+    return clean_names(_in_order(entries, origin, count), origin)
+
+
+def _from_literal(content: object, origin: str) -> list[Entry]:
+    match content:
+        case dict() if keys := [key for key in _KEYS_OF_A_LIST if isinstance(content.get(key), dict | list)]:
+            return _from_literal(content[keys[0]], origin)
+        case dict() if all(isinstance(index, int) for index in content.values()):
+            return [(str(index), str(name)) for name, index in content.items()]
+        case dict():
+            return [(str(index), _entry(value, origin)[1]) for index, value in content.items()]
+        case list() | tuple():
+            return [_entry(value, origin) for value in content]
+    raise _not_names(origin)
+
+
+def _entry(value: object, origin: str) -> Entry:
+    match value:
+        case str(name) | [str(name)]:
+            return None, name
+        case [int(index), str(name)] | [str(name), int(index)]:
+            return str(index), name
+        # Keras's class index has each name after its WordNet id.
+        case [str(code), str(name)] if re.search(r"\d", code):
+            return None, name
+        case dict():
+            fields = {fold(str(key)): each for key, each in value.items()}
+            indices = [str(fields[key]) for key in INDEX_COLUMNS if isinstance(fields.get(key), int)]
+            if names := [fields[key] for key in NAME_COLUMNS if isinstance(fields.get(key), str)]:
+                return next(iter(indices), None), names[0]
+    raise _not_names(origin)
+
+
+def _not_names(origin: str) -> InvalidInputError:
+    return InvalidInputError(f'{origin} should be like ["cat", "dog"], {{"0": "cat"}} or {{"cat": 0}}')
+
+
+def _in_order(entries: Sequence[Entry], origin: str, count: int | None) -> list[str]:
+    if all(index is None for index, _ in entries):
+        return [name for _, name in entries]
+    numbers = [parse_index((index or "").strip()) for index, _ in entries]
+    # Counting from 1 may mean that a background class was left out, unless the model has no more classes.
+    first = int(len(entries) == count and set(numbers) == set(range(1, count + 1)))
+    names: dict[int, str] = {}
+    for number, (index, name) in zip(numbers, entries, strict=True):
+        if number is None or number in names or number - first >= len(entries):
+            raise InvalidInputError(
+                f"{origin}: {name!r} has the index {index!r}; use each of 0 to {len(entries) - 1} once"
+            )
+        names[number] = name
+    return [names[number] for number in sorted(names)]
