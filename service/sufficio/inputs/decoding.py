@@ -1,6 +1,7 @@
 """Opens and decodes images, refusing a bad or oversized one as early as possible."""
 
 import io
+import math
 import os
 import warnings
 from dataclasses import dataclass
@@ -9,14 +10,17 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pi_heif import HeifImageFile
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from sufficio.errors import InvalidInputError, first_line
+from sufficio.inputs.heif import HeifLayout, is_heic, is_heif_family, read_layout
 
 MAX_BYTES = 32 * 2**20
 MAX_PIXELS = 100_000_000
 # JPEG's own limit. Each row and column costs memory of its own, however thin the image.
 MAX_SIDE = 65_535
+# Those that Pillow opens. pi-heif opens HEIC, without being registered in the caller's Pillow.
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "GIF")
 
 ImageSource = bytes | bytearray | memoryview | str | os.PathLike[str] | NDArray[Any] | Image.Image
@@ -48,13 +52,20 @@ class OpenedImage:
     picture: Image.Image
     role: str
     is_ours: bool
+    layout: HeifLayout | None = None
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The size that must be decoded, which a HEIC file's crop may hide."""
+        coded = self.layout.coded_size if self.layout else (0, 0)
+        return max(self.picture.size, coded, key=math.prod)
 
     @property
     def pixels(self) -> int:
-        return self.picture.width * self.picture.height
+        return math.prod(self.size)
 
     def decode(self) -> tuple[Image.Image, int]:
-        """The upright picture (the first frame, if there are several), and the EXIF orientation applied."""
+        """The upright picture (the first frame, if there are several), and the turn applied, as EXIF numbers it."""
         picture = self.picture
         try:
             # Pillow turns a TIFF as it loads it, and then forgets the tag.
@@ -67,6 +78,12 @@ class OpenedImage:
             ) from error
         if applied:
             return picture, applied
+        if self.layout and picture.format == "HEIF":
+            # libheif has cropped and turned it. The file's EXIF only repeats that turn.
+            return picture, _orientation_of(self.layout)
+        if self.layout and self.layout.has_crop:
+            # Pillow gives an AVIF's turn as EXIF, but leaves out its crop.
+            return self.layout.apply(picture), _orientation_of(self.layout)
         orientation = _orientation(picture)
         return turn(picture, orientation), orientation
 
@@ -78,8 +95,11 @@ def turn(picture: Image.Image, orientation: int) -> Image.Image:
 def open_image(source: ImageSource, role: str = "image") -> OpenedImage:
     if isinstance(source, str | os.PathLike):
         source = read_image_file(Path(source), role)
+    layout = None
     if isinstance(source, bytes | bytearray | memoryview):
-        picture = _open_bytes(bytes(source), role)
+        data = bytes(source)
+        picture = _open_bytes(data, role)
+        layout = read_layout(data) if picture.format in ("HEIF", "AVIF") else None
     elif isinstance(source, np.ndarray):
         picture = _open_array(source, role)
     elif isinstance(source, Image.Image):
@@ -88,12 +108,13 @@ def open_image(source: ImageSource, role: str = "image") -> OpenedImage:
         raise InvalidInputError(
             f"the {role} is a {type(source).__name__}; pass bytes, a path, a uint8 array or a Pillow image"
         )
-    if not 0 < picture.width * picture.height <= MAX_PIXELS or max(picture.size) > MAX_SIDE:
+    opened = OpenedImage(picture, role, is_ours=picture is not source, layout=layout)
+    if not 0 < opened.pixels <= MAX_PIXELS or max(opened.size) > MAX_SIDE:
         raise InvalidInputError(
-            f"the {role} is {picture.width}×{picture.height} pixels, and the limit is from 1 pixel to "
+            f"the {role} is {opened.size[0]}×{opened.size[1]} pixels, and the limit is from 1 pixel to "
             f"{MAX_PIXELS // 10**6} megapixels, with at most {MAX_SIDE:,} on a side; scale it first"
         )
-    return OpenedImage(picture, role, is_ours=picture is not source)
+    return opened
 
 
 def read_image_file(path: Path, role: str = "image") -> bytes:
@@ -117,7 +138,7 @@ def raw_pixels(data: bytes, width: int, height: int, channels: int, role: str) -
 
 
 def has_image_signature(head: bytes) -> bool:
-    return head.startswith(_SIGNATURES) or head[8:12] in (b"WEBP", b"avif", b"avis")
+    return head.startswith(_SIGNATURES) or head[8:12] == b"WEBP" or is_heif_family(head)
 
 
 def _check_byte_count(count: int, role: str) -> None:
@@ -133,18 +154,20 @@ def _open_bytes(data: bytes, role: str) -> Image.Image:
     if not data:
         raise InvalidInputError(f"the {role} is empty; send the bytes of an image file")
     try:
-        return Image.open(io.BytesIO(data), formats=FORMATS)
+        stream = io.BytesIO(data)
+        return HeifImageFile(stream) if is_heic(data) else Image.open(stream, formats=FORMATS)
     except Image.DecompressionBombError as error:
         raise InvalidInputError(
             f"the {role} is over the limit of {MAX_PIXELS // 10**6} megapixels; scale it first"
         ) from error
     except Exception as error:
         if has_image_signature(data[:12]) or not isinstance(error, UnidentifiedImageError):
-            problem = "has a truncated, damaged or unsupported header; check that the whole file was sent"
+            header = "HEIC header" if is_heic(data) else "header"
+            problem = f"has a truncated, damaged or unsupported {header}; check that the whole file was sent"
         elif data[4:8] == b"ftyp":
-            problem = "is HEIC or video, which is not supported; convert it to JPEG"
+            problem = "is a video or a camera's raw file; send one frame, as JPEG"
         else:
-            problem = f"holds {data[:8]!r}..., which is not an image file; send one of {', '.join(FORMATS)}"
+            problem = f"holds {data[:8]!r}..., which is not an image file; send one of {', '.join(FORMATS)}, HEIC"
         raise InvalidInputError(f"the {role} {problem}") from error
 
 
@@ -157,6 +180,13 @@ def _open_array(array: NDArray[Any], role: str) -> Image.Image:
             "(height, width, channels), with 1, 3 or 4 channels, not yet normalised"
         )
     return Image.fromarray(array)
+
+
+def _orientation_of(layout: HeifLayout) -> int:
+    """The one EXIF orientation that does what the file's turns and mirrors do together."""
+    corners = Image.frombytes("L", (2, 2), b"abcd")
+    turned = layout.apply(corners, crop=False).tobytes()
+    return next((each for each in _TURNS if turn(corners, each).tobytes() == turned), 1)
 
 
 def _orientation(picture: Image.Image) -> int:

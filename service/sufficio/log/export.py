@@ -26,6 +26,7 @@ _COPIED = (
     "error_risk", "status", "area", "coarse_area", "percentile", "image_hash",
 )  # fmt: skip
 _HEADER = ("file", "label", "predicted", "time", *_COPIED, "chosen")
+_SUFFIXES = {"jpeg": "jpg", "mpo": "jpg", "heif": "heic"}
 
 
 @dataclass(frozen=True)
@@ -99,6 +100,6 @@ def _save(data: bytes | None, image_hash: str, folder: Path) -> str:
     if data is None:
         return ""
     file_format = (open_image(data).picture.format or "").lower()
-    name = f"images/{image_hash[:24]}.{'jpg' if file_format in ('jpeg', 'mpo') else file_format}"
+    name = f"images/{image_hash[:24]}.{_SUFFIXES.get(file_format, file_format)}"
     (folder / name).write_bytes(data)
     return name

@@ -4,8 +4,8 @@ import io
 
 from PIL import Image
 
+from sufficio.inputs.colour import to_eight_bit
 from sufficio.inputs.decoding import ImageSource, open_image
-from sufficio.inputs.tensors import upright
 
 # A picture of up to this size is stored exactly, and its blur, noise or compression with it.
 _SMALL_BYTES = 128 * 2**10
@@ -42,7 +42,7 @@ def _scaled_jpeg(image: ImageSource, short_side: int) -> bytes:
     if opened.is_ours:
         # The JPEG decoder can leave out most of the detail that would be scaled away.
         opened.picture.draft(None, (short_side, short_side))
-    picture = upright(opened.picture)
+    picture = to_eight_bit(opened.decode()[0])
     # JPEG holds no longer side.
     scale = min(1, short_side / min(picture.size), 65_000 / max(picture.size))
     size = max(1, round(picture.width * scale)), max(1, round(picture.height * scale))
