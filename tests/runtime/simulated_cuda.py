@@ -105,6 +105,15 @@ def _span(blocks, address, size):
     raise AssertionError(f"{size} bytes at {address:#x} lie outside every block of that kind of memory")
 
 
+def _bind_a_copy(simulated):
+    """Binds an input as ONNX Runtime did before 1.32 for a node on another device: by copying it there and then."""
+
+    def bind_input(binding, name, device, device_id, dtype, shape, address):
+        binding.bind_cpu_input(name, simulated.array(address, shape, dtype).copy())
+
+    return bind_input
+
+
 def simulate_cuda(monkeypatch):
     """Also gives `--backend cuda` the CPU's provider, which takes the same I/O binding."""
     cuda, onnx_cuda = (import_module(f"sufficio.runtime.device.{name}") for name in ("cuda", "onnx_cuda"))
@@ -113,4 +122,5 @@ def simulate_cuda(monkeypatch):
     monkeypatch.setattr(backends, "require_cuda_provider", lambda: None)
     monkeypatch.setattr(onnx_cuda, "open_cuda_session", sessions.open_session)
     monkeypatch.setattr(onnx_cuda, "_DEVICE", "cpu")
+    monkeypatch.setattr(sessions.ort.IOBinding, "bind_input", _bind_a_copy(simulated))
     return simulated

@@ -46,6 +46,10 @@ class NetworkDefinitionCreationFlag(enum.IntEnum):
     STRONGLY_TYPED = 5
 
 
+class ExecutionContextAllocationStrategy(enum.Enum):
+    USER_MANAGED = 2
+
+
 class BuilderFlag(enum.Enum):
     TF32 = 1
 
@@ -154,7 +158,9 @@ class Runtime:
 
 @_recorded
 class ICudaEngine:
-    def create_execution_context(self):
+    device_memory_size_v2 = 12_345
+
+    def create_execution_context(self, strategy):
         return _made(IExecutionContext, engine=self, profile=self._profiles[0], shapes={}, addresses={})
 
 
@@ -163,6 +169,9 @@ class IExecutionContext:
     def set_optimization_profile_async(self, index, stream):
         self._profile = self._engine._profiles[index]
         return stream in _state.cuda.streams
+
+    def set_device_memory(self, address, size):
+        self._workspace = _state.cuda.array(address, size, "uint8")
 
     def set_tensor_address(self, name, address):
         self._addresses[name] = address
@@ -175,6 +184,7 @@ class IExecutionContext:
 
     def execute_async_v3(self, stream):
         cuda, session, shapes = _state.cuda, self._engine._session, dict(self._shapes)
+        assert self._workspace.size >= self._engine.device_memory_size_v2
         types = {"tensor(float)": "float32", "tensor(int32)": "int32", "tensor(bool)": "bool"}
 
         def execute():

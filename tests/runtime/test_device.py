@@ -11,6 +11,7 @@ from sufficio.errors import SetupError
 from sufficio.runtime.backends import BackendChoice, BackendName, open_backend
 from sufficio.runtime.device.slots import ImageSlots
 from tests.runtime.graphs import random_image
+from tests.runtime.simulated_tensorrt import ICudaEngine
 
 GPUS = [BackendName.CUDA, BackendName.TENSORRT]
 
@@ -40,6 +41,13 @@ def test_an_unloaded_model_frees_its_memory_as_does_one_that_did_not_fit(tensorr
         open_backend(open_bundle(colours), BackendChoice(name))
     gc.collect()
     assert not any([cuda.device, cuda.pinned, cuda.streams])
+
+
+def test_tensorrts_contexts_share_one_workspace(tensorrt, cuda, colours):
+    backend = open_backend(open_bundle(colours), BackendChoice(BackendName.TENSORRT))
+    backend.warm_up()
+    assert [call[1] for call in tensorrt.calls].count("create_execution_context") == 2
+    assert [block.size for block in cuda.device.values()].count(ICudaEngine.device_memory_size_v2) == 1
 
 
 def test_a_finished_audit_gives_up_its_slot_before_a_running_one_does():

@@ -49,8 +49,11 @@ def open_session(model: Path | bytes, threads: int, *, optimise: bool = True, ap
 def open_cuda_session(model: bytes, threads: int) -> Session:
     require_cuda_provider()
     ort.preload_dlls()
+    options = _options(threads)
+    # It warns of nodes that it leaves on the CPU, each of which costs a copy in every batch.
+    options.log_severity_level = _WARNINGS
     try:
-        session = Session(model, _options(threads), providers=[(_CUDA, _CUDA_OPTIONS)], enable_fallback=False)
+        session = Session(model, options, providers=[(_CUDA, _CUDA_OPTIONS)], enable_fallback=False)
     except Exception as error:
         raise SetupError(f"--backend cuda cannot load the model: {first_line(error)}") from error
     # ONNX Runtime only warns when a provider fails to load, and goes on with the CPU.

@@ -54,6 +54,7 @@ class CudaMemory:
 
     def __init__(self, signature: GraphSignature) -> None:
         releases: list[Callable[[], object]] = []
+        self._releases = releases
         # At exit the driver frees it all, and may be gone before we could.
         weakref.finalize(self, _release, releases).atexit = False
         self._stream = _checked(cudart.cudaStreamCreateWithFlags(cudart.cudaStreamNonBlocking))
@@ -65,12 +66,17 @@ class CudaMemory:
         for name, shape in staging_shapes(signature).items():
             tensor = signature.tensors[name]
             staged, whole = (math.prod(sides) * tensor.dtype.itemsize for sides in (shape, tensor.shape))
-            self.addresses[name] = int(_checked(cudart.cudaMalloc(whole)))
-            releases.append(partial(cudart.cudaFree, self.addresses[name]))
+            self.addresses[name] = self.allocate(whole)
             self._pinned[name] = int(_checked(cudart.cudaMallocHost(staged)))
             releases.append(partial(cudart.cudaFreeHost, self._pinned[name]))
             buffer = (ctypes.c_byte * staged).from_address(self._pinned[name])
             self.host[name] = np.frombuffer(memoryview(buffer), tensor.dtype).reshape(shape)
+
+    def allocate(self, size: int) -> int:
+        """The address of so many new bytes on the device."""
+        address = int(_checked(cudart.cudaMalloc(size)))
+        self._releases.append(partial(cudart.cudaFree, address))
+        return address
 
     def upload(self, name: str, count: int, at: int = 0) -> None:
         row, kind = self.host[name].strides[0], cudart.cudaMemcpyKind.cudaMemcpyHostToDevice
