@@ -12,6 +12,14 @@ class InvalidInputError(SufficioError, ValueError):
     """An image, mask, data set or option cannot be used."""
 
 
+class TooLargeError(InvalidInputError):
+    """A request's body is over the limit."""
+
+
+class UploadTimeoutError(SufficioError):
+    """A request's body did not arrive in time."""
+
+
 class UnknownModelError(SufficioError, LookupError):
     """A request names a model that is not being served."""
 

@@ -131,7 +131,7 @@ class Targets:
         body = rng.choice([*BODIES.values()])
         if rng.random() < 0.3 and not isinstance(body, bytes):
             headers, body = {"content-type": "application/cloudevents+json"}, {"id": "1", "type": "t", "data": body}
-        self._audit_each(CloudEvent.read(headers, mutate_json(body, rng)).images(self._preprocessing))
+        self._audit_each(CloudEvent.read(headers, mutate_json(body, rng)).request(self._preprocessing)[1])
 
     def _audit_each(self, images):
         for image in images:

@@ -7,7 +7,7 @@ import random
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
@@ -81,7 +81,9 @@ class Engine:
     Making one loads and warms up its models.
     """
 
-    def __init__(self, paths: Sequence[Path], settings: EngineSettings, tracer: trace.Tracer | None = None) -> None:
+    def __init__(
+        self, paths: Sequence[Path | str], settings: EngineSettings, tracer: trace.Tracer | None = None
+    ) -> None:
         self._settings, self._tracer = settings, tracer or trace.NoOpTracer()
         self._recorder = Recorder(settings)
         self.repository = ModelRepository(paths, settings, self._recorder.describe)
@@ -149,8 +151,17 @@ class Engine:
     @contextmanager
     def receiving(self, call: CallInfo) -> Iterator[None]:
         """Goes around the reading and translating of a request, so that a full queue refuses it unread."""
-        with self._counting_failure(call), closing(self._queues[""].predictions.take_slot()):
+        with self._counting_failure(call):
+            self._queues[""].predictions.check_room()
             yield
+
+    def holding_room(self, call: CallInfo) -> AbstractContextManager[QueueSlot]:
+        """Counts a request that has arrived as queued, while a thread translates it."""
+        return closing(self._prediction_queue(self.repository.get(call.model), call).take_slot(call.size))
+
+    def check_shadow_room(self, served: ServedModel, images: int) -> None:
+        """Raises OverloadedError if a shadow event with so many images would be refused."""
+        self._queues_of(served).shadow_predictions.check_room(images, served.input_bytes)
 
     async def feedback(self, request_id: str, label: str, model: str, chosen: Chosen | None = None) -> None:
         if self._recorder.log is None:

@@ -26,12 +26,15 @@ class RequestQueue:
         self._most_requests, self._most_bytes = most_requests, most_bytes
         self.requests = self.bytes = 0
 
-    def take_slots(self, count: int, bytes_each: int) -> list["QueueSlot"]:
-        """Lets all of a batch in, or none. One that is alone is let in whatever its size, or it never could be."""
+    def check_room(self, count: int = 1, bytes_each: int = 0) -> None:
+        """There is room for all of a batch, or none. One that is alone may have any size, or it could never enter."""
         if self.requests and self.requests + count > self._most_requests:
             raise OverloadedError(f"{self.requests} requests are already waiting for a prediction; {_ADVICE}")
         if self.bytes and bytes_each and self.bytes + count * bytes_each > self._most_bytes:
             raise OverloadedError(f"{self.bytes >> 20} MB of requests are already waiting; {_ADVICE}")
+
+    def take_slots(self, count: int, bytes_each: int) -> list["QueueSlot"]:
+        self.check_room(count, bytes_each)
         self.requests += count
         self.bytes += count * bytes_each
         return [QueueSlot(self, bytes_each) for _ in range(count)]

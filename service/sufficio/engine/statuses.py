@@ -10,7 +10,10 @@ from sufficio import errors
 _log = logging.getLogger(__name__)
 
 
+# The first that fits counts.
 _STATUSES = {
+    errors.TooLargeError: (StatusCode.INVALID_ARGUMENT, HTTPStatus.REQUEST_ENTITY_TOO_LARGE),
+    errors.UploadTimeoutError: (StatusCode.DEADLINE_EXCEEDED, HTTPStatus.REQUEST_TIMEOUT),
     errors.InvalidInputError: (StatusCode.INVALID_ARGUMENT, HTTPStatus.BAD_REQUEST),
     errors.UnknownModelError: (StatusCode.NOT_FOUND, HTTPStatus.NOT_FOUND),
     errors.OverloadedError: (StatusCode.RESOURCE_EXHAUSTED, HTTPStatus.TOO_MANY_REQUESTS),
@@ -35,5 +38,5 @@ def status_of(error: Exception) -> tuple[StatusCode, str]:
 
 
 def http_status_of(error: Exception) -> tuple[HTTPStatus, str]:
-    code, message = status_of(error)
-    return dict(_STATUSES.values()).get(code, HTTPStatus.INTERNAL_SERVER_ERROR), message
+    statuses = (status for kind, (_, status) in _STATUSES.items() if isinstance(error, kind))
+    return next(statuses, HTTPStatus.INTERNAL_SERVER_ERROR), status_of(error)[1]

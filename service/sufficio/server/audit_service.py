@@ -19,6 +19,7 @@ from sufficio.engine.statuses import status_of
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.decoding import ImageSource, raw_pixels
 from sufficio.log.labels import Chosen
+from sufficio.server.grpc_uploads import GrpcUploads
 from sufficio.server.handlers import Rpc, service_handler
 from sufficio.server.settings import ServerSettings
 from sufficio.server.tokens import BearerTokens
@@ -39,10 +40,11 @@ class AuditServicer:
     def __init__(self, engine: Engine, settings: ServerSettings) -> None:
         self._engine, self._settings = engine, settings
 
-    def handler(self, tokens: BearerTokens) -> grpc.GenericRpcHandler:
+    def handler(self, tokens: BearerTokens, uploads: GrpcUploads) -> grpc.GenericRpcHandler:
         return service_handler(
             SERVICE_NAME,
             tokens,
+            uploads,
             unary={
                 "Audit": self._audit,
                 "ListModels": self._list_models,
@@ -63,7 +65,7 @@ class AuditServicer:
         window = asyncio.Semaphore(STREAM_WINDOW)
 
         async def read(tasks: asyncio.TaskGroup) -> None:
-            while await window.acquire() and (message := await rpc.read(pb.AuditStreamRequest)) is not None:
+            while await window.acquire() and (message := await rpc.next_in_stream(pb.AuditStreamRequest)) is not None:
                 answers.put_nowait(tasks.create_task(self._answer_in_stream(rpc, message.request, rpc.size)))
                 del message
             answers.put_nowait(None)

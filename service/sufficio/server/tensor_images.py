@@ -37,11 +37,11 @@ def images_in(tensor: NDArray[Any], preprocessing: Preprocessing) -> list[SentIm
     return [_pixels(image, preprocessing) for image in batch]
 
 
-def check_headers(images: Sequence[SentImage]) -> None:
+def check_headers(requests: Sequence[AuditRequest]) -> None:
     """Opens each image's header, so that a batch with a file that is no image is refused before any of it counts."""
-    for image in images:
-        if not isinstance(image, InputTensor):
-            open_image(image)
+    for request in requests:
+        if not isinstance(request.image, InputTensor):
+            open_image(request.image)
 
 
 def check_count(images: int) -> None:

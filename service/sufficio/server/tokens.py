@@ -10,11 +10,13 @@ from sufficio.server.settings import ServerSettings
 
 
 class BearerTokens:
-    """Checks a caller's token against --token and --token-file. With neither set, everyone is let in."""
+    """Checks a caller's token against a fixed one and a file's. With neither set, everyone is let in."""
 
-    def __init__(self, settings: ServerSettings) -> None:
-        self._fixed = [settings.token.get_secret_value().strip().encode()] if settings.token else []
-        self._path = settings.token_file
+    def __init__(self, settings: ServerSettings, *, for_shadow: bool = False) -> None:
+        token, self._path = settings.token, settings.token_file
+        if for_shadow and settings.has_shadow_token:
+            token, self._path = settings.shadow_token, settings.shadow_token_file
+        self._fixed = [token.get_secret_value().strip().encode()] if token else []
         self._file = ReloadingSecret([self._path], self._parse) if self._path else None
 
     def check(self, authorization: str | None) -> None:

@@ -18,6 +18,8 @@ class ServerMetrics(MetricSet):
         self.gauge("queued_passes", "Passes waiting for a batch.").set_function(passes)
         self.gauge("queued_predictions", "Requests admitted, and not yet predicted.").set_function(predictions)
         self.gauge("queued_searches", "Searches waiting or running.").set_function(searches)
+        self.uploads = self.gauge("uploads", "Requests that are still arriving.")
+        self.upload_bytes = self.gauge("upload_bytes", "Memory held by requests that are still arriving.")
         self.shadow_events = self.counter("shadow_events", "CloudEvents received, by what became of them.", "result")
 
 
