@@ -69,17 +69,25 @@ def _from_file(path: Path) -> Thresholds:
             (label,) = others
         rows = [(line, cells[label] if label else None, cells[column]) for line, cells in table.rows]
     else:
-        rows = [
-            (number, *_split(line, number, path))
-            for number, line in enumerate(lines_of(text), 1)
-            if line.strip(" \t\xa0,;") and not declared_delimiter(line)
-        ]
+        rows = _without_header(text, path)
     if not rows:
         raise InvalidInputError(f"{path} has no thresholds; {_FORMS}")
     return Thresholds(
         str(path),
         tuple((label, _probability(f"{path}, line {line}: the threshold", cell)) for line, label, cell in rows),
     )
+
+
+def _without_header(text: str, path: Path) -> list[tuple[int, str | None, str]]:
+    """Each line's number, label and threshold. Comments, and titles above a blank line, are passed over."""
+    rows: list[tuple[int, str | None, str]] = []
+    for number, line in enumerate(lines_of(text), 1):
+        if not line.strip(" \t\xa0,;"):
+            if all(_number(cell) is None for _, _, cell in rows):
+                rows.clear()
+        elif not declared_delimiter(line) and not line.startswith("# "):
+            rows.append((number, *_split(line, number, path)))
+    return rows
 
 
 def _split(line: str, number: int, path: Path) -> tuple[str | None, str]:

@@ -32,6 +32,8 @@ def read(tmp_path):
         "Classes\nred\ngreen\nblue",
         "# from the training run\nred\ngreen\nblue",
         "Paint line 3, May 2026\n\nred\ngreen\nblue\n",
+        "Paint report;\n;\nred;\ngreen;\nblue;\n",
+        "```csv\nid,name\n0,red\n1,green\n2,blue\n```",
         "Paint\n0 red\n1 green\n2 blue",
         "names:\n  0: red\n  1: 'green'\n  2: blue",
         "sep=;\r\nred;warm\r\ngreen;cool\r\nblue;cool\r\n",
@@ -117,10 +119,17 @@ def test_a_plain_list_is_never_cut_to_fit(read, suffix, names):
     assert len(read(suffix, "\n".join(COLOURS), 2)) == 3
 
 
+def test_gaps_may_group_the_names(read):
+    assert read("txt", "left eye\nright eye\n\nnose\nchin") == ("left eye", "right eye", "nose", "chin")
+    assert read("csv", "0,left eye\n\n1,nose\n2,chin") == ("left eye", "nose", "chin")
+
+
 @pytest.mark.parametrize(
     ("suffix", "content", "message"),
     [
         ("csv", "red,rot\ngreen,grün\nblue,blau", "which column"),
+        ("csv", "0,red\n1,red\nTotal,", "which column"),
+        ("csv", "id,name,note", "no names"),
         ("csv", "1,red\n2,green\n5,blue", "0 to 2"),
         ("csv", "id,name\n0,tabby, cat\n1,dog", "line 2: more cells"),
         ("csv", "id,name\n0,\n1,dog", "a blank one"),

@@ -8,6 +8,7 @@ from sufficio.bundle.names import fold, parse_index
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.csv_records import DELIMITERS, cells_of, declared_delimiter, lines_of, read_records
 from sufficio.inputs.text_files import HEADER_WITHIN_LINES, unguard
+from sufficio.progress import say
 
 # A name, after its index if the file gives one.
 Entry = tuple[str | None, str]
@@ -73,10 +74,12 @@ def find_entries(text: str, origin: str, count: int | None, *, is_csv: bool) -> 
     """`count` is how many names are expected. It decides whether a first row such as `label` is a heading or a name."""
     rows = _read_rows(text, origin, count, is_csv)
     if len(rows) <= 1:
-        return [(None, cell) for row in rows for cell in row.filled]
+        return [(None, cell) for row in rows if not row.is_surely_no_name for cell in row.filled]
     start = _likely_start(rows, is_csv)
     if count and _could_start_at(len(rows) - count, rows, start):
         start = len(rows) - count
+    elif not count and start and not rows[start - 1].known_columns:
+        say(f"In {origin}, {rows[start - 1].filled[0]!r} was taken for a title, and not for a name.")
     if not (body := rows[start:]):
         return []
     if start and rows[start - 1].known_columns and len(rows[start - 1].cells) > 1:
@@ -87,7 +90,8 @@ def find_entries(text: str, origin: str, count: int | None, *, is_csv: bool) -> 
 
 
 def _read_rows(text: str, origin: str, count: int | None, is_csv: bool) -> list[_Row]:
-    lines = list(lines_of(text))
+    # A list that was pasted from a chat or a README comes in a code fence.
+    lines = ["" if line.startswith("```") else line for line in lines_of(text)]
     delimiter = next(filter(None, map(declared_delimiter, lines[:HEADER_WITHIN_LINES])), None)
     if delimiter:
         lines = ["" if declared_delimiter(line) else line for line in lines]
@@ -146,7 +150,7 @@ def _likely_start(rows: Sequence[_Row], is_csv: bool) -> int:
     after_titles = gaps[-1] if 0 < len(gaps) <= 2 and gaps[-1] < len(rows) - 1 else 0
     for position, row in enumerate(top):
         is_title = row.is_surely_no_name or _TITLE_WORD.fullmatch(row.words)
-        reads_as_title = _TITLE_WORD.search(row.words) or len(row.words.split()) > 2
+        reads_as_title = _TITLE_WORD.search(row.words) or (after_titles == 1 and " " in row.words and row.index is None)
         is_at_top = position in (start, after_titles) or all(len(r.filled) < len(row.filled) for r in top[:position])
         if (is_title and position == start) or (reads_as_title and position < after_titles <= _MOST_TITLES):
             start = position + 1 if position == start else after_titles
@@ -198,7 +202,8 @@ def _without_header(body: Sequence[_Row], origin: str) -> list[Entry]:
     words = [column for column in columns if column not in numbers and not _all_match(_CODE, body, column)]
     words = words or [column for column in columns if column != index]
     distinct = [column for column in words if len({row.cell(column) for row in body} - {""}) == len(body)]
-    if len(words) != 1 and distinct != words[:1]:
+    is_mostly_numbers = 2 * sum(bool(_NUMBER.fullmatch(row.cell(words[0]))) for row in body) > len(body)
+    if len(words) > 1 and (distinct != words[:1] or is_mostly_numbers):
         raise InvalidInputError(
             f"{origin} has several columns, as in {body[-1].filled[:4]}, and no header to say which column holds the "
             "names; add a first row that heads it 'name'"
