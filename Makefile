@@ -1,6 +1,5 @@
 PYTHON ?= python3
 BIN := .venv/bin
-RULE := k8s/components/prometheus-operator/prometheus-rule.yaml
 
 BACKENDS ?= tensorrt cuda torch-cuda
 # Named one by one, since merely collecting the rest would import torch.
@@ -8,7 +7,7 @@ FAST_TESTS := api audit auditing bundle engine extending few_classes/test_class_
 	export/test_onnx_files.py log/test_migrations.py log/test_queries.py monitor/test_drift.py runtime/test_batcher.py \
 	server/test_api.py $(addprefix compatibility/,test_bundles.py test_frozen.py test_frozen_search.py test_logs.py)
 
-.PHONY: demo test test-fast lint stubs rules gpu-check
+.PHONY: demo test test-fast lint stubs manifests rules gpu-check container-check bento-check triton-check
 
 # Five cameras, one of which breaks. PHOTOS=folder audits your own pictures with ResNet-18 instead.
 demo: .venv/installed
@@ -32,13 +31,22 @@ gpu-check: .venv-gpu/installed
 	SUFFICIO_REQUIRED_BACKENDS="$(BACKENDS)" .venv-gpu/bin/pytest tests/runtime/test_conformance.py -k 'not simulated and not remote'
 	.venv-gpu/bin/python -m benchmarks.search.gpu --backend $(BACKENDS) $(if $(PHOTOS),--photos "$(PHOTOS)")
 
+# These two need root, buildah and debootstrap, but no daemon and no registry.
+container-check: .venv/installed-dev
+	$(BIN)/pytest --timeout 1800 checks/test_container.py
+
+bento-check: .venv/installed-dev
+	$(BIN)/pytest --timeout 1800 checks/test_bento_container.py
+
+triton-check: .venv/installed-dev .tools/triton/installed
+	$(BIN)/pytest checks/test_triton.py
+
 stubs:
 	PYTHON=$(PYTHON) proto/generate.sh
 
-rules:
-	printf '%s\n' '# Made by `make rules` from k8s/monitoring/rules.yaml.' 'apiVersion: monitoring.coreos.com/v1' \
-		'kind: PrometheusRule' 'metadata:' '  name: sufficio' '  labels: {app.kubernetes.io/name: sufficio}' 'spec:' > $(RULE)
-	sed -e '/^#/d' -e 's/^./  &/' k8s/monitoring/rules.yaml >> $(RULE)
+# The kustomize files, from the chart. Also after a change to the rules, the dashboard or the server's settings.
+manifests rules: | .venv/installed-dev
+	$(BIN)/python charts/generate.py
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Sufficio needs Python 3.11 or later: make PYTHON=python3.12 ...")'
@@ -56,4 +64,11 @@ $(BIN)/pip:
 .venv-gpu/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-gpu
 	.venv-gpu/bin/pip install --editable '.[gpu,tensorrt,export,postgres,dev]'
+	@touch $@
+
+# NVIDIA's wheel carries the tritonserver program, for Linux. Its Python backend needs NumPy 1.
+.tools/triton/installed:
+	$(PYTHON) -m venv .tools/triton
+	.tools/triton/bin/pip install --quiet 'numpy<2' onnxruntime
+	.tools/triton/bin/pip install --quiet --no-deps nvidia-pytriton==0.7.0
 	@touch $@

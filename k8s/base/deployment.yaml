@@ -1,8 +1,10 @@
+# Made by `make manifests` from charts/sufficio.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: sufficio
-  labels: {app.kubernetes.io/name: sufficio}
+  labels:
+    app.kubernetes.io/name: sufficio
 spec:
   strategy:
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
@@ -12,19 +14,21 @@ spec:
     matchLabels: {app.kubernetes.io/name: sufficio}
   template:
     metadata:
-      labels: {app.kubernetes.io/name: sufficio}
+      labels:
+        app.kubernetes.io/name: sufficio
     spec:
       automountServiceAccountToken: false
-      # A Service named sufficio-grpc, say, would otherwise put SUFFICIO_* variables into the pod.
+      # Our own Services would otherwise put SUFFICIO_* variables into the pod.
       enableServiceLinks: false
-      # 5 seconds of preStop, 20 of draining, and the log's flush.
-      terminationGracePeriodSeconds: 40
       securityContext:
         runAsNonRoot: true
         runAsUser: 10001
         runAsGroup: 10001
         fsGroup: 10001
         seccompProfile: {type: RuntimeDefault}
+      serviceAccountName: "default"
+      # 5 seconds of preStop, 20 of draining, and the log's flush.
+      terminationGracePeriodSeconds: 40
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
@@ -48,15 +52,18 @@ spec:
       containers:
         - name: sufficio
           image: localhost/sufficio:cpu
-          args: [serve, /models]
+          args:
+            - serve
+            - /models
           envFrom:
             - configMapRef: {name: sufficio}
             # For SUFFICIO_LOG with a PostgreSQL URL, and SUFFICIO_TOKEN. It overrides the ConfigMap.
-            - secretRef: {name: sufficio, optional: true}
+            - secretRef: {name: "sufficio", optional: true}
           ports:
             - {name: grpc, containerPort: 50051}
             - {name: health, containerPort: 50052}
             - {name: metrics, containerPort: 9464}
+            - {name: http, containerPort: 8000}
           # The port opens once every model is warm. On a GPU, building kernels or an engine can take many minutes.
           startupProbe:
             grpc: {port: 50052}
@@ -77,8 +84,12 @@ spec:
             preStop:
               exec: {command: [sleep, "5"]}
           resources:
-            requests: {cpu: "2", memory: 1Gi}
-            limits: {cpu: "2", memory: 2Gi}
+            limits:
+              cpu: "2"
+              memory: 2Gi
+            requests:
+              cpu: "2"
+              memory: 1Gi
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

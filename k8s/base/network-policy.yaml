@@ -1,7 +1,10 @@
+# Made by `make manifests` from charts/sufficio.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
   name: sufficio
+  labels:
+    app.kubernetes.io/name: sufficio
 spec:
   podSelector:
     matchLabels: {app.kubernetes.io/name: sufficio}
@@ -13,10 +16,11 @@ spec:
             matchLabels: {sufficio-client: "true"}
       ports:
         - {port: grpc}
+        - {port: http}
     - from:
         - podSelector: {}
         - namespaceSelector:
-            matchLabels: {kubernetes.io/metadata.name: monitoring}
+            matchLabels: {kubernetes.io/metadata.name: "monitoring"}
       ports:
         - {port: metrics}
   egress:

@@ -1,4 +1,4 @@
-# A plain Prometheus rules file. `make rules` copies it into the PrometheusRule.
+# A plain Prometheus rules file. `make manifests` copies it into the chart and the PrometheusRule.
 # Drift alerts add up every replica's counters. Each needs a minimum count, an effect size, a duration, and several
 # standard errors of the window and the reference together. Without drift a rank is uniform: mean 1/2, variance 1/12.
 groups:

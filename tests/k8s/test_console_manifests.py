@@ -7,6 +7,7 @@ import subprocess
 import pytest
 import yaml
 
+from tests.k8s.chart import selected_by
 from tests.support.images import ROOT
 from tests.support.servers import program
 
@@ -24,21 +25,6 @@ def resources(tmp_path_factory):
     (folder / "kustomization.yaml").write_text(yaml.safe_dump(kustomization))
     built = subprocess.check_output([program("kustomize"), "build", folder], text=True)
     return {(each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(built)}
-
-
-def selected_by(resources, resource):
-    """The names of the Deployments, or for a ServiceMonitor the Services, that a resource acts on."""
-    spec = resource.get("spec", {})
-    if "scaleTargetRef" in spec:
-        return {spec["scaleTargetRef"]["name"]}
-    if (selector := spec.get("selector", spec.get("podSelector"))) is None:
-        return None
-    wanted = selector.get("matchLabels", selector).items()
-    if resource["kind"] == "ServiceMonitor":
-        labelled = {name: each for (kind, name), each in resources.items() if kind == "Service"}
-    else:
-        labelled = {name: each["spec"]["template"] for (kind, name), each in resources.items() if kind == "Deployment"}
-    return {name for name, each in labelled.items() if wanted <= each["metadata"]["labels"].items()}
 
 
 def test_nothing_selects_both_the_server_and_the_console(resources):

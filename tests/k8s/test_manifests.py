@@ -1,9 +1,9 @@
-"""The manifests, against a real kube-apiserver and a real server. No kubelet runs, so no pod does."""
+"""The manifests and the chart, against a real kube-apiserver and a real server. No kubelet runs, so no pod does."""
 
 import re
 import shutil
+import ssl
 import subprocess
-from contextlib import ExitStack
 
 import grpc
 import pytest
@@ -12,10 +12,12 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from sufficio.server.settings import ServerSettings, variable_of
 from sufficio_client import Client
+from tests.k8s.chart import CHART, EVERYTHING, EXAMPLES, render, template
+from tests.k8s.cluster import running_cluster
 from tests.support.certificates import Authority
-from tests.support.images import ROOT, patch_image
+from tests.support.images import ROOT, encode, patch_image
 from tests.support.logs import rows_of
-from tests.support.servers import free_port, program, running_server, started, wait_until
+from tests.support.servers import fetch, program, running_server
 from tests.support.traffic import write_dataset
 
 OVERLAYS = [f"overlays/{folder.name}" for folder in sorted((ROOT / "k8s/overlays").iterdir())]
@@ -35,75 +37,70 @@ def resource(target, *kinds, named="sufficio"):
     )
 
 
-def stand_in_definition(kind):
-    """The Operator's own definitions are not at hand, so these accept any spec."""
-    plural, schema = f"{kind.lower()}s", {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-    version = {"name": "v1", "served": True, "storage": True, "schema": {"openAPIV3Schema": schema}}
-    spec = {
-        "group": "monitoring.coreos.com",
-        "scope": "Namespaced",
-        "names": {"kind": kind, "plural": plural},
-        "versions": [version],
-    }
-    metadata = {"name": f"{plural}.monitoring.coreos.com"}
-    return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": metadata,
-        "spec": spec,
-    }
-
-
 @pytest.fixture(scope="module")
-def kubectl(tmp_path_factory):
-    folder, authority = (made := tmp_path_factory.mktemp("cluster")), Authority(made, "cluster")
-    authority.issue(folder / "crt", folder / "key")
-    (folder / "tokens").write_text("secret,admin,1,system:masters\n")
-    (folder / "config").touch()
-    clients, peers, port = f"http://127.0.0.1:{free_port()}", f"http://127.0.0.1:{free_port()}", free_port()
-    etcd = f"""--data-dir=etcd --listen-client-urls={clients} --advertise-client-urls={clients} --unsafe-no-fsync
-        --listen-peer-urls={peers} --initial-advertise-peer-urls={peers} --initial-cluster=default={peers}"""
-    api = f"""--etcd-servers={clients} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={port}
-        --tls-cert-file=crt --tls-private-key-file=key --token-auth-file=tokens --endpoint-reconciler-type=none
-        --service-account-key-file=crt --service-account-signing-key-file=key --service-account-issuer=https://localhost
-        --service-cluster-ip-range=10.96.0.0/16 --cert-dir=. --disable-admission-plugins=ServiceAccount"""
-
-    def run(*arguments, text=None):
-        command = [program("kubectl"), f"--server=https://127.0.0.1:{port}", "--token=secret", "--kubeconfig=config"]
-        command += [f"--certificate-authority={authority.file}", "--cache-dir=cache", "--namespace=audit", *arguments]
-        return subprocess.run(command, input=text, capture_output=True, text=True, cwd=folder)
-
-    with ExitStack() as stack:
-        for name, flags in (("etcd", etcd), ("kube-apiserver", api)):
-            process = stack.enter_context(
-                started([program(name), *flags.split()], cwd=folder, stderr=subprocess.DEVNULL)
-            )
-            stack.callback(process.kill)
-        wait_until(lambda: run("get", "--raw=/readyz").returncode == 0)
-        levels = {f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "warn")}
-        namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "audit", "labels": levels}}
-        documents = [namespace, *map(stand_in_definition, ("ServiceMonitor", "PrometheusRule"))]
-        run("apply", "--filename=-", text=yaml.safe_dump_all(documents)).check_returncode()
-        run("wait", "crd", "--all", "--for=condition=established").check_returncode()
-        yield lambda text: run(
-            "apply", "--dry-run=server", "--validate=strict", "--warnings-as-errors", "--filename=-", text=text
-        )
+def cluster(tmp_path_factory):
+    with running_cluster(tmp_path_factory.mktemp("cluster")) as running:
+        yield running
 
 
-@pytest.mark.parametrize("target", TARGETS)
-def test_the_api_server_accepts_them_under_the_restricted_level(kubectl, target):
-    workloads = [each for each in yaml.safe_load_all(build(target)) if each["kind"] in ("Deployment", "Job")]
+def assert_accepted(cluster, text):
+    workloads = [each for each in yaml.safe_load_all(text) if each["kind"] in ("Deployment", "Job")]
     specs = {each["metadata"]["name"]: each["spec"]["template"]["spec"] for each in workloads}
     pods = [{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": specs[name]} for name in specs]
-    result = kubectl(f"{build(target)}---\n{yaml.safe_dump_all(pods)}")
+    result = cluster.dry_run(f"{text}---\n{yaml.safe_dump_all(pods)}")
     assert result.returncode == 0, result.stderr
     containers = [each for spec in specs.values() for each in spec["containers"]]
     assert {each["securityContext"]["readOnlyRootFilesystem"] for each in containers} == {True}
 
 
-def test_that_check_can_fail(kubectl):
-    assert "PodSecurity" in kubectl(build("base").replace("runAsNonRoot: true", "runAsNonRoot: false")).stderr
-    assert "unknown field" in kubectl(build("base").replace("startupProbe", "startProbe")).stderr
+@pytest.mark.parametrize("target", TARGETS)
+def test_the_api_server_accepts_them_under_the_restricted_level(cluster, target):
+    assert_accepted(cluster, build(target))
+
+
+@pytest.mark.parametrize("values", EXAMPLES)
+def test_the_api_server_accepts_the_charts_documented_examples(cluster, values):
+    assert_accepted(cluster, template(values))
+
+
+def test_helm_installs_upgrades_and_rolls_back_two_releases_in_one_namespace(cluster):
+    def owned_by(release):
+        kinds = "deploy,svc,cm,sa,hpa,pdb,netpol,servicemonitors,prometheusrules"
+        found = cluster.get(kinds, f"--selector=app.kubernetes.io/instance={release}")["items"]
+        return {(each["kind"], each["metadata"]["name"]): each for each in found}
+
+    def pod():
+        return cluster.get("deployment", "line-sufficio")["spec"]["template"]
+
+    awkward = "2.line-" + "x" * 46
+    cluster.helm("install", awkward, CHART, values=EVERYTHING)
+    other = owned_by(awkward)
+    assert other.keys() == render(EVERYTHING, awkward).keys()
+    cluster.helm("install", "line", CHART)
+    first = pod()
+    cluster.helm("upgrade", "line", CHART, "--set=settings.max-queue=64")
+    assert pod()["spec"] == first["spec"]
+    assert pod()["metadata"] != first["metadata"], "a changed setting must start a rollout"
+    cluster.helm("upgrade", "line", CHART, values=EVERYTHING)
+    assert len(owned_by("line")) == len(other)
+    cluster.helm("rollback", "line", "1")
+    assert (pod(), owned_by("line").keys()) == (first, render({}, "line").keys())
+    cluster.helm("uninstall", "line")
+    assert (owned_by("line"), owned_by(awkward)) == ({}, other)
+    cluster.helm("uninstall", awkward)
+
+
+def test_helm_takes_over_what_kustomize_made(cluster):
+    cluster.kubectl("apply", "--filename=-", text=build("base")).check_returncode()
+    before = cluster.get("deployment", "sufficio")["metadata"]["uid"]
+    cluster.helm("install", "sufficio", CHART, "--take-ownership", "--force-conflicts")
+    assert cluster.get("deployment", "sufficio")["metadata"]["uid"] == before
+    cluster.helm("uninstall", "sufficio")
+
+
+def test_that_check_can_fail(cluster):
+    assert "PodSecurity" in cluster.dry_run(build("base").replace("runAsNonRoot: true", "runAsNonRoot: false")).stderr
+    assert "unknown field" in cluster.dry_run(build("base").replace("startupProbe", "startProbe")).stderr
 
 
 @pytest.mark.parametrize("target", ["base", *OVERLAYS])
@@ -149,6 +146,37 @@ def test_the_server_starts_with_the_deployments_own_arguments_and_variables(targ
             assert client.audit(patch_image()).mps.HasField("percentile")
     (row,) = rows_of(tmp_path / "var/lib/sufficio/log.db")
     assert row.model == ("parts" if "versions" in target else "colours")
+
+
+def test_the_server_starts_as_the_chart_sets_it_up_and_the_shadow_token_opens_no_other_port(colours, tmp_path):
+    values = {
+        "bundles": {"volume": {"persistentVolumeClaim": {"claimName": "models"}}},
+        "settings": {"log-max-audits": 10**7, "sample-rate": 0.5},
+        "tokensSecret": "tokens",
+        "tls": {"enabled": True, "mutual": True},
+        "shadow": {"enabled": True},
+    }
+    resources = render(values)
+    (container,) = resources["Deployment", "sufficio"]["spec"]["template"]["spec"]["containers"]
+    move, secrets = relocated(container, tmp_path), tmp_path / "etc/sufficio"
+    shutil.copytree(colours, tmp_path / "models/colours")
+    authority = Authority(secrets / "tls", "ca")
+    shutil.copyfile(authority.file, secrets / "tls/ca.crt")
+    pair = authority.issue(secrets / "tls/tls.crt", secrets / "tls/tls.key")
+    (secrets / "tokens/tokens").write_text("sesame\n")
+    variables = resources["ConfigMap", "sufficio"]["data"] | {each["name"]: "logged" for each in container["env"]}
+    variables = {name: re.sub(r"0\.0\.0\.0:\d+", "127.0.0.1:0", move(value)) for name, value in variables.items()}
+    context = ssl.create_default_context(cafile=authority.file)
+    context.load_cert_chain(*pair.values())
+    with running_server(*map(move, container["args"][1:]), environment=variables) as server:
+
+        def status(port, path, token):
+            url = f"https://{server.ports[port].rpartition('//')[2].rstrip('/')}{path}"
+            return fetch(url, encode(patch_image()), {"Authorization": f"Bearer {token}"}, context=context)[0]
+
+        assert [status("HTTP", "/v1/audit", token) for token in ("sesame", "logged")] == [200, 401]
+        # 400, since a bare image is no CloudEvent.
+        assert [status("shadow", "/", token) for token in ("logged", "wrong")] == [400, 401]
 
 
 def test_the_jobs_own_arguments_audit_every_image_once(cli, colours, tmp_path):

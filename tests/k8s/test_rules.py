@@ -4,6 +4,7 @@ import subprocess
 import pytest
 import yaml
 
+from tests.k8s.chart import render
 from tests.support.images import ROOT
 from tests.support.servers import program
 
@@ -44,4 +45,25 @@ def test_picked_labels_never_pass_for_accuracy(file):
 
 def test_the_prometheus_rule_is_the_rules_file():
     resource = yaml.safe_load((ROOT / "k8s/components/prometheus-operator/prometheus-rule.yaml").read_text())
-    assert resource["spec"] == RULES, "run `make rules`"
+    assert resource["spec"] == RULES, "run `make manifests`"
+
+
+def test_the_adapters_rule_gives_the_gpu_autoscaler_each_pods_own_queue(server, tmp_path):
+    (rule,) = yaml.safe_load((ROOT / "k8s/monitoring/prometheus-adapter.yaml").read_text())["rules"]["custom"]
+    (metric,) = render({"gpu": {"enabled": True}})["HorizontalPodAutoscaler", "sufficio"]["spec"]["metrics"]
+    assert metric["pods"]["metric"]["name"] == rule["name"]["as"]
+    assert re.search(rule["name"]["matches"], rule["seriesQuery"].partition("{")[0])
+    used = set(re.findall(r"sufficio_\w+", rule["seriesQuery"] + rule["metricsQuery"]))
+    assert used <= {sample.name for sample in server.samples()}
+    query = rule["metricsQuery"].replace("<<.GroupBy>>", "pod").replace("<<.LabelMatchers>>", 'namespace="audit"')
+    queues = {("audit", "full"): (60, 10), ("audit", "idle"): (0, 0), ("other", "full"): (5, 5)}
+    series = [
+        {"series": f'sufficio_queued_{kind}{{namespace="{namespace}",pod="{pod}"}}', "values": f"{count}+0x8"}
+        for (namespace, pod), counts in queues.items()
+        for kind, count in zip(("searches", "predictions"), counts, strict=True)
+    ]
+    samples = [{"labels": '{pod="full"}', "value": 70}, {"labels": '{pod="idle"}', "value": 0}]
+    check = {"expr": query, "eval_time": "2m", "exp_samples": samples}
+    case = {"interval": "15s", "input_series": series, "promql_expr_test": [check]}
+    (tmp_path / "test.yaml").write_text(yaml.safe_dump({"tests": [case]}))
+    subprocess.run([program("promtool"), "test", "rules", tmp_path / "test.yaml"], check=True)

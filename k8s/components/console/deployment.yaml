@@ -1,8 +1,10 @@
+# Made by `make manifests` from charts/sufficio.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: sufficio-console
-  labels: {app.kubernetes.io/name: sufficio-console}
+  labels:
+    app.kubernetes.io/name: sufficio-console
 spec:
   strategy:
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
@@ -13,7 +15,7 @@ spec:
       labels: {app.kubernetes.io/name: sufficio-console}
     spec:
       automountServiceAccountToken: false
-      # Its own Service would otherwise put SUFFICIO_CONSOLE_* variables into the pod.
+      # Our own Services would otherwise put SUFFICIO_* variables into the pod.
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true
@@ -30,10 +32,10 @@ spec:
             # Not optional: a pod's SQLite file cannot be read from here.
             - name: SUFFICIO_LOG
               valueFrom:
-                secretKeyRef: {name: sufficio, key: SUFFICIO_LOG}
+                secretKeyRef: {name: "sufficio", key: SUFFICIO_LOG}
             - name: SUFFICIO_TOKEN
               valueFrom:
-                secretKeyRef: {name: sufficio, key: SUFFICIO_TOKEN, optional: true}
+                secretKeyRef: {name: "sufficio", key: SUFFICIO_TOKEN, optional: true}
             - {name: XDG_CACHE_HOME, value: /tmp}
           ports:
             - {name: http, containerPort: 8080}
@@ -56,8 +58,12 @@ spec:
             preStop:
               exec: {command: [sleep, "5"]}
           resources:
-            requests: {cpu: 250m, memory: 512Mi}
-            limits: {cpu: "1", memory: 1Gi}
+            limits:
+              cpu: "1"
+              memory: 1Gi
+            requests:
+              cpu: 250m
+              memory: 512Mi
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

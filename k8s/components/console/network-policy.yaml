@@ -1,7 +1,10 @@
+# Made by `make manifests` from charts/sufficio.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
   name: sufficio-console
+  labels:
+    app.kubernetes.io/name: sufficio-console
 spec:
   podSelector:
     matchLabels: {app.kubernetes.io/name: sufficio-console}

@@ -1,9 +1,10 @@
-# Made by `make rules` from k8s/monitoring/rules.yaml.
+# Made by `make manifests` from charts/sufficio.
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
   name: sufficio
-  labels: {app.kubernetes.io/name: sufficio}
+  labels:
+    app.kubernetes.io/name: sufficio
 spec:
   groups:
     # The console's address as people open it, with no slash at the end. Every alert's link starts with it.
