@@ -33,11 +33,16 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
-def say(message: str) -> None:
+def say(message: str, level: int = logging.INFO) -> None:
     if _is_command.get():
         print(printable(message), file=sys.stderr, flush=True)
     else:
-        _log.info("%s", printable(message))
+        _log.log(level, "%s", printable(message))
+
+
+def warn(message: str) -> None:
+    """Says something that a caller in Python should see too, with logging left as it is."""
+    say(message, logging.WARNING)
 
 
 def track(items: Iterable[Item], description: str, total: int | None = None, *, bar: bool = True) -> Iterator[Item]:

@@ -6,7 +6,7 @@ import sys
 import chardet
 
 from sufficio.errors import InvalidInputError
-from sufficio.progress import say
+from sufficio.progress import warn
 
 # What Notepad and Excel write. With Windows-1257 among them, one Western file in ten is taken for Baltic.
 _ENCODINGS = (
@@ -30,5 +30,5 @@ def decode_text(data: bytes, name: str) -> str:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise InvalidInputError(f"{name} is not a text file: line {line} holds a NUL; save it as UTF-8 text or CSV")
     if not encoding.lower().startswith("utf") and not text.isascii() and (word := _WORD_BEYOND_ASCII.search(text)):
-        say(f"{name} was read as {encoding}, which is a guess. If {word[0]!r} is wrong, save the file as UTF-8.")
+        warn(f"{name} was read as {encoding}, which is a guess. If {word[0]!r} is wrong, save the file as UTF-8.")
     return text

@@ -7,7 +7,7 @@ from pathlib import Path, PureWindowsPath
 
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.decoding import has_image_signature
-from sufficio.progress import say
+from sufficio.progress import warn
 
 _IMAGE_SUFFIXES = (
     ".jpg", ".jpeg", ".png", ".webp", ".avif", ".heic", ".heif", ".hif", ".tif", ".tiff", ".bmp", ".gif",
@@ -54,7 +54,7 @@ def find_images(folder: Path) -> list[Path]:
 def tell_of_skipped(folder: Path, skipped: Mapping[str, Sequence[Path]]) -> None:
     """Says in one line which of a folder's files were left out, by reason."""
     if any(skipped.values()):
-        say(f"In {folder}, skipped {_described(folder, skipped)}.")
+        warn(f"In {folder}, skipped {_described(folder, skipped)}.")
 
 
 def tell_of_unlisted(table: Path, listed: Iterable[Path]) -> None:

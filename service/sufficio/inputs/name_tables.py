@@ -8,7 +8,7 @@ from sufficio.bundle.names import fold, parse_index
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.csv_records import DELIMITERS, cells_of, declared_delimiter, lines_of, read_records
 from sufficio.inputs.text_files import HEADER_WITHIN_LINES, unguard
-from sufficio.progress import say
+from sufficio.progress import warn
 
 # A name, after its index if the file gives one.
 Entry = tuple[str | None, str]
@@ -79,7 +79,7 @@ def find_entries(text: str, origin: str, count: int | None, *, is_csv: bool) -> 
     if count and _could_start_at(len(rows) - count, rows, start):
         start = len(rows) - count
     elif not count and start and not rows[start - 1].known_columns:
-        say(f"In {origin}, {rows[start - 1].filled[0]!r} was taken for a title, and not for a name.")
+        warn(f"In {origin}, {rows[start - 1].filled[0]!r} was taken for a title, and not for a name.")
     if not (body := rows[start:]):
         return []
     if start and rows[start - 1].known_columns and len(rows[start - 1].cells) > 1:
