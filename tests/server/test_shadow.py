@@ -1,15 +1,29 @@
 """KServe's payload-logger events."""
 
+import asyncio
 import base64
+import itertools
 import json
+import re
 import ssl
+import sys
+import time
+from pathlib import Path
+from types import SimpleNamespace
 
+import grpc
 import pytest
 
+from sufficio.errors import InvalidInputError
+from sufficio.server.settings import ServerSettings
+from sufficio_client import AsyncClient
 from tests.support.certificates import Authority
 from tests.support.events import BODIES, HEADERS, PIXELS, TEXT, as_bytes, v2
+from tests.support.gates import Gate
+from tests.support.in_process import served
 from tests.support.logs import rows_of
 from tests.support.servers import fetch, running_server, wait_until
+from tests.support.stalling import stall_http
 
 
 def post(url, body, event_id="1", headers=None, **options):
@@ -95,3 +109,83 @@ def test_it_takes_tls_and_a_token_as_a_password(colours, tmp_path):
         assert post(url, BODIES["file"], context=context)[0] == 401
         password = {"Authorization": f"Basic {base64.b64encode(b'kserve:sesame').decode()}"}
         assert post(url, BODIES["file"], headers=password, context=context)[0] == 200
+
+
+def test_the_id_in_a_v2_body_wins_over_the_events(shadow):
+    url, rows = shadow
+    post(url, BODIES["v2 bytes"] | {"id": "id-of-caller"}, "id-of-logger")
+    post(url, v2("BYTES", [2], data=[TEXT, TEXT]) | {"id": "id-of-batch"}, "id-of-logger")
+    for unusable in ("", None, "x" * 300):
+        post(url, BODIES["v2 bytes"] | {"id": unusable}, "id-of-event")
+    wait_until(lambda: len(rows("id-of")) == 6)
+    expected = {"id-of-caller", "id-of-batch/0", "id-of-batch/1", "id-of-event"}
+    assert {row.request_id for row in rows("id-of")} == expected
+
+
+async def test_the_shadow_token_opens_the_shadow_port_alone(colours):
+    ports = {"shadow": "127.0.0.1:0", "http": "127.0.0.1:0"}
+    async with served([colours], "off", token="general", shadow_token="logged", **ports) as (_, server):
+
+        async def statuses(token):
+            urls = f"http://{server.addresses['shadow']}/", f"http://{server.addresses['http']}/v1/audit"
+            headers = {"Authorization": f"Bearer {token}"}
+            return [(await asyncio.to_thread(post, url, BODIES["file"], "1", headers))[0] for url in urls]
+
+        assert (await statuses("logged"), await statuses("general")) == ([200, 401], [401, 200])
+        async with AsyncClient(str(server.addresses["grpc"]), token="logged") as client:
+            with pytest.raises(grpc.RpcError, match="UNAUTHENTICATED"):
+                await client.list_models()
+    with pytest.raises(InvalidInputError, match="must differ"):
+        ServerSettings.of(token="same", shadow_token="same")
+
+
+async def test_an_event_that_would_not_fit_is_refused_before_it_is_sent(colours, monkeypatch):
+    gate = Gate(monkeypatch, searches=False)
+    async with served([colours], "off", shadow="127.0.0.1:0", max_queue=3) as (_, server):
+        address = server.addresses["shadow"]
+        assert (await asyncio.to_thread(post, f"http://{address}/", {"instances": [TEXT] * 2}))[0] == 200
+        unsent = await stall_http(address, 0, 10**6, "/", HEADERS | {"Ce-Id": "2"})
+        assert re.match(rb"HTTP/1.1 429 .*Connection: close", await unsent.answer, re.S)
+        unsent.close()
+        gate.open.set()
+
+
+async def test_parsing_leaves_time_in_which_to_refuse(colours, monkeypatch):
+    # As if each step of parsing took a minute.
+    clock = SimpleNamespace(monotonic=time.monotonic, thread_time=itertools.count(0, 60).__next__)
+    monkeypatch.setattr("sufficio.server.shadow.time", clock)
+    async with served([colours], "off", shadow="127.0.0.1:0") as (_, server):
+        address = server.addresses["shadow"]
+        assert (await asyncio.to_thread(post, f"http://{address}/", BODIES["v2 flat"]))[0] == 200
+        unsent = await stall_http(address, 0, 10**6, "/", HEADERS | {"Ce-Id": "2"})
+        assert b"faster than they can be parsed" in await unsent.answer
+        unsent.close()
+        clock.monotonic = lambda: time.monotonic() + 240
+        assert (await asyncio.to_thread(post, f"http://{address}/", BODIES["v2 flat"]))[0] == 200
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+async def test_a_logger_that_abandons_its_https_connections_leaves_none_open(colours, tmp_path):
+    authority = Authority(tmp_path, "ours")
+    authority.issue(tmp_path / "crt", tmp_path / "key")
+    tls, secure = (
+        ssl.create_default_context(cafile=authority.file),
+        {"tls_cert": tmp_path / "crt", "tls_key": tmp_path / "key"},
+    )
+    async with served([colours], "off", shadow="127.0.0.1:0", **secure) as (_, server):
+        address, abandoned = server.addresses["shadow"], []
+        for kind in (HEADERS["Ce-Type"], "a response"):
+            abandoned.append(each := await stall_http(address, 10, 10, "/", {"Ce-Id": "1", "Ce-Type": kind}, tls))
+            each.writer.transport.pause_reading()
+
+        def held_by_the_server():
+            sockets = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()]
+            # Not the listening socket, nor one that has been closed and so has no inode.
+            return [
+                row for row in sockets if row[1].endswith(f":{address.port:04X}") and row[3] != "0A" and row[9] != "0"
+            ]
+
+        assert len(held_by_the_server()) > 0
+        await asyncio.to_thread(wait_until, lambda: not held_by_the_server(), 20)
+        for each in abandoned:
+            each.close()

@@ -99,7 +99,7 @@ def program(name):
     return shutil.which(name, path=os.pathsep.join(map(str, places))) or missing(name)
 
 
-def peer(name):
-    """From the environment that holds MLServer and tritonclient, which need an older protobuf."""
-    path = ROOT / ".tools/peers/bin" / name
+def peer(name, environment="peers"):
+    """From another program's own environment. MLServer and tritonclient share one, and KServe has its own."""
+    path = ROOT / ".tools" / environment / "bin" / name
     return str(path) if path.exists() else missing(f"the peers' {name}")

@@ -6,7 +6,6 @@ import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
-from dataclasses import replace
 from http import HTTPStatus
 
 from aiohttp import web
@@ -15,11 +14,12 @@ from sufficio.console import comparing, fleet, labelling, requests
 from sufficio.console.guards import HEADERS, ForbiddenError, check_form_is_ours, check_host_is_local, is_loopback
 from sufficio.console.visits import Content, NotFoundError, Page, Redirect, Reply, Visit, link
 from sufficio.engine.statuses import http_status_of
-from sufficio.errors import InvalidInputError, LogError, NoValidTokenError, SetupError, UnavailableError
+from sufficio.errors import InvalidInputError, LogError, NoValidTokenError, UnavailableError
 from sufficio.log.database import LogDatabase
 from sufficio.monitor.confidence_sequence import confidence_sequence
 from sufficio.pages import render
 from sufficio.reporting.fleet import Health
+from sufficio.server.http_port import http_port
 from sufficio.server.settings import Address, ServerSettings
 from sufficio.server.tls import Certificates
 from sufficio.server.tokens import BearerTokens
@@ -49,7 +49,7 @@ _FORMS: dict[str, PageFunction] = {
 }
 _ASSETS = {"/console.css": "text/css", "/console.js": "text/javascript"}
 # Label Studio's export holds each task's picture.
-_UPLOAD_MEGABYTES = 64
+_UPLOAD_MEGABYTES, _UPLOAD_SECONDS = 64, 300
 _THREADS = 4
 _TITLES = {
     HTTPStatus.UNAUTHORIZED: "This console needs a token",
@@ -63,7 +63,7 @@ _TITLES = {
 class _Console:
     def __init__(self, settings: ServerSettings, address: Address) -> None:
         self._location, self._tokens = settings.log, BearerTokens(settings)
-        self._is_for_this_machine = is_loopback(address.host) and not (settings.token or settings.token_file)
+        self._is_for_this_machine = is_loopback(address.host) and not settings.has_token
         self._database: LogDatabase | None = None
         self._opening = threading.Lock()
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="sufficio-console")
@@ -108,10 +108,13 @@ class _Console:
     def _serving(self, page: PageFunction) -> Callable[[web.Request], Awaitable[web.Response]]:
         async def serve(request: web.Request) -> web.Response:
             try:
-                posted = list((await request.post()).items())
-            except ValueError:
+                async with asyncio.timeout(_UPLOAD_SECONDS):
+                    posted = list((await request.post()).items())
+            except (ValueError, TimeoutError):
                 raise InvalidInputError("the form did not arrive whole; send it again") from None
-            return await asyncio.wrap_future(self._threads.submit(respond, dict(request.query), posted))
+            responding = asyncio.wrap_future(self._threads.submit(respond, dict(request.query), posted))
+            # A label is stored even if the browser has moved on.
+            return await (asyncio.shield(responding) if posted else responding)
 
         def respond(query: dict[str, str], posted: Sequence[tuple[str, object]]) -> web.Response:
             form, upload = dict[str, list[str]](), b""
@@ -136,23 +139,15 @@ async def listening(settings: ServerSettings, address: Address) -> AsyncIterator
         await asyncio.to_thread(console.database)
     except (LogError, UnavailableError) as error:
         _log.warning("pages will say so until it is there: %s", error)
-    if not (is_loopback(address.host) or settings.token or settings.token_file):
+    if not (is_loopback(address.host) or settings.has_token):
         _log.warning("anyone who can reach %s can see the pictures and give labels; set SUFFICIO_TOKEN", address)
     tls = None
     if settings.tls_cert and settings.tls_key:
         tls = Certificates(settings.tls_cert, settings.tls_key, None).http_context()
-    runner = web.AppRunner(console.application(), access_log=None, shutdown_timeout=2, max_line_size=2**15)
-    await runner.setup()
     try:
-        try:
-            await web.TCPSite(runner, address.host.strip("[]"), address.port, ssl_context=tls).start()
-        except OSError as error:
-            raise SetupError(
-                f"cannot listen on {address}: it is in use, or not this machine's; choose another with --http"
-            ) from error
-        yield f"http{'s' * bool(tls)}://{replace(address, port=runner.addresses[0][1])}/"
+        async with http_port("http", str(address), console.application(), tls) as bound:
+            yield f"http{'s' * bool(tls)}://{bound}/"
     finally:
-        await runner.cleanup()
         await asyncio.to_thread(console.close)
 
 

@@ -38,7 +38,9 @@ class Rpc:
     async def _read(self, kind: Any, *, is_stream: bool) -> Any:
         async with self._uploads.receiving(self.context.peer(), is_stream=is_stream) as upload:
             # gRPC never frees a message that arrives for a read that was cancelled.
-            data = await asyncio.shield(self.context.read())
+            reading = asyncio.ensure_future(self.context.read())
+            reading.add_done_callback(lambda done: done.cancelled() or done.exception())
+            data = await asyncio.shield(reading)
             if data is grpc.aio.EOF:
                 return None
             self.size = len(data)

@@ -80,7 +80,7 @@ async def serving(paths: Sequence[Path | str], settings: ServerSettings) -> Asyn
 
         shadow_port, rest_port = AsyncExitStack(), AsyncExitStack()
         if settings.shadow:
-            shadow = ShadowReceiver(engine, shadow_tokens, uploads)
+            shadow = ShadowReceiver(engine, settings, shadow_tokens, uploads)
             stack.push_async_callback(lambda: shadow.finish(drained_by - time.monotonic()))
             await stack.enter_async_context(shadow_port)
             tls = certificates.http_context() if certificates else None

@@ -2,40 +2,69 @@
 
 import asyncio
 import logging
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
+from contextlib import closing
 from functools import partial
 from http import HTTPStatus
+from typing import TypeVar
 
 from aiohttp import web
 
 from sufficio.auditing.request import MAX_TAG_LENGTH, Audit, AuditRequest
 from sufficio.engine.engine import CallInfo, Engine
-from sufficio.engine.queues import finish_or_cancel
+from sufficio.engine.queues import RequestQueue, finish_or_cancel
 from sufficio.engine.served_model import ServedModel
 from sufficio.engine.statuses import http_status_of, status_of
 from sufficio.errors import OverloadedError, TooLargeError
 from sufficio.inputs.decoding import MAX_BYTES
 from sufficio.server.cloud_events import CloudEvent
 from sufficio.server.http_requests import BodyReader, headers_of
+from sufficio.server.settings import ServerSettings
 from sufficio.server.tensor_images import batch_requests, check_headers
 from sufficio.server.tokens import BearerTokens
 from sufficio.server.uploads import Uploads
 
 _log = logging.getLogger(__name__)
 
-# KServe's agent has five senders, and queues without bound while they all wait. So once this many events wait for the
-# parser, with this much to parse, the next is refused.
-_MOST_PARSING, _MOST_PARSING_BYTES = 3, 2 * 2**20
+Result = TypeVar("Result")
+
+# Parsing may take this share of the time, and this many seconds beyond it in a burst.
+_PARSING_SHARE, _PARSING_BURST_SECONDS = 0.5, 0.5
+
+
+class _RationedParser:
+    """Parses one event at a time, for a bounded share of the time.
+
+    Parsing JSON keeps the whole interpreter busy, refusals included. KServe's agent queues events without bound while
+    its senders wait, so there must always be time left in which to refuse them.
+    """
+
+    def __init__(self) -> None:
+        # Parsed JSON takes many times its text's memory.
+        self.turn = asyncio.Lock()
+        self._rested_at = 0.0
+
+    def check_room(self) -> None:
+        if (self._rested_at - time.monotonic()) * _PARSING_SHARE > _PARSING_BURST_SECONDS:
+            raise OverloadedError("events come faster than they can be parsed; log binary tensors, or add replicas")
+
+    def timed(self, parse: Callable[[], Result]) -> Result:
+        started, used = time.monotonic(), time.thread_time()
+        try:
+            return parse()
+        finally:
+            self._rested_at = max(self._rested_at, started) + (time.thread_time() - used) / _PARSING_SHARE
 
 
 class ShadowReceiver:
     """Takes a payload logger's CloudEvents over HTTP, and starts an audit of each image in them."""
 
-    def __init__(self, engine: Engine, tokens: BearerTokens, uploads: Uploads) -> None:
+    def __init__(self, engine: Engine, settings: ServerSettings, tokens: BearerTokens, uploads: Uploads) -> None:
         self._engine, self._tokens = engine, tokens
         self._bodies = BodyReader(uploads, MAX_BYTES, "log smaller batches")
-        self._parser = asyncio.Lock()
-        self._parsing = self._parsing_bytes = 0
+        self._parser = _RationedParser()
+        self._waiting = RequestQueue(settings.max_queue, settings.max_queue_megabytes * 2**19)
         # By model, so that an event which would not fit is known before it is parsed.
         self._last_batch_sizes: dict[str, int] = {}
         self._audits: set[asyncio.Task[Audit]] = set()
@@ -75,18 +104,14 @@ class ShadowReceiver:
             return "ignored"
         self._check_room(named, unread)
         body = await self._bodies.read(request)
-        self._check_room(named, unread)
-        self._parsing, self._parsing_bytes = self._parsing + 1, self._parsing_bytes + len(body)
-        try:
-            # Parsed JSON takes many times its text's memory.
-            async with self._parser:
-                event = await asyncio.to_thread(CloudEvent.read, headers, body)
+        with closing(self._waiting.take_slot(len(body))):
+            async with self._parser.turn:
+                self._check_room(named, unread)
+                event = await asyncio.to_thread(self._parser.timed, partial(CloudEvent.read, headers, body))
                 if not event.is_request:
                     return "ignored"
                 served = self._engine.repository.get(self._model_name(named, event))
-                requests = await asyncio.to_thread(_requests_in, event, served)
-        finally:
-            self._parsing, self._parsing_bytes = self._parsing - 1, self._parsing_bytes - len(body)
+                requests = await asyncio.to_thread(self._parser.timed, partial(_requests_in, event, served))
         self._last_batch_sizes[served.name] = len(requests)
         tasks = self._engine.start_audits(requests, CallInfo("shadow", headers, size=len(body), is_shadow=True))
         self._audits.update(tasks)
@@ -95,8 +120,8 @@ class ShadowReceiver:
         return "accepted"
 
     def _check_room(self, named: str | None, unread: CloudEvent | None) -> None:
-        if self._parsing >= _MOST_PARSING and self._parsing_bytes >= _MOST_PARSING_BYTES:
-            raise OverloadedError("events come faster than they can be parsed; log binary tensors, or add replicas")
+        self._parser.check_room()
+        self._waiting.check_room()
         if served := self._engine.repository.find(self._model_name(named, unread)):
             self._engine.check_shadow_room(served, self._last_batch_sizes.get(served.name, 1))
 

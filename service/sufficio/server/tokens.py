@@ -27,6 +27,7 @@ class BearerTokens:
                 raise NoValidTokenError
 
     def _parse(self, contents: list[bytes]) -> list[bytes]:
+        # Not `decode_text`, whose note on a guess would print part of a token.
         lines = [line.strip() for line in contents[0].decode("utf-8-sig", errors="replace").splitlines()]
         tokens = [line for line in lines if line and not line.startswith("#")]
         if not tokens or not all(token.isascii() and token.isprintable() for token in tokens):
