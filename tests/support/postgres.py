@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import socket
 import subprocess
 import tempfile
 import uuid
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import psycopg
 
-from tests.support.servers import free_port, program
+from tests.support.servers import free_port, program, started, wait_until
 
 PASSWORD = "hunter2-secret"
 
@@ -51,3 +52,22 @@ def running_postgres():
             yield server
         finally:
             server.stop()
+
+
+@contextmanager
+def running_pgbouncer(postgres):
+    """A real PgBouncer in transaction mode. Yields its port. Its clients take turns on two connections."""
+    port = free_port()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        folder.chmod(0o755)
+        (folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={postgres.port} user=sufficio\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_type = any\n"
+            "pool_mode = transaction\ndefault_pool_size = 2\nserver_round_robin = 1\n"
+        )
+        # It too refuses to run as root.
+        user = ["--user", "nobody"] if os.geteuid() == 0 else []
+        with started([program("pgbouncer"), "--quiet", *user, folder / "pgbouncer.ini"]):
+            wait_until(lambda: socket.create_connection(("127.0.0.1", port))).close()
+            yield port

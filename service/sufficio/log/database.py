@@ -58,6 +58,8 @@ class LogDatabase:
             options = {"connect_timeout": _WAIT_SECONDS, "tcp_user_timeout": 30_000, "keepalives_idle": 15}
             options |= {"client_encoding": "utf8"}
             options = {key: value for key, value in options.items() if key not in url.query}
+            # A prepared statement belongs to a session, and behind PgBouncer each transaction may get another.
+            options["prepare_threshold"] = None
         try:
             # Parameters may be images, which must not reach an error's text.
             self._engine = sql.create_engine(url, connect_args=options, hide_parameters=True, pool_pre_ping=True)
