@@ -15,7 +15,6 @@ from sufficio_client._requests import (
     stream_request,
 )
 from sufficio_client.v1 import audit_pb2 as pb
-from sufficio_client.v1.audit_pb2_grpc import AuditServiceStub
 
 
 class AsyncClient:
@@ -23,8 +22,7 @@ class AsyncClient:
 
     def __init__(self, address: str | Sequence[str], **options: Unpack[ConnectOptions]) -> None:
         self._connection = Connection(address, **options)
-        self._channel = self._connection.open(grpc.aio)
-        self._stub = AuditServiceStub(self._channel)
+        self._channels = self._connection.open(grpc.aio)
 
     async def audit(
         self,
@@ -34,9 +32,7 @@ class AsyncClient:
         **options: Unpack[AuditOptions],
     ) -> pb.AuditResponse:
         """Audits one image, given as a file's bytes, a path, or an array of 8-bit pixels."""
-        response: pb.AuditResponse = await self._stub.Audit(
-            audit_request(image, **options), **self._connection.call_options(timeout)
-        )
+        response: pb.AuditResponse = await self._connection.call("Audit", audit_request(image, **options), timeout)
         return response
 
     async def audit_stream(
@@ -61,7 +57,7 @@ class AsyncClient:
             except Exception as error:
                 failures.append(error)
 
-        call = self._stub.AuditStream(requests(), **self._connection.call_options(timeout, is_stream=True))
+        call = self._connection.call("AuditStream", requests(), timeout, is_stream=True)
         try:
             async for result in call:
                 yield result
@@ -72,9 +68,7 @@ class AsyncClient:
 
     async def list_models(self, *, timeout: float | None = None) -> list[pb.ModelInfo]:  # noqa: ASYNC109
         """The models being served, by name."""
-        return list(
-            (await self._stub.ListModels(pb.ListModelsRequest(), **self._connection.call_options(timeout))).models
-        )
+        return list((await self._connection.call("ListModels", pb.ListModelsRequest(), timeout)).models)
 
     async def feedback(
         self,
@@ -90,16 +84,16 @@ class AsyncClient:
         Set `random` if the request was drawn at random from its source's traffic, so that it counts towards accuracy.
         """
         request = feedback_request(request_id, label, model, random)
-        await self._stub.Feedback(request, **self._connection.call_options(timeout))
+        await self._connection.call("Feedback", request, timeout)
 
     async def get_settings(self, *, timeout: float | None = None) -> pb.GetSettingsResponse:  # noqa: ASYNC109
         """What one replica runs with."""
-        options = self._connection.call_options(timeout)
-        response: pb.GetSettingsResponse = await self._stub.GetSettings(pb.GetSettingsRequest(), **options)
+        response: pb.GetSettingsResponse = await self._connection.call("GetSettings", pb.GetSettingsRequest(), timeout)
         return response
 
     async def close(self) -> None:
-        await self._channel.close()
+        for channel in self._channels:
+            await channel.close()
 
     async def __aenter__(self) -> Self:
         return self

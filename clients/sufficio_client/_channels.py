@@ -11,6 +11,8 @@ from typing import Any, TypedDict, Unpack
 
 import grpc
 
+from sufficio_client.v1.audit_pb2_grpc import AuditServiceStub
+
 DEFAULT_TIMEOUT = 60.0
 
 File = str | os.PathLike[str]
@@ -38,7 +40,15 @@ _OPTIONS: list[tuple[str, Any]] = [
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
     ("grpc.dns_min_time_between_resolutions_ms", 1000),
+    # A replica that does not answer a ping is dropped, and its calls are retried on the others.
+    ("grpc.keepalive_timeout_ms", 4000),
+    ("grpc.http2.ping_timeout_ms", 4000),
 ]
+# A server with gRPC's default policy, as the first release has, ends a silent call that pings more often than every
+# five minutes. Since gRPC slows down after two pings, that takes over two minutes. So shorter calls ping often, and the
+# rest go on a channel that pings rarely. Neither pings while it has no call, which such a server forbids too.
+_PING_SECONDS, _RARE_PING_SECONDS = 6, 310
+_SHORT_CALL_SECONDS = 120
 
 
 class ConnectOptions(TypedDict, total=False):
@@ -73,17 +83,28 @@ class Connection:
             raise ValueError("a token must be one line of plain ASCII")
         self._headers = {"authorization": f"Bearer {token}"} if token else {}
 
-    def open(self, api: Any) -> Any:
-        """`api` is `grpc` or `grpc.aio`."""
+    def open(self, api: Any) -> list[Any]:
+        """Opens the channels, which connect when first used. `api` is `grpc` or `grpc.aio`."""
         target, name = self._addresses[0], self._server_name
         if len(self._addresses) > 1:
             target, name = _list_target(self._addresses), name or target.rpartition(":")[0].strip("[]")
-        if not self._is_secure:
-            return api.insecure_channel(target, _OPTIONS)
-        named = [("grpc.ssl_target_name_override", name)] if name else []
-        return api.secure_channel(target, grpc.ssl_channel_credentials(*self._pems), _OPTIONS + named)
+        options = [[*_OPTIONS, ("grpc.keepalive_time_ms", 1000 * each)] for each in (_PING_SECONDS, _RARE_PING_SECONDS)]
+        if self._is_secure:
+            named = [("grpc.ssl_target_name_override", name)] if name else []
+            credentials = grpc.ssl_channel_credentials(*self._pems)
+            channels = [api.secure_channel(target, credentials, each + named) for each in options]
+        else:
+            channels = [api.insecure_channel(target, each) for each in options]
+        self._stubs = [AuditServiceStub(each) for each in channels]
+        return channels
 
-    def call_options(self, timeout: float | None, *, is_stream: bool = False) -> dict[str, Any]:
+    def call(self, method: str, request: object, timeout: float | None, *, is_stream: bool = False) -> Any:
+        options = self._call_options(timeout, is_stream=is_stream)
+        for_short_calls, for_long_calls = self._stubs
+        is_short = options["timeout"] is not None and options["timeout"] <= _SHORT_CALL_SECONDS
+        return getattr(for_short_calls if is_short else for_long_calls, method)(request, **options)
+
+    def _call_options(self, timeout: float | None, *, is_stream: bool) -> dict[str, Any]:
         """A stream may be meant to stay open, so it has no deadline unless it is given one."""
         headers = dict(self._headers)
         # Only where the application has itself imported OpenTelemetry.

@@ -15,7 +15,6 @@ from sufficio_client._requests import (
     stream_request,
 )
 from sufficio_client.v1 import audit_pb2 as pb
-from sufficio_client.v1.audit_pb2_grpc import AuditServiceStub
 
 
 class Client:
@@ -27,16 +26,13 @@ class Client:
 
     def __init__(self, address: str | Sequence[str], **options: Unpack[ConnectOptions]) -> None:
         self._connection = Connection(address, **options)
-        self._channel = self._connection.open(grpc)
-        self._stub = AuditServiceStub(self._channel)
+        self._channels = self._connection.open(grpc)
 
     def audit(
         self, image: ImageSource, *, timeout: float | None = None, **options: Unpack[AuditOptions]
     ) -> pb.AuditResponse:
         """Audits one image, given as a file's bytes, a path, or an array of 8-bit pixels."""
-        response: pb.AuditResponse = self._stub.Audit(
-            audit_request(image, **options), **self._connection.call_options(timeout)
-        )
+        response: pb.AuditResponse = self._connection.call("Audit", audit_request(image, **options), timeout)
         return response
 
     def audit_stream(
@@ -57,7 +53,7 @@ class Client:
             except Exception as error:
                 failures.append(error)
 
-        call = self._stub.AuditStream(requests(), **self._connection.call_options(timeout, is_stream=True))
+        call = self._connection.call("AuditStream", requests(), timeout, is_stream=True)
         try:
             yield from call
         finally:
@@ -67,7 +63,7 @@ class Client:
 
     def list_models(self, *, timeout: float | None = None) -> list[pb.ModelInfo]:
         """The models being served, by name."""
-        return list(self._stub.ListModels(pb.ListModelsRequest(), **self._connection.call_options(timeout)).models)
+        return list(self._connection.call("ListModels", pb.ListModelsRequest(), timeout).models)
 
     def feedback(
         self,
@@ -83,16 +79,16 @@ class Client:
         Set `random` if the request was drawn at random from its source's traffic, so that it counts towards accuracy.
         """
         request = feedback_request(request_id, label, model, random)
-        self._stub.Feedback(request, **self._connection.call_options(timeout))
+        self._connection.call("Feedback", request, timeout)
 
     def get_settings(self, *, timeout: float | None = None) -> pb.GetSettingsResponse:
         """What one replica runs with."""
-        options = self._connection.call_options(timeout)
-        response: pb.GetSettingsResponse = self._stub.GetSettings(pb.GetSettingsRequest(), **options)
+        response: pb.GetSettingsResponse = self._connection.call("GetSettings", pb.GetSettingsRequest(), timeout)
         return response
 
     def close(self) -> None:
-        self._channel.close()
+        for channel in self._channels:
+            channel.close()
 
     def __enter__(self) -> Self:
         return self

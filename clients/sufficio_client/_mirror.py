@@ -13,7 +13,6 @@ import grpc
 from sufficio_client._channels import Connection, ConnectOptions
 from sufficio_client._requests import AuditOptions, ImageSource, audit_request
 from sufficio_client.v1 import audit_pb2 as pb
-from sufficio_client.v1.audit_pb2_grpc import AuditServiceStub
 
 _log = logging.getLogger("sufficio_client")
 
@@ -59,8 +58,8 @@ class Mirror:
             self.dropped += len(self._queue)
             self._queue.clear()
             self._changed.notify_all()
-        if self._channel:
-            self._channel.close()
+        for channel in self._channels:
+            channel.close()
 
     def __enter__(self) -> Self:
         return self
@@ -75,7 +74,7 @@ class Mirror:
         self._opening = threading.Lock()
         self._queue: deque[tuple[pb.AuditRequest, str | None, int]] = deque()
         self._unfinished = self._bytes = self._senders = 0
-        self._channel: grpc.Channel | None = None
+        self._channels: list[grpc.Channel] = []
         self._warned: float | None = None
 
     def _enqueue(self, image: ImageSource, options: AuditOptions) -> bool:
@@ -115,8 +114,8 @@ class Mirror:
             if path:
                 request.MergeFrom(audit_request(path))
             with self._opening:
-                self._channel = self._channel or self._connection.open(grpc)
-            AuditServiceStub(self._channel).Audit(request, **self._connection.call_options(None))
+                self._channels = self._channels or self._connection.open(grpc)
+            self._connection.call("Audit", request, None)
         except Exception as error:
             self._note_failure(error)
             return False

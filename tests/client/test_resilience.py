@@ -2,12 +2,13 @@
 
 import math
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
 
-from sufficio_client import Client, Mirror
+from sufficio_client import Client, Mirror, _channels
 from sufficio_client.v1 import audit_pb2 as pb
 from sufficio_client.v1 import audit_pb2_grpc
 from tests.support.images import encode, patch_image
@@ -20,7 +21,7 @@ class Flaky(audit_pb2_grpc.AuditServiceServicer):
 
     def __init__(self, *codes):
         self.codes, self.deadlines = list(codes), []
-        self.server = grpc.server(ThreadPoolExecutor(1))
+        self.server = grpc.server(ThreadPoolExecutor(3))
         audit_pb2_grpc.add_AuditServiceServicer_to_server(self, self.server)
         self.address = f"127.0.0.1:{self.server.add_insecure_port('127.0.0.1:0')}"
         self.server.start()
@@ -77,3 +78,42 @@ def test_the_mirror_never_raises_or_waits(colours):
             server.process.send_signal(signal.SIGCONT)
         wait_until(lambda: mirror.sent == 5)
     assert (sum(taken), mirror.dropped) == (5, 95)
+
+
+def test_calls_leave_a_frozen_replica_before_their_deadline(colours, server, monkeypatch):
+    monkeypatch.setattr(_channels, "_PING_SECONDS", 1)
+    with running_server(colours) as other, Client([server.address, other.address]) as client:
+        # Only the first serves two models.
+        wait_until(lambda: {len(client.list_models()) for _ in range(2)} == {1, 2})
+        other.process.send_signal(signal.SIGSTOP)
+        try:
+            assert [len(client.list_models()) for _ in range(6)] == [2] * 6
+        finally:
+            other.process.send_signal(signal.SIGCONT)
+
+
+def test_long_calls_and_streams_ping_too_rarely_for_a_default_server_to_end_them(monkeypatch):
+    # With these, the pings of minutes go in under a second.
+    monkeypatch.setattr(_channels, "_PING_SECONDS", 0)
+    monkeypatch.setattr(_channels, "_OPTIONS", [("grpc.http2.max_pings_without_data", 0)])
+    released = threading.Event()
+
+    class Silent(Flaky):
+        def Audit(self, request, context):
+            released.wait()
+            return pb.AuditResponse(request_id="done")
+
+        def AuditStream(self, requests, context):
+            return (pb.AuditStreamResponse(response=self.Audit(each, context)) for each in requests)
+
+    silent = Silent()
+    with Client(silent.address) as client, ThreadPoolExecutor(2) as pool:
+        long = pool.submit(client.audit, b"", timeout=600)
+        stream = pool.submit(lambda: next(client.audit_stream([b""])).response)
+        try:
+            with pytest.raises(grpc.RpcError, match=r"(?i)too.many.pings"):
+                client.audit(b"")
+        finally:
+            released.set()
+        assert (long.result().request_id, stream.result().request_id) == ("done", "done")
+    silent.server.stop(None)
