@@ -1,5 +1,6 @@
 """Describes a model on an Open Inference Protocol server, for a bundle that holds no weights."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -13,8 +14,10 @@ from sufficio.bundle.manifest import Connection, Graph, Preprocessing, Remote
 from sufficio.errors import ExportError, ModelError
 from sufficio.oip.messages import message_class
 from sufficio.oip.tensors import dtype_of
+from sufficio.progress import say
+from sufficio.runtime.backend import Pass
 from sufficio.runtime.remote_backend import RemoteBackend, fingerprint_pass, matches
-from sufficio.runtime.remote_server import RemoteServer
+from sufficio.runtime.remote_server import MessageTooLargeError, RemoteServer
 from sufficio_export.graph.editor import Array
 from sufficio_export.graph.image_input import ImageInput, read_layout
 from sufficio_export.options import ExportOptions
@@ -61,18 +64,13 @@ def describe_remote(spec: str, options: ExportOptions, earlier: Remote | None) -
     try:
         backend = RemoteBackend(remote, graph)
         singly = np.array([backend.run([each])[0].logits for each in passes])
+    except MessageTooLargeError as error:
+        raise ExportError(f"the model's smallest input is too large to send: {error}") from error
     except ModelError as error:
         raise ExportError(f"{error} Check --size and --logits, and the URL's input, datatype and layout") from error
     if not np.isfinite(singly).all():
         raise ExportError("the model gives NaN or infinite scores; check --scale, --mean and --std")
-    try:
-        together = np.array([outcome.logits for outcome in backend.run(passes)])
-    except ModelError:
-        # Metadata does not give the server's largest batch.
-        remote, together = _changed(remote, connection=connection.model_copy(update={"max_batch": 1})), singly
-    difference = float(np.abs(together - singly).max() / max(1.0, np.abs(singly).max()))
-    if not difference < 2e-2:
-        raise ExportError(f"the model's scores change by {difference:.2g} from call to call; serve it in eval mode")
+    remote, difference = _check_batches(remote, graph, passes, singly)
 
     remote = _changed(
         remote, gives_probabilities=_are_probabilities(singly, graph.logits, hints.get("scores"), options.multi_label)
@@ -86,6 +84,37 @@ def describe_remote(spec: str, options: ExportOptions, earlier: Remote | None) -
     return RemoteModelInfo(
         source, _changed(remote, fingerprint=fingerprint), graph, preprocessing, len(logits), difference
     )
+
+
+def _check_batches(remote: Remote, graph: Graph, passes: list[Pass], singly: Array) -> tuple[Remote, float]:
+    """Sends one full batch, halved until the server takes it, since metadata does not give the largest.
+
+    Returns the remote with that batch, and how far its scores are from those of each image alone.
+    """
+    backend = RemoteBackend(remote, graph)
+    while True:
+        size = backend.max_batch
+        # Whole batches, with every sample in one.
+        order = [index % len(passes) for index in range(size * math.ceil(len(passes) / size))]
+        try:
+            together = np.array([outcome.logits for outcome in backend.run([passes[index] for index in order])])
+            break
+        except ModelError as error:
+            if backend.max_batch == 1 or graph.fixed_batch:
+                raise ExportError(f"the model answered each image once, and then failed: {error}") from error
+            backend.max_batch //= 2
+            say(f"A batch of {size} fails, so {backend.max_batch} will be tried: {error}")
+    is_same_shape = together.shape[1:] == singly.shape[1:]
+    difference = np.abs(together - singly[order]).max() / max(1.0, np.abs(singly).max()) if is_same_shape else np.inf
+    if not difference < 2e-2:
+        where = f"in a batch of {backend.max_batch}" if backend.max_batch > 1 else "from call to call"
+        raise ExportError(
+            f"an image's scores change by {difference:.2g} {where}; serve the model in eval mode, and check that it "
+            "keeps the images of a batch apart"
+        )
+    if not graph.fixed_batch:
+        remote = _changed(remote, connection=remote.connection.model_copy(update={"max_batch": backend.max_batch}))
+    return remote, float(difference)
 
 
 def _changed(remote: Remote, **fields: Any) -> Remote:

@@ -8,10 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import numpy as np
 import onnx
+import onnx.parser
 import pytest
 
 from sufficio import Auditor, BundleError, calibrate, export
 from sufficio.bundle.reading import open_bundle
+from sufficio.errors import ExportError
 from sufficio_client import Client, audit_request
 from sufficio_client.v1 import audit_pb2 as pb
 from tests.support.few_classes import TAGS, tagged, tagger, write_tagged
@@ -21,10 +23,27 @@ from tests.support.models import colour_model
 from tests.support.servers import free_port, running_server, wait_until
 
 
-def described(file, shape, datatype="FP32"):
+def described(file, shape, datatype="FP32", **extra):
     inputs = [{"name": "pixels", "datatype": datatype, "shape": shape}]
     outputs = [{"name": "scores", "datatype": "FP32", "shape": [-1, 3]}]
-    return {"parameters": {"uri": str(file)}, "inputs": inputs, "outputs": outputs}
+    return {"parameters": {"uri": str(file), "extra": extra}, "inputs": inputs, "outputs": outputs}
+
+
+def channel_means(mixes_from=1000):
+    """In a batch of `mixes_from` or more, each image's scores are off by one."""
+    return onnx.parser.parse_model(f"""
+        <ir_version: 8, opset_import: ["": 17]> means (float[n, 3, h, w] pixels) => (float[n, 3] scores) {{
+            means = ReduceMean <axes = [2, 3], keepdims = 0> (pixels)
+            batch = Shape <end = 1> (pixels)
+            least = Constant <value_int = {mixes_from}> ()
+            is_large = GreaterOrEqual(batch, least)
+            error = Cast <to = 1> (is_large)
+            scores = Add(means, error)
+        }}""")
+
+
+def max_batch_of(bundle):
+    return open_bundle(bundle).manifest.remote.connection.max_batch
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +52,12 @@ def mlserver(tmp_path_factory):
     onnx.save(colour_model(), folder / "plain.onnx")
     onnx.save(colour_model(layout="nhwc", dtype=np.uint8, tail="Softmax", batch=1), folder / "keras.onnx")
     onnx.save(tagger(), folder / "tags.onnx")
+    onnx.save(channel_means(), folder / "means.onnx")
+    onnx.save(channel_means(mixes_from=8), folder / "mixing.onnx")
     models = {
+        "any-size": described(folder / "means.onnx", [-1, 3, -1, -1]),
+        "mixing": described(folder / "mixing.onnx", [-1, 3, 48, 48]),
+        "six": described(folder / "plain.onnx", [-1, 3, 48, 48], max_batch=6),
         "plain": described(folder / "plain.onnx", [-1, 3, 48, 48]),
         "keras": described(folder / "keras.onnx", [-1, 48, 48, 3], "UINT8"),
         "tags": described(folder / "tags.onnx", [-1, 3, 48, 48]),
@@ -64,6 +88,28 @@ def test_refusals_name_the_fix(cli, mlserver, tmp_path):
     ):
         assert message in cli("export", f"oip://{source}", "-o", tmp_path / "remote").err
     assert not (tmp_path / "remote").exists()
+
+
+def test_batches_keep_under_the_servers_limit_on_messages(mlserver, tmp_path, caplog):
+    # MLServer has gRPC's limit of 4 MiB, and an image of 384 pixels takes 1.7.
+    url, bundle = f"oip://{mlserver[0]}/any-size?passes_per_second=10000", tmp_path / "remote"
+    summary = export(url, bundle, size=384).summary
+    assert (max_batch_of(bundle), "1 and 2" in summary.replace(", ", " and ")) == (2, True), summary
+    file = bundle / "manifest.json"
+    file.write_text(file.read_text().replace('"max_batch": 2', '"max_batch": 8'))
+    caplog.clear()
+    assert Auditor.load(bundle, width=8).audit(patch_image(), budget=24).mps.status != "failed"
+    assert "so 2 go at once" in caplog.text
+    with pytest.raises(ExportError, match=r"4\.7 MiB .* Raise the server's limit"):
+        export(url, bundle, size=640)
+
+
+def test_the_batch_that_a_bundle_will_send_is_the_one_that_is_checked(mlserver, tmp_path):
+    url = f"oip://{mlserver[0]}/{{}}?passes_per_second=10000&max_batch={{}}"
+    assert max_batch_of(export(url.format("six", 16), tmp_path / "remote").bundle) == 4
+    assert max_batch_of(export(url.format("mixing", 7), tmp_path / "remote").bundle) == 7
+    with pytest.raises(ExportError, match="in a batch of 8"):
+        export(url.format("mixing", 8), tmp_path / "remote")
 
 
 def test_passes_are_capped_and_changed_weights_are_noticed(cli, mlserver, tmp_path):

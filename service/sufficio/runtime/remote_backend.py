@@ -1,5 +1,6 @@
 """The Backend for a model that stays on another server. It is a black box: only logits come back."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -12,7 +13,9 @@ from sufficio.errors import BundleError, InvalidInputError, ModelError
 from sufficio.oip.messages import message_class
 from sufficio.oip.tensors import dtype_of, read_tensor, to_raw
 from sufficio.runtime.backend import Pass, masked_batch
-from sufficio.runtime.remote_server import RemoteServer
+from sufficio.runtime.remote_server import MessageTooLargeError, RemoteServer
+
+_log = logging.getLogger(__name__)
 
 # Another GPU or precision moves logits by less than this share of their size, and other weights by more.
 _FINGERPRINT_TOLERANCE = 0.02
@@ -49,6 +52,8 @@ class RemoteBackend:
         )
         try:
             (outcome,) = backend.run([fingerprint_pass(manifest.preprocessing)])
+        except MessageTooLargeError as error:
+            raise BundleError(f"cannot run {where}: {error}") from error
         except ModelError as error:
             raise BundleError(f"cannot run {where}: {error} Check the manifest's `remote`, or export again") from error
         if not matches(remote.fingerprint, outcome.logits):
@@ -56,8 +61,18 @@ class RemoteBackend:
         return backend
 
     def run(self, passes: Sequence[Pass]) -> list[Outcome]:
-        starts = range(0, len(passes), self.max_batch)
-        return [Outcome(row) for start in starts for row in self._logits(passes[start : start + self.max_batch])]
+        """A batch that is over the server's limit on messages goes in halves, and so do all later ones."""
+        outcomes: list[Outcome] = []
+        while batch := passes[len(outcomes) : len(outcomes) + self.max_batch]:
+            try:
+                outcomes += map(Outcome, self._logits(batch))
+            except MessageTooLargeError:
+                if len(batch) == 1 or self._graph.fixed_batch:
+                    raise
+                self.max_batch = min(self.max_batch, len(batch) // 2)
+                limit = f"the limit on messages of {self._remote.connection.address}"
+                _log.warning("%d images are over %s, so %d go at once", len(batch), limit, self.max_batch)
+        return outcomes
 
     def warm_up(self) -> None:
         """Does nothing: the other server warms its own model, and `checked` has opened the connection."""

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import threading
 import time
 import weakref
@@ -15,14 +16,23 @@ from sufficio.errors import ModelError, SetupError, UnavailableError
 from sufficio.oip.messages import SERVICE_NAME, message_class
 
 _TRANSIENT = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.RESOURCE_EXHAUSTED)
+# As gRPC's C, Go, Java and Rust servers put it. The first three use the code that also means an overload.
+_TOO_LARGE = re.compile(r"message (after decompression )?larger than max|exceeds maximum size|length too large")
 _FIRST_BACKOFF_SECONDS = 0.2
+_LEAST_PING_SECONDS = 5
 _OPTIONS = [
     ("grpc.max_receive_message_length", 64 * 2**20),
     ("grpc.lb_policy_name", "round_robin"),
     # gRPC's own limit is two minutes, for which a server that is back would still be taken for down.
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
+    ("grpc.keepalive_timeout_ms", 4000),
+    ("grpc.http2.ping_timeout_ms", 4000),
 ]
+
+
+class MessageTooLargeError(ModelError):
+    """A request or its answer is over a limit on gRPC messages. Sending it again cannot help."""
 
 
 class RemoteServer:
@@ -31,12 +41,16 @@ class RemoteServer:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         target = f"dns:///{connection.address}"
+        # Pings take a frozen replica out of turn. By default a server, Triton included, hangs up after three or
+        # four between two answers, so they go only during a call, and at most twice in it.
+        ping_seconds = max(_LEAST_PING_SECONDS, 0.51 * connection.timeout_seconds)
+        options = [*_OPTIONS, ("grpc.keepalive_time_ms", int(1000 * ping_seconds))]
         if connection.tls:
             names = ("CA_FILE", "KEY_FILE", "CERT_FILE")
             credentials = grpc.ssl_channel_credentials(*(_read(f"SUFFICIO_REMOTE_{name}") for name in names))
-            self._channel = grpc.secure_channel(target, credentials, _OPTIONS)
+            self._channel = grpc.secure_channel(target, credentials, options)
         else:
-            self._channel = grpc.insecure_channel(target, _OPTIONS)
+            self._channel = grpc.insecure_channel(target, options)
         weakref.finalize(self, self._channel.close)
         token = os.environ.get("SUFFICIO_REMOTE_TOKEN", "").strip()
         self._metadata = (("authorization", f"Bearer {token}"),) if token else ()
@@ -55,6 +69,11 @@ class RemoteServer:
                 return invoke(payload, timeout=connection.timeout_seconds, metadata=self._metadata)
             except grpc.RpcError as error:
                 answer = f"{error.code().name}: {(error.details() or '')[:300]}"
+                if _TOO_LARGE.search(answer):
+                    raise MessageTooLargeError(
+                        f"a message of {len(payload) / 2**20:.1f} MiB to {connection.address}, or its answer, is over "
+                        f"the limit ({answer}). Raise the server's limit on gRPC messages, or a proxy's."
+                    ) from error
                 if error.code() not in _TRANSIENT:
                     raise ModelError(f"the server at {connection.address} answered {answer}.") from error
                 if attempt == connection.retries:
