@@ -16,8 +16,9 @@ from sufficio.bundle.reading import MANIFEST_FILE, earlier_manifest, open_bundle
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.datasets import read_dataset
 from sufficio.inputs.name_lists import read_region_names
-from sufficio.log.database import without_password
 from sufficio.progress import printable, say
+from sufficio.stores.model_files import local_file
+from sufficio.urls import without_secrets
 from sufficio_export import exporting
 from sufficio_export.options import LEAST_PRECISION_IMAGES, ExportOptions, PreprocessingOptions
 from sufficio_export.summary import summary_lines
@@ -87,8 +88,8 @@ def export(
             std=_numbers(std),
             bgr=bgr or None,
         ),
-        checkpoint=Path(checkpoint) if checkpoint else None,
-        labels=Path(labels) if isinstance(labels, str | os.PathLike) else tuple(map(str, labels or ())) or None,
+        checkpoint=local_file(checkpoint) if checkpoint else None,
+        labels=local_file(labels) if isinstance(labels, str | os.PathLike) else tuple(map(str, labels or ())) or None,
         threshold=read_threshold(threshold),
         multi_label=multi_label,
         logits=logits,
@@ -104,7 +105,7 @@ def export(
         ),
     )
     folder, source = Path(output), os.fspath(source)
-    say(f"Exporting {without_password(source)} ...")
+    say(f"Exporting {without_secrets(source)} ...")
     if (folder / MANIFEST_FILE).is_file() and earlier_manifest(folder) is None:
         say(f"Warning: {folder / MANIFEST_FILE} cannot be read, so its audit settings will not be carried over.")
     # A precision is checked against fp32's answers, which needs no labels.

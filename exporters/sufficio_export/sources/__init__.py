@@ -3,12 +3,20 @@
 from pathlib import Path
 
 from sufficio.errors import ExportError, needing
+from sufficio.urls import as_url, without_secrets
 from sufficio_export.options import ExportOptions
+from sufficio_export.sources.mlflow_model import SCHEMES as MLFLOW_SCHEMES
+from sufficio_export.sources.mlflow_model import load_mlflow
 from sufficio_export.sources.onnx_file import load_onnx
 from sufficio_export.sources.source import SourceModel
+from sufficio_export.sources.stored_model import load_stored
 
 
 def load_classifier(spec: str, options: ExportOptions) -> SourceModel:
+    if _is_url(spec):
+        if options.checkpoint:
+            raise ExportError(f"{without_secrets(spec)} holds its own weights; leave out --checkpoint")
+        return _load_url(spec, options)
     suffix = Path(spec).suffix.lower()
     is_file = suffix in (".onnx", ".pt2") and not spec.startswith(("timm:", "hf:"))
     if is_file and options.checkpoint:
@@ -20,7 +28,8 @@ def load_classifier(spec: str, options: ExportOptions) -> SourceModel:
     if not is_file and ":" not in spec:
         raise ExportError(
             f"cannot tell what {spec!r} is. A source is timm:NAME, hf:NAME_OR_FOLDER, FILE.onnx, FILE.pt2, "
-            "MODULE:FACTORY or oip://HOST:PORT/MODEL; weights alone go in --checkpoint, beside one of those"
+            "such a file's URL, models:/NAME/VERSION, runs:/RUN_ID/PATH, MODULE:FACTORY or oip://HOST:PORT/MODEL; "
+            "weights alone go in --checkpoint, beside one of those"
         )
     with needing("cpu,export"):
         if spec.startswith("timm:"):
@@ -37,9 +46,20 @@ def load_classifier(spec: str, options: ExportOptions) -> SourceModel:
 
 
 def load_segmenter(spec: str, options: ExportOptions) -> SourceModel:
+    if _is_url(spec):
+        return _load_url(spec, options)
     if spec.lower().endswith(".onnx") and not spec.startswith("hf:"):
         return load_onnx(Path(spec))
     with needing("cpu,export"):
         from sufficio_export.sources.transformers_model import load_transformers_segmenter
 
         return load_transformers_segmenter(spec.removeprefix("hf:"), options)
+
+
+def _is_url(spec: str) -> bool:
+    # hf:/models/vit names a folder.
+    return bool(as_url(spec)) and ("://" in spec or not spec.startswith(("timm:", "hf:")))
+
+
+def _load_url(spec: str, options: ExportOptions) -> SourceModel:
+    return load_mlflow(spec, options) if spec.startswith(MLFLOW_SCHEMES) else load_stored(spec, options)

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from sufficio.bundle.backgrounds import StoredBackgrounds, read_backgrounds
 from sufficio.bundle.manifest import FORMAT_VERSION, Manifest, describe_errors
 from sufficio.errors import BundleError, InvalidInputError
+from sufficio.urls import as_url, why_not_a_url
 
 MANIFEST_FILE = "manifest.json"
 MODEL_FILE = "model.onnx"
@@ -55,6 +56,8 @@ class Bundle:
 
 
 def open_bundle(path: str | os.PathLike[str], *, with_backgrounds: bool = True) -> Bundle:
+    if as_url(path):
+        raise BundleError(why_not_a_url(path))
     # Not resolved: a symbolic link's own name is the model's.
     folder = Path(os.path.abspath(path))  # noqa: PTH100
     if not (folder / MANIFEST_FILE).is_file():

@@ -88,15 +88,10 @@ class ServedName:
         """With no file, the bundle of this name is live."""
         if not self.has_file:
             return Versions(format_version=1, live=self.name)
-        fields = _read_toml(self.file)
-        if isinstance(version := fields.get("format_version"), int) and version > FORMAT_VERSION:
-            raise BundleError(
-                f"{self.file} has format version {version}, and this Sufficio reads up to {FORMAT_VERSION}; upgrade it"
-            )
         try:
-            return Versions.model_validate(fields)
-        except ValidationError as error:
-            raise BundleError(f"{self.file}: {describe_errors(error)}. {_SEE_FORMAT}") from error
+            return parse_versions(self.file.read_bytes(), self.file)
+        except OSError as error:
+            raise BundleError(f"cannot read {self.file}: {error.strerror}") from error
 
     def write(self, versions: Versions) -> None:
         """Replaces the file in one step. If it is a link, as into a repository, the link stays."""
@@ -125,15 +120,26 @@ def file_that_serves(bundle: Path) -> Path | None:
     return None
 
 
-def _read_toml(file: Path) -> dict[str, Any]:
+def parse_versions(content: bytes, origin: Path | str) -> Versions:
+    """Reads a versions file's bytes. `origin` names it in errors."""
+    fields = _parse_toml(content, origin)
+    if isinstance(version := fields.get("format_version"), int) and version > FORMAT_VERSION:
+        raise BundleError(
+            f"{origin} has format version {version}, and this Sufficio reads up to {FORMAT_VERSION}; upgrade it"
+        )
     try:
-        return tomllib.loads("\n".join(file.read_text(encoding="utf-8-sig").replace("\xa0", " ").splitlines()))
-    except OSError as error:
-        raise BundleError(f"cannot read {file}: {error.strerror}") from error
+        return Versions.model_validate(fields)
+    except ValidationError as error:
+        raise BundleError(f"{origin}: {describe_errors(error)}. {_SEE_FORMAT}") from error
+
+
+def _parse_toml(content: bytes, origin: Path | str) -> dict[str, Any]:
+    try:
+        return tomllib.loads("\n".join(content.decode("utf-8-sig").replace("\xa0", " ").splitlines()))
     except UnicodeError as error:
-        raise BundleError(f"{file} is not UTF-8 text; save it as that") from error
+        raise BundleError(f"{origin} is not UTF-8 text; save it as that") from error
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise BundleError(
-            f'{file} is not valid TOML: {error}. Write lines such as live = "washers" and share = 0.1, with straight '
+            f'{origin} is not valid TOML: {error}. Write lines such as live = "washers" and share = 0.1, with straight '
             "quotes, and / in a path"
         ) from error

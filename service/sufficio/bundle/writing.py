@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from sufficio.audit.settings import Baseline
+from sufficio.bundle.checksums import CHECKSUMS_FILE, write_checksums
 from sufficio.bundle.manifest import Manifest
 from sufficio.bundle.reading import EARLY_LAYERS_FILES, EXPORTED_FILES, MANIFEST_FILE, MODEL_FILE
 from sufficio.errors import BundleError
 from sufficio.files import replacing, write_atomically
+from sufficio.urls import as_url, why_not_a_url
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
@@ -28,6 +30,8 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
 
 
 def check_destination(destination: Path) -> None:
+    if as_url(destination):
+        raise BundleError(why_not_a_url(destination))
     target = destination.resolve()
     if target.exists() and not _is_replaceable(target):
         raise BundleError(f"{destination} exists and is not a bundle; name a new or empty folder")
@@ -49,6 +53,7 @@ def staged_bundle(destination: Path) -> Iterator[Path]:
         except OSError as error:
             raise BundleError(f"cannot write beside {destination}: {error.strerror}") from error
         yield staging
+        write_checksums(staging)
         if target.exists():
             _carry_over(target, staging)
 
@@ -56,7 +61,7 @@ def staged_bundle(destination: Path) -> Iterator[Path]:
 def _carry_over(old: Path, new: Path) -> None:
     def replaced(folder: str, names: list[str]) -> list[str]:
         place = new / Path(folder).relative_to(old)
-        ours = [*EXPORTED_FILES, *fnmatch.filter(names, EARLY_LAYERS_FILES)] if place == new else []
+        ours = [*EXPORTED_FILES, CHECKSUMS_FILE, *fnmatch.filter(names, EARLY_LAYERS_FILES)] if place == new else []
         return ours + [name for name in names if (place / name).is_file()]
 
     shutil.copytree(old, new, symlinks=True, dirs_exist_ok=True, ignore=replaced)

@@ -9,6 +9,7 @@ from sufficio.cli.console import console
 from sufficio.cli.demo import demo
 from sufficio.cli.engine import engine
 from sufficio.cli.export import export
+from sufficio.cli.local_paths import refuse_urls_as_paths
 from sufficio.cli.log import log_app
 from sufficio.cli.log_show import show
 from sufficio.cli.references import reference_app
@@ -48,3 +49,5 @@ repair_app.command()(refit)
 repair_app.command()(mid)
 repair_app.command()(sage)
 app.add_typer(repair_app, name="repair")
+
+refuse_urls_as_paths(app)

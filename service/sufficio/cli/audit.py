@@ -21,6 +21,7 @@ from sufficio.bundle.reading import open_bundle
 from sufficio.cli import options
 from sufficio.cli.flag_groups import with_flags
 from sufficio.cli.listing import AuditTable, json_line
+from sufficio.cli.local_paths import local_path
 from sufficio.errors import InvalidInputError, SufficioError
 from sufficio.inputs.datasets import TABLE_SUFFIXES, Row, read_dataset
 from sufficio.inputs.name_lists import read_region_names
@@ -30,12 +31,13 @@ from sufficio.offline.runs import FileResult, audit_files
 from sufficio.offline.server_auditor import ServerAuditor
 from sufficio.offline.shards import ResultsFile, shard_indices
 from sufficio.progress import say, track
+from sufficio.stores.bundles import local_bundle
 
 
 @with_flags(model_options=options.model_flags)
 def audit(
     paths: Annotated[
-        list[Path], typer.Argument(help="A bundle (not with --server), then images, folders or CSV files.")
+        list[str], typer.Argument(help="A bundle or its URL (not with --server), then images, folders or CSV files.")
     ],
     server: options.ServerOption = None,
     model: Annotated[
@@ -90,6 +92,7 @@ def audit(
     """Audit images, with a bundle or against a server."""
     if not server and (len(paths) < 2 or model):
         raise InvalidInputError("give a bundle and then images, or --server HOST:PORT [--model NAME] and images")
+    inputs = [local_path(each) for each in (paths if server else paths[1:])]
     keeps_masks = bool(output or masks or overlays or evidence)
     each_request = AuditRequest(
         image=b"",
@@ -108,9 +111,9 @@ def audit(
     with (
         closing(ServerAuditor(server, model, model_options))
         if server
-        else nullcontext(LoadedModel(open_bundle(paths.pop(0)), model_options))
+        else nullcontext(LoadedModel(open_bundle(local_bundle(paths[0])), model_options))
     ) as auditor:
-        rows = [row for path in paths for row in _rows(path, split)]
+        rows = [row for path in inputs for row in _rows(path, split)]
         warning = _check_model(auditor, target) if isinstance(auditor, LoadedModel) else None
         if region_masks:
             rows = [replace(row, mask=region_masks / f"{row.file.stem}.png") for row in rows]

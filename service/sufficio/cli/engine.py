@@ -11,10 +11,11 @@ from sufficio.files import write_atomically
 from sufficio.progress import printable
 from sufficio.runtime.backends import GPU_MAX_BATCH, BackendName, importing_for, require_local
 from sufficio.runtime.device.engine_cache import cache_folder
+from sufficio.stores.bundles import local_bundle
 
 
 def engine(
-    bundle: Annotated[Path, typer.Argument(help="The bundle to build the engine for.")],
+    bundle: Annotated[str, typer.Argument(help="The bundle to build the engine for, or its URL.")],
     output: Annotated[
         Path | None,
         typer.Option(
@@ -32,7 +33,7 @@ def engine(
     ] = GPU_MAX_BATCH,
 ) -> None:
     """Build and cache a bundle's TensorRT engine for this GPU, so that a server starts without building it."""
-    opened = open_bundle(bundle)
+    opened = open_bundle(local_bundle(bundle))
     require_local(opened, BackendName.TENSORRT)
     # Before a build that takes minutes.
     if output and (output.is_dir() or not output.parent.is_dir()):

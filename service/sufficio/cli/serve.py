@@ -6,7 +6,6 @@ import logging
 import os
 import signal
 import threading
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -17,19 +16,33 @@ from sufficio.cli.flag_groups import taking
 from sufficio.server.serving import serving
 from sufficio.server.settings import ServerSettings, flag_of, variable_of
 from sufficio.server.telemetry import set_up_logging
+from sufficio.urls import split_locations
 
 _SECONDS_AFTER_DRAINING = 10
-_BUNDLES = Annotated[list[Path], typer.Argument(envvar="SUFFICIO_BUNDLES", help="Bundles, or folders of bundles.")]
+_VARIABLE = "SUFFICIO_BUNDLES"
 
 
-def serve(bundles: list[Path], **flags: Any) -> None:
+def _whole_locations(context: typer.Context, bundles: list[str]) -> list[str]:
+    """Splits the variable again, since typer would do so at spaces."""
+    source = context.get_parameter_source("bundles")
+    locations = split_locations(os.environ[_VARIABLE]) if source and source.name == "ENVIRONMENT" else bundles
+    if not locations:
+        raise typer.BadParameter(f"{_VARIABLE} names no bundle")
+    return locations
+
+
+_HELP = "Bundles, or folders of bundles: paths, or s3://, gs:// and https:// URLs."
+_BUNDLES = Annotated[list[str], typer.Argument(envvar=_VARIABLE, callback=_whole_locations, help=_HELP)]
+
+
+def serve(bundles: list[str], **flags: Any) -> None:
     """Serve bundles over gRPC, with Prometheus metrics."""
     settings = ServerSettings.of(**{name: value for name, value in flags.items() if value is not None})
     set_up_logging(settings)
     asyncio.run(_serve_until_signalled(bundles, settings))
 
 
-async def _serve_until_signalled(bundles: list[Path], settings: ServerSettings) -> None:
+async def _serve_until_signalled(bundles: list[str], settings: ServerSettings) -> None:
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, stop.set)

@@ -9,11 +9,12 @@ from pathlib import Path
 from sufficio.bundle.version_changes import class_difference
 from sufficio.engine.catalogue import Catalogue, CatalogueEntry
 from sufficio.engine.default_model import original_of
+from sufficio.engine.followed_stores import FollowedStores
 from sufficio.engine.loaded_bundles import LoadedBundles, LoadFailure
 from sufficio.engine.served_model import ServedModel as ServedModel
 from sufficio.engine.settings import EngineSettings
 from sufficio.engine.trial import Trial
-from sufficio.errors import InvalidInputError, UnknownModelError
+from sufficio.errors import InvalidInputError, SufficioError, UnknownModelError
 from sufficio.monitor.metrics.sets import MetricSet
 from sufficio.monitor.metrics.traffic import BundleMetrics
 from sufficio.runtime.allocator import release_free_memory
@@ -28,16 +29,17 @@ class ModelRepository:
     """
 
     def __init__(
-        self, paths: Sequence[Path], settings: EngineSettings, describe: Callable[[ServedModel], None]
+        self, paths: Sequence[Path | str], settings: EngineSettings, describe: Callable[[ServedModel], None]
     ) -> None:
         self._settings, self._describe = settings, describe
-        self._catalogue = Catalogue(paths)
+        self._stores = FollowedStores(paths, settings.reload_seconds)
+        self._catalogue = Catalogue(self._stores.paths)
         # Through a `ServedModel`, so that a reference that its monitors refuse fails here and not at a promotion.
         self._bundles = LoadedBundles(lambda folder: ServedModel.load(folder, settings).loaded)
         self._live: dict[str, ServedModel] = {}
         self.trials: dict[str, Trial] = {}
         self._metrics: dict[str, BundleMetrics] = {}
-        self._failures: dict[str, set[LoadFailure]] = {}
+        self._failures: dict[str, set[LoadFailure | SufficioError]] = {}
         self._default: str | None = None
         self._unlisted: set[str] = set()
         self._in_use: set[str] = set()
@@ -79,8 +81,17 @@ class ModelRepository:
 
     def reload_now(self) -> None:
         self._asked.set()
+        self._stores.look_now()
 
     async def follow(self) -> None:
+        await asyncio.gather(self._follow_folders(), self._stores.follow(self._after_look_at_store))
+
+    def _after_look_at_store(self, was_asked: bool) -> None:
+        self._count_reloads(loaded=set())
+        if was_asked:
+            self._asked.set()
+
+    async def _follow_folders(self) -> None:
         while True:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._asked.wait(), self._settings.reload_seconds or None)
@@ -109,10 +120,9 @@ class ModelRepository:
         entries, before = self._catalogue.entries, self._live
         live = {name: each for name in sorted(entries) if (each := self._live_model(name, entries[name]))}
         trials = {name: trial for name in live if (trial := self._trial(live[name], entries[name]))}
-        self._metrics = {name: self._metrics.get(name) or BundleMetrics(name) for name in entries}
-        for name, entry in entries.items():
-            is_new = live.get(name) is not before.get(name) or trials.get(name) not in (None, self.trials.get(name))
-            self._count_reload(name, entry, has_loaded=is_new and not at_start)
+        new = {name for name in entries if live.get(name) is not before.get(name)}
+        new |= {name for name, trial in trials.items() if trial is not self.trials.get(name)}
+        self._count_reloads(loaded=set() if at_start else new)
         for name, trial in self.trials.items():
             trial.is_over = trials.get(name) is not trial
         for name in before.keys() - live.keys():
@@ -147,16 +157,20 @@ class ModelRepository:
             _log.warning("%s", difference, extra=details)
         return Trial(candidate, entry.share, earlier)
 
-    def _count_reload(self, name: str, entry: CatalogueEntry, *, has_loaded: bool) -> None:
-        of_bundles = (self._bundles.failures.get(folder) for folder in (entry.live, entry.candidate) if folder)
-        failures, metrics = {each for each in (entry.failure, *of_bundles) if each}, self._metrics[name]
-        if has_loaded:
-            metrics.observe_reload(succeeded=True)
-        if failures - self._failures.pop(name, set()):
-            metrics.observe_reload(succeeded=False)
-        metrics.has_failed = bool(failures)
-        if failures:
-            self._failures[name] = failures
+    def _count_reloads(self, *, loaded: set[str]) -> None:
+        entries, known = self._catalogue.entries, self._failures
+        folders = {name: [each for each in (entry.live, entry.candidate) if each] for name, entry in entries.items()}
+        self._failures = {name: {*errors} for name, errors in self._stores.failures(folders).items()}
+        for name, entry in entries.items():
+            failures = (entry.failure, *map(self._bundles.failures.get, folders[name]))
+            self._failures.setdefault(name, set()).update(filter(None, failures))
+        self._metrics = {name: self._metrics.get(name) or BundleMetrics(name) for name in self._failures}
+        for name, metrics in self._metrics.items():
+            if name in loaded:
+                metrics.observe_reload(succeeded=True)
+            if self._failures[name] - known.get(name, set()):
+                metrics.observe_reload(succeeded=False)
+            metrics.has_failed = bool(self._failures[name])
 
     def _choose_default(self) -> None:
         """Callers that name no model keep the one that they had, whatever appears beside it."""

@@ -1,0 +1,251 @@
+"""Keeps the cache in step with a URL that is served, so that a server can follow it as it follows a local path."""
+
+import logging
+import posixpath
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
+
+from sufficio.bundle.versions import VERSIONS_SUFFIX, ServedName, parse_versions
+from sufficio.errors import BundleError, SetupError, SufficioError, UnavailableError
+from sufficio.files import write_atomically
+from sufficio.stores.bundles import StoredBundle, bundle_folder, names_archive, no_bundle_at
+from sufficio.stores.cache import CachedFolder, writing_to_cache
+from sufficio.stores.locations import Location
+from sufficio.stores.store import AccessDeniedError, RemoteFile, is_plain
+
+_log = logging.getLogger(__name__)
+
+# Errors that may go away although the bundle stays the same.
+_PASSING = (AccessDeniedError, SetupError, UnavailableError)
+
+
+@dataclass
+class _Contents:
+    """What a URL holds at one look, by the path that each thing has in the cache."""
+
+    bundles: dict[Path, StoredBundle] = field(default_factory=dict)
+    versions_files: dict[Path, RemoteFile] = field(default_factory=dict)
+
+    def add(self, bundle: StoredBundle | None) -> None:
+        if bundle:
+            self.bundles[bundle.copy.path] = bundle
+
+
+class Mirror:
+    """Follows a bundle, a versions file, or a prefix with several of those. Making one takes the first look.
+
+    `path` is the local counterpart of the URL. `failures` says, by folder or versions file, why a copy is behind its
+    store, and `outage` why the last look failed.
+    """
+
+    def __init__(self, url: str) -> None:
+        given = Location.of(url)
+        self.location = replace(given, key=PurePosixPath(str(given.key).removesuffix(VERSIONS_SUFFIX)))
+        self.failures: dict[Path, SufficioError] = {}
+        self.outage: SufficioError | None = None
+        self._waiting: set[Path] = set()
+        self._checked: set[Path] = set()
+        self._last_seen: dict[Path, object] = {}
+        self._seen: dict[Path, object] = {}
+        self._tried: dict[Path, object] = {}
+        self._texts: dict[RemoteFile, bytes] = {}
+        self._start()
+
+    @property
+    def path(self) -> Path:
+        return bundle_folder(self.location)
+
+    @property
+    def is_settling(self) -> bool:
+        """Whether a change waits for the next look."""
+        return bool(self._waiting)
+
+    @property
+    def is_retrying(self) -> bool:
+        """Whether a download failed in a way that makes the next look try it again."""
+        return any(isinstance(error, _PASSING) for error in self.failures.values())
+
+    def look(self, *, at_once: bool = False) -> None:
+        """Brings the copies up to date. Whatever goes wrong, the last good ones stay.
+
+        A change counts once two looks in a row have seen it, since an upload under way differs from one to the next.
+        """
+        try:
+            self._update(at_once)
+        except SufficioError as error:
+            self._note_outage(error)
+        else:
+            if self.outage:
+                _log.info("%s can be read again", self.location)
+            self.outage = None
+        for copy in self._copies():
+            copy.mark_used()
+
+    def _start(self) -> None:
+        for copy in self._copies():
+            self._drop_if_damaged(copy)
+        try:
+            self._update(at_once=True)
+        except UnavailableError as error:
+            if not self._has_something:
+                raise
+            self._note_outage(error)
+        if not self._has_something:
+            raise next(iter(self.failures.values()), no_bundle_at(self.location))
+
+    @property
+    def _has_something(self) -> bool:
+        return bool(self._copies() or self._copied_versions_files())
+
+    def _update(self, at_once: bool) -> None:
+        contents = self._list()
+        if not (contents.bundles or contents.versions_files):
+            raise no_bundle_at(self.location)
+        self._last_seen, self._seen, self._waiting = self._seen, {}, set()
+        self._texts = {file: text for file, text in self._texts.items() if file in contents.versions_files.values()}
+        failures: dict[Path, SufficioError] = {}
+
+        def attempt(path: Path, step: Callable[..., None], *arguments: object) -> None:
+            try:
+                step(*arguments)
+            except (BundleError, SetupError, UnavailableError) as error:
+                failures[path] = self._noted(path, error)
+
+        for path, file in contents.versions_files.items():
+            attempt(path, self._add_named_bundles, contents, file)
+        for path, bundle in contents.bundles.items():
+            attempt(path, self._update_bundle, bundle, at_once)
+        # After the bundles, so that a server never reads of one that is not there yet.
+        for path, file in contents.versions_files.items():
+            if path not in failures:
+                attempt(path, self._update_versions_file, path, file)
+        self._remove_all_but(contents, at_once)
+        self.failures = failures
+
+    def _list(self) -> _Contents:
+        location, contents = self.location, _Contents()
+        if names_archive(location):
+            contents.add(StoredBundle.in_archive(location))
+            return contents
+        if file := self._own_versions_file():
+            contents.versions_files[ServedName(self.path).file] = file
+        listing = location.store.files_under(location.key)
+        contents.add(StoredBundle.among(location, listing))
+        if contents.bundles or contents.versions_files:
+            return contents
+        if not listing:
+            # An archive whose URL has no suffix.
+            contents.add(StoredBundle.in_archive(location))
+        children: dict[str, list[RemoteFile]] = {}
+        for file in listing:
+            children.setdefault(file.key.relative_to(location.key).parts[0], []).append(file)
+        for name, files in children.items():
+            if not name.startswith(".") and is_plain(PurePosixPath(name)):
+                contents.add(StoredBundle.among(replace(location, key=location.key / name), files))
+                if name.endswith(VERSIONS_SUFFIX) and files[0].key.name == name:
+                    contents.versions_files[self.path / name] = files[0]
+        return contents
+
+    def _own_versions_file(self) -> RemoteFile | None:
+        if not (key := self.location.key).name:
+            return None
+        try:
+            return self.location.store.stat(key.with_name(key.name + VERSIONS_SUFFIX))
+        except AccessDeniedError:
+            # Credentials may cover the folder alone. But to lose a known file would put an old bundle back.
+            if ServedName(self.path).has_file:
+                raise
+            return None
+
+    def _named_by(self, file: RemoteFile) -> list[Location]:
+        """The live bundle that a versions file names, and then its candidate."""
+        store = self.location.store
+        if file not in self._texts:
+            self._texts[file] = store.read(file)
+        versions, locations = parse_versions(self._texts[file], store.url(file.key)), []
+        for written in filter(None, (versions.live, versions.candidate)):
+            key = PurePosixPath(posixpath.normpath(file.key.parent / written))
+            if not is_plain(key):
+                raise BundleError(f"{store.url(file.key)} names {written}, which is outside {store.root}")
+            locations.append(Location(store, key))
+        return locations
+
+    def _add_named_bundles(self, contents: _Contents, file: RemoteFile) -> None:
+        for location in self._named_by(file):
+            if location.cached not in contents.bundles:
+                contents.add(StoredBundle.among(location, location.store.files_under(location.key)))
+
+    def _update_bundle(self, bundle: StoredBundle, at_once: bool) -> None:
+        path, versions = bundle.copy.path, bundle.versions
+        self._drop_if_damaged(bundle.copy)
+        bundle.copy.mark_used()
+        if bundle.copy.versions == versions:
+            return
+        is_due = self._is_due(path, versions, at_once)
+        if path in self.failures and not at_once and (not is_due or self._tried.get(path) == versions):
+            # A broken bundle is downloaded once, and not at every look.
+            raise self.failures[path].with_traceback(None)
+        if is_due:
+            self._tried[path] = versions
+            try:
+                bundle.download()
+            except _PASSING:
+                del self._tried[path]
+                raise
+
+    def _drop_if_damaged(self, copy: CachedFolder) -> None:
+        """Checks once what an earlier process left."""
+        if copy.path not in self._checked and copy.exists and not copy.is_intact():
+            copy.delete()
+        self._checked.add(copy.path)
+
+    def _update_versions_file(self, path: Path, file: RemoteFile) -> None:
+        live, *_ = named = self._named_by(file)
+        with suppress(OSError):
+            if path.read_bytes() == self._texts[file]:
+                return
+        if any(each.cached in self._waiting for each in named):
+            return
+        # A restart must still find the last good version in the cache.
+        if path.exists() and not CachedFolder(live.cached).exists:
+            raise BundleError(f"{self.location.store.url(file.key)} makes {live} live, which is not a whole bundle")
+        with writing_to_cache():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, self._texts[file])
+
+    def _remove_all_but(self, contents: _Contents, at_once: bool) -> None:
+        for copy in self._copies():
+            if copy.path not in contents.bundles and self._is_due(copy.path, "gone", at_once):
+                copy.delete()
+        for path in self._copied_versions_files():
+            if path not in contents.versions_files and self._is_due(path, "gone", at_once):
+                with writing_to_cache():
+                    path.unlink(missing_ok=True)
+
+    def _is_due(self, path: Path, state: object, at_once: bool) -> bool:
+        self._seen[path] = state
+        if not (at_once or self._last_seen.get(path) == state):
+            self._waiting.add(path)
+        return path not in self._waiting
+
+    def _copies(self) -> list[CachedFolder]:
+        return [copy for copy in map(CachedFolder, (self.path, *self.path.glob("[!.]*"))) if copy.exists]
+
+    def _copied_versions_files(self) -> list[Path]:
+        candidates = (ServedName(self.path).file, *self.path.glob(f"[!.]*{VERSIONS_SUFFIX}"))
+        return [path for path in candidates if path.is_file()]
+
+    def _noted(self, path: Path, error: SufficioError) -> SufficioError:
+        """Logs a failure the first time. A known one stays the same object, so that it is counted once."""
+        if (known := self.failures.get(path)) and str(known) == str(error):
+            return known
+        _log.error("%s; what was served stays", error)
+        return error
+
+    def _note_outage(self, error: SufficioError) -> None:
+        self._waiting = set()
+        if not self.outage:
+            _log.error("%s; the last good copies are served meanwhile", error)
+            self.outage = error
