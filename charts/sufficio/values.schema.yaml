@@ -2,6 +2,9 @@
 $schema: http://json-schema.org/draft-07/schema#
 type: object
 additionalProperties: false
+# Helm deletes a key that is given no value.
+required: [image, bundles, serviceAccount, tls, shadow, versions, gpu, console, prometheusOperator, autoscaling, replicas,
+  cacheSize, service, networkPolicy]
 definitions:
   name: {type: string, maxLength: 253, pattern: "^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$"}
   strings: {type: object, additionalProperties: {type: string}}
@@ -44,6 +47,7 @@ properties:
   serviceAccount:
     type: object
     additionalProperties: false
+    required: [create]
     properties:
       create: {$ref: "#/definitions/flag"}
       name: {$ref: "#/definitions/name"}
@@ -58,6 +62,7 @@ properties:
   tls:
     type: object
     additionalProperties: false
+    required: [enabled]
     properties:
       enabled: {$ref: "#/definitions/flag"}
       secret: {$ref: "#/definitions/name"}
@@ -65,24 +70,27 @@ properties:
   shadow:
     type: object
     additionalProperties: false
+    required: [enabled]
     properties:
       enabled: {$ref: "#/definitions/flag"}
       tokenSecret: {$ref: "#/definitions/name"}
   versions:
     type: object
     additionalProperties: false
+    required: [enabled]
     properties:
       enabled: {$ref: "#/definitions/flag"}
       configMap: {$ref: "#/definitions/name"}
   gpu:
     type: object
     additionalProperties: false
+    required: [enabled]
     properties:
       enabled: {$ref: "#/definitions/flag"}
   console:
     type: object
     additionalProperties: false
-    required: [url]
+    required: [enabled, url]
     properties:
       enabled: {$ref: "#/definitions/flag"}
       url: {type: string, pattern: "^https?://[^\\s\"\\\\]+$"}
@@ -90,6 +98,7 @@ properties:
   prometheusOperator:
     type: object
     additionalProperties: false
+    required: [enabled]
     properties:
       enabled: {$ref: "#/definitions/flag"}
       rules: {$ref: "#/definitions/flag"}
@@ -98,7 +107,7 @@ properties:
   autoscaling:
     type: object
     additionalProperties: false
-    required: [minReplicas, maxReplicas, cpuPercent, queuedAudits]
+    required: [enabled, minReplicas, maxReplicas, cpuPercent, queuedAudits]
     properties:
       enabled: {$ref: "#/definitions/flag"}
       minReplicas: {$ref: "#/definitions/count"}
@@ -118,7 +127,7 @@ properties:
   networkPolicy:
     type: object
     additionalProperties: false
-    required: [monitoringNamespace]
+    required: [enabled, monitoringNamespace]
     properties:
       enabled: {$ref: "#/definitions/flag"}
       monitoringNamespace: {type: string, pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"}

@@ -156,6 +156,7 @@ def test_the_autoscaler_and_the_policies_can_be_left_out():
     [
         ("shadows: {enabled: true}", "shadows"),
         ("tls: {enable: true}", "enable"),
+        ("networkPolicy: {enabled: }", "enabled"),
         ("gpu: {enabled: 'false'}", "boolean"),
         ("settings: {max-queues: 1}", "max-queues"),
         ("settings: {sample-rate: 2}", "sample-rate"),

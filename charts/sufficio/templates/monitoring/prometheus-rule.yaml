@@ -6,7 +6,7 @@ kind: PrometheusRule
 metadata:
   name: {{ $name }}
   labels:
-    {{- include "sufficio.labels" (list . $name) | fromYaml | merge (deepCopy .Values.prometheusOperator.labels) | toYaml | nindent 4 }}
+    {{- include "sufficio.labels" (list . $name) | fromYaml | merge (.Values.prometheusOperator.labels | default dict | deepCopy) | toYaml | nindent 4 }}
 spec:
   {{- $rules | replace "http://localhost:8080" (trimSuffix "/" .Values.console.url) | trim | nindent 2 }}
 {{- end }}

@@ -5,7 +5,7 @@ kind: ServiceMonitor
 metadata:
   name: {{ $name }}
   labels:
-    {{- include "sufficio.labels" (list . $name) | fromYaml | merge (deepCopy .Values.prometheusOperator.labels) | toYaml | nindent 4 }}
+    {{- include "sufficio.labels" (list . $name) | fromYaml | merge (.Values.prometheusOperator.labels | default dict | deepCopy) | toYaml | nindent 4 }}
 spec:
   selector:
     matchLabels: {app.kubernetes.io/name: {{ $name }}, app.kubernetes.io/component: headless}
