@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import zipfile
 
 os.environ.setdefault("BENTOML_DO_NOT_TRACK", "True")
 
@@ -17,6 +18,50 @@ from tests.support.servers import fetch, free_port, running_server, wait_until
 from tests.support.traffic import scene
 
 
+def write_wheel(file, project="sufficio", version="1.2+ours"):
+    with zipfile.ZipFile(file, "w") as archive:
+        about = f"{project}-{version}.dist-info"
+        extras = "Provides-Extra: cpu\nProvides-Extra: postgres\n"
+        archive.writestr(f"{about}/METADATA", f"Metadata-Version: 2.1\nName: {project}\nVersion: {version}\n{extras}")
+        archive.writestr(f"{about}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        archive.writestr(f"{about}/RECORD", "")
+    return file
+
+
+def assert_the_container_would_install_the_wheel(bento):
+    """BentoML's own install step, less its index. `make bento-check` builds the container."""
+    steps = (bento / "env/docker/Dockerfile").read_text()
+    assert 0 < steps.find("./src/wheels") < steps.find("pip install -r")
+    wanted = [line for line in (bento / "env/python/requirements.txt").read_text().splitlines() if "sufficio" in line]
+    assert "sufficio[cpu,postgres]==1.2+ours" in wanted
+    command = [
+        sys.executable,
+        "-m",
+        "uv",
+        "pip",
+        "compile",
+        "--no-index",
+        "--no-cache",
+        "--python",
+        sys.executable,
+        "-",
+    ]
+    resolved = subprocess.check_output(command, input="\n".join(wanted), text=True, cwd=bento / "src")
+    assert "wheels/sufficio-1.2+ours-py3-none-any.whl" in resolved
+
+
+def test_a_wrong_wheel_is_refused_before_anything_is_written(cli, colours, tmp_path):
+    (tmp_path / "sufficio.tar.gz").write_text("text")
+    write_wheel(tmp_path / "other.whl", project="other")
+    for name, reason in (
+        ("absent.whl", "No such file"),
+        ("sufficio.tar.gz", "not a wheel;"),
+        ("other.whl", "of Sufficio"),
+    ):
+        assert reason in cli("bento", colours, "--wheel", tmp_path / name, "-o", tmp_path / "project").err
+    assert not (tmp_path / "project").exists()
+
+
 def test_a_built_bento_serves_http_and_grpc_from_one_engine(calibrated, tmp_path):
     variables = {
         "BENTOML_HOME": str(tmp_path / "home"),
@@ -25,8 +70,10 @@ def test_a_built_bento_serves_http_and_grpc_from_one_engine(calibrated, tmp_path
     }
     project, port, name = tmp_path / "project", free_port(), ServedName(tmp_path / "washers")
     name.write(Versions(format_version=1, live=str(calibrated)))
-    for arguments in (["sufficio", "bento", name.path, "-o", project], ["bentoml", "build", project]):
+    wheel = write_wheel(tmp_path / "sufficio (1).whl")
+    for arguments in (["sufficio", "bento", name.path, "--wheel", wheel, "-o", project], ["bentoml", "build", project]):
         subprocess.run([sys.executable, "-m", *arguments], env=os.environ | variables, check=True)
+    assert_the_container_would_install_the_wheel(next(tmp_path.glob("home/bentos/sufficio/*/")))
     (project / "service.py").unlink()
     (tmp_path / "photo.png").write_bytes(scene(1)[0])
     (tmp_path / "junk.png").write_bytes(b"junk")

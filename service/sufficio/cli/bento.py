@@ -19,4 +19,5 @@ def bento(
 ) -> None:
     """Save bundles in BentoML's model store, and write a project for `bentoml serve` and `bentoml build`."""
     tags = write_project(bundles, output, wheel)
-    print(printable(f"Saved {', '.join(tags)}. Next: cd {shlex.quote(str(output))} && bentoml serve"))
+    step = "bentoml build --containerize" if wheel else "bentoml serve"
+    print(printable(f"Saved {', '.join(tags)}. Next: cd {shlex.quote(str(output))} && {step}"))

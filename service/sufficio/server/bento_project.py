@@ -2,7 +2,9 @@
 
 import re
 import shutil
+import zipfile
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from sufficio.bundle.reading import Bundle, open_bundle
@@ -20,6 +22,11 @@ Sufficio = sufficio.bento_service(
     image=Image(lock_python_packages=False){requirements},
 )
 """
+# BentoML installs before it copies the project in, unless a file is included. It also rewrites PATH[EXTRAS] with a
+# space, so the extras go on a second line, which the wheel satisfies.
+_WHEEL = """
+    .build_include("wheels")
+    .python_packages("./wheels/{name}", "sufficio[cpu,postgres]=={version}")"""
 
 
 def write_project(bundles: Sequence[Path], output: Path, wheel: Path | None) -> list[str]:
@@ -27,24 +34,41 @@ def write_project(bundles: Sequence[Path], output: Path, wheel: Path | None) -> 
     service = output / "service.py"
     if service.exists():
         raise InvalidInputError(f"{service} exists, and may have your edits; delete it, or name another folder")
-    if wheel and not (wheel.is_file() and wheel.suffix == ".whl"):
-        raise InvalidInputError(f"{wheel} is not a wheel; `pip wheel --no-deps .` in a clone makes one")
+    requirements = ""
+    if wheel:
+        wheel_name, version = _identify(wheel)
+        requirements = _WHEEL.format(name=wheel_name, version=version)
     # A Bento never changes, so it gets each name's live version and no candidate.
     opened = {name.name: open_bundle(name.folder(name.read().live)) for name in map(ServedName.at, bundles)}
     if len(opened) < len(bundles):
         raise InvalidInputError("two bundles have one name; a model's name is its folder's, so rename one")
     tags = [_save(name, bundle) for name, bundle in opened.items()]
     output.mkdir(parents=True, exist_ok=True)
-    requirements = ""
     if wheel:
-        requirements = f".python_packages({f'./wheels/{wheel.name}[cpu,postgres]'!r})"
         (output / "wheels").mkdir(exist_ok=True)
-        shutil.copyfile(wheel, output / "wheels" / wheel.name)
+        with suppress(shutil.SameFileError):
+            shutil.copyfile(wheel, output / "wheels" / wheel_name)
     else:
         # Naming it as a requirement would fetch whatever an index has under that name.
         say("Without --wheel, the Bento runs only where Sufficio is already installed.")
     service.write_text(_SERVICE.format(tags=tags, requirements=requirements), encoding="utf-8")
     return tags
+
+
+def _identify(wheel: Path) -> tuple[str, str]:
+    """The wheel's proper file name and its version, from its contents, since installers refuse a renamed wheel."""
+    fix = "`pip wheel --no-deps .` in a clone makes one"
+    try:
+        with zipfile.ZipFile(wheel) as archive:
+            members = archive.namelist()
+    except OSError as error:
+        raise InvalidInputError(f"cannot read the wheel {wheel}: {error.strerror}; {fix}") from error
+    except zipfile.BadZipFile as error:
+        raise InvalidInputError(f"{wheel} is not a wheel; {fix}") from error
+    for member in members:
+        if found := re.fullmatch(r"sufficio-([\w.+!]+)\.dist-info/WHEEL", member):
+            return f"sufficio-{found[1]}-py3-none-any.whl", found[1]
+    raise InvalidInputError(f"{wheel} is not a wheel of Sufficio; {fix}")
 
 
 def _save(model: str, bundle: Bundle) -> str:
