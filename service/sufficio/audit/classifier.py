@@ -22,6 +22,8 @@ class Classifier:
     # The zero baseline is the same for every image, so its logits cost no audit a pass.
     zero_logits: Floats
     backgrounds: Backgrounds | None = None
+    # The least by which two logits can differ, for a model that rounds them coarsely.
+    logit_step: float = 0.0
 
     @property
     def tie_width(self) -> float:

@@ -14,11 +14,11 @@ from sufficio.audit.regions import RegionMap, profile
 from sufficio.audit.results import AttributionMethod, Band, Evidence, Mps, MpsStatus, Rival
 from sufficio.audit.searches import SEARCHES
 from sufficio.audit.settings import Baseline, SearchSettings
+from sufficio.audit.ties import lead_to_demand
 from sufficio.audit.verifier import MaskVerifier, Trial
 
 # Under this many passes, none is spared for a better map.
 _LEAST_BUDGET_FOR_GUIDE = 6
-_EXACT_TIE, _TIE_SHARE_OF_MARGIN = 1e-3, 0.02
 
 
 @dataclass(frozen=True)
@@ -102,10 +102,9 @@ def _find_mps(
         bare, guide = yield from _guide_against_background(verifier, guide)
     else:
         (bare,) = yield from verifier.try_masks([nothing])
-    # A baseline that is made from the image comes near to a tie by chance, so there only an exact one counts.
-    near = min(classifier.tie_width, _TIE_SHARE_OF_MARGIN * verifier.whole_image.margin)
-    if bare.is_finite and abs(bare.margin) <= max(_EXACT_TIE, near if baseline is Baseline.ZERO or rival else 0):
-        verifier.demand_clear_lead()
+    from_image = baseline is not Baseline.ZERO and not rival
+    if lead := lead_to_demand(classifier, bare, verifier.whole_image.margin, from_image=from_image):
+        verifier.demand_lead(lead)
 
     coarse_area = 0.0
     if verifier.smallest.cells:

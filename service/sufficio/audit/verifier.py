@@ -10,9 +10,6 @@ from sufficio.audit.decision import DecisionRule, noise_floor
 from sufficio.audit.probes import Floats, Mask, MaskableImage, Outcome, Probe, Steps, search_grid
 from sufficio.audit.settings import SearchSettings
 
-# Where the baseline is a tie, a mask must lead by this many logits, or by this share of the whole image's lead.
-_CLEAR_LEAD, _CLEAR_SHARE = 1.0, 0.5
-
 
 @dataclass(frozen=True)
 class Trial:
@@ -56,9 +53,9 @@ class MaskVerifier:
     def remaining(self) -> int:
         return self.search.budget - self.passes
 
-    def demand_clear_lead(self) -> None:
-        """Starts again, and passes only masks that do more than break a tie, which any one pixel can."""
-        self.least_lead = min(_CLEAR_LEAD, _CLEAR_SHARE * self.whole_image.margin)
+    def demand_lead(self, lead: float) -> None:
+        """Starts again, and passes only masks whose margin is above `lead`."""
+        self.least_lead = lead
         self.smallest = self.whole_image = replace(self.whole_image, margin=self.whole_image.margin - self.least_lead)
 
     def guide_whole_image(self, guide: Floats) -> None:

@@ -152,9 +152,8 @@ class LoadedModel:
             raise BundleError(f"{error} Copy the whole bundle, or export it again") from error
         band_width = self.any_reference.band_width if self.any_reference else self.manifest.audit.band_width
         self._blank = self._run_blank()
-        self.classifier = Classifier(
-            self.manifest.classes.names, self.manifest.rule, band_width, self._blank.logits, self._backgrounds()
-        )
+        names, rule, step = self.manifest.classes.names, self.manifest.rule, self.manifest.logit_step
+        self.classifier = Classifier(names, rule, band_width, self._blank.logits, self._backgrounds(), step)
 
     @property
     def identity(self) -> ModelIdentity:

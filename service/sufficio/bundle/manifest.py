@@ -1,9 +1,17 @@
 """The schema of `manifest.json`. `docs/bundles.md` describes each field."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    SerializerFunctionWrapHandler,
+    ValidationError,
+    model_serializer,
+    model_validator,
+)
 
 from sufficio.audit.decision import DecisionRule
 from sufficio.audit.multi_label import MultiLabelRule
@@ -155,6 +163,7 @@ class Manifest(_Section):
     audit: AuditDefaults = AuditDefaults()
     graph: Graph
     precision: Precision = "fp32"
+    logit_step: Annotated[float, Field(ge=0)] = 0.0
     proxy: bool = False
     remote: Remote | None = None
     regions: Regions = Regions()
@@ -174,6 +183,14 @@ class Manifest(_Section):
 
     def with_baseline(self, baseline: Baseline) -> Self:
         return self.model_copy(update={"audit": self.audit.model_copy(update={"baseline": baseline})})
+
+    @model_serializer(mode="wrap")
+    def _in_oldest_format(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Format 1 has no `logit_step`, so it is written only where it is set."""
+        fields: dict[str, Any] = serialise(self)
+        if fields.get("logit_step"):
+            return fields | {"format_version": 2}
+        return {key: value for key, value in fields.items() if key != "logit_step"}
 
     @model_validator(mode="after")
     def _check_threshold(self) -> Self:
