@@ -1,5 +1,6 @@
 """Converts a source's ONNX graph into a bundle's: one input form, logits, an embedding and Grad-CAM."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,14 +10,17 @@ from onnx import helper
 from sufficio.bundle.manifest import Graph
 from sufficio.errors import ExportError, SufficioError
 from sufficio_export.graph.batch_axis import free_batch
-from sufficio_export.graph.class_output import find_class_output
-from sufficio_export.graph.editor import Array, GraphEditor
+from sufficio_export.graph.class_output import ClassOutput, find_class_output
+from sufficio_export.graph.editor import Array, GraphEditor, opset_of
 from sufficio_export.graph.feature_layer import NoGradCamError
 from sufficio_export.graph.grad_cam import add_grad_cam
 from sufficio_export.graph.head import add_embedding
+from sufficio_export.graph.output_choice import choose_output
 from sufficio_export.graph.trace import trace_tail
+from sufficio_export.graph.upgrading import upgraded
 from sufficio_export.options import ExportOptions
-from sufficio_export.self_check import SourceOutputs, compare_batches
+from sufficio_export.precision import precision_of
+from sufficio_export.self_check import SourceOutputs, compare_batches, difference
 from sufficio_export.sources.source import SourceModel
 
 
@@ -24,8 +28,7 @@ from sufficio_export.sources.source import SourceModel
 class ConvertedModel:
     model: onnx.ModelProto
     names: Graph
-    width: int
-    multi_label: bool
+    output: ClassOutput
     source_outputs: SourceOutputs
     why_no_grad_cam: str | None
 
@@ -33,18 +36,32 @@ class ConvertedModel:
 def convert(source: SourceModel, samples: Array, options: ExportOptions) -> ConvertedModel:
     frozen = source.image.batch or 1
     first_outputs = source.run_graph(_fill(samples, frozen))
-    graph = GraphEditor(source.model)
-    image = source.image.adapt(graph)
-    output = find_class_output(graph, first_outputs, frozen, options.logits, options.multi_label or source.multi_label)
-    expected = source.expected(samples, output.name).reshape(len(samples), -1)
+    task = source.metadata.get("task")
+    name = choose_output(GraphEditor(source.model), source.image.name, first_outputs, frozen, options.logits, task)
+    graph = modern_graph(source, _fill(samples, frozen), name)
+    is_quantised = precision_of(source.model) == "int8"
+    unfused = _unfused_outputs(graph, source, samples, name) if is_quantised else None
+    image = source.image.adapt(graph, keep_apart=is_quantised)
+    scores = first_outputs[name].reshape(frozen, -1)
+    output = find_class_output(graph, name, scores, options.multi_label or source.multi_label)
+    expected = output.scores(source.expected(samples, name))
     if not np.isfinite(expected).all():
         raise ExportError("the model gives NaN or infinite scores; check its weights, --scale, --mean and --std")
     is_half = any(tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in graph.constants.values())
-    source_outputs = SourceOutputs(expected, output.activate, half=is_half, rounded=output.rounded)
+    slack = output.integers.step if output.integers and output.rounded else 0.0
+    if unfused is not None:
+        # The file's own outputs depend on which layers the runtime fuses, and any edit can change that.
+        one_step = output.logit_step / max(1.0, float(np.abs(expected).max()))
+        slack += one_step + 2 * difference(output.scores(unfused), expected)
+    source_outputs = SourceOutputs(expected, output.activate, half=is_half, rounded=output.rounded, slack=slack)
+
+    def logits_of(batch: Array) -> Array:
+        # Quantised layers round differently once the runtime has fused them, as it did for the source.
+        return graph.evaluate({image: batch}, [output.logits], optimise=is_quantised)[0]
 
     def any_batch_works() -> bool:
         try:
-            compare_batches(lambda batch: graph.evaluate({image: batch}, [output.logits])[0], samples, source_outputs)
+            compare_batches(logits_of, samples, source_outputs)
         except SufficioError:
             return False
         return True
@@ -74,9 +91,25 @@ def convert(source: SourceModel, samples: Array, options: ExportOptions) -> Conv
     names = Graph(
         input=image, logits=output.logits, fixed_batch=fixed_batch, embedding=embedding, head=head, grad_cam=grad_cam
     )
-    return ConvertedModel(
-        graph.extract(inputs, outputs), names, output.width, output.multi_label, source_outputs, why_no_grad_cam
-    )
+    return ConvertedModel(graph.extract(inputs, outputs), names, output, source_outputs, why_no_grad_cam)
+
+
+def modern_graph(source: SourceModel, batch: Array, output: str) -> GraphEditor:
+    """The source's graph in modern operators, or as it is if they would change its answers."""
+    graph = upgraded(source.model)
+    if graph.opset == opset_of(source.model):
+        return graph
+    with suppress(SufficioError):
+        (actual,) = graph.evaluate({source.image.name: source.image.native(batch)}, [output], optimise=True)
+        if difference(actual.astype(np.float64), source.run_graph(batch)[output].astype(np.float64)) <= 0.02:
+            return graph
+    return GraphEditor(source.model)
+
+
+def _unfused_outputs(graph: GraphEditor, source: SourceModel, samples: Array, output: str) -> Array:
+    batch, image = source.image.batch or 1, source.image
+    results = (graph.evaluate({image.name: image.native(_fill(each[None], batch))}, [output]) for each in samples)
+    return np.stack([result.reshape(batch, -1)[0] for (result,) in results])
 
 
 def _fill(samples: Array, count: int) -> Array:

@@ -10,6 +10,7 @@ import onnx
 from pydantic import ValidationError
 
 from sufficio.audit.baselines import make_maskable
+from sufficio.audit.decision import noise_floor
 from sufficio.audit.probes import MapRequest, Probe
 from sufficio.audit.searches import SEARCHES
 from sufficio.audit.settings import Baseline
@@ -34,7 +35,7 @@ from sufficio_export.graph.editor import Array
 from sufficio_export.options import ExportOptions, PreprocessingOptions
 from sufficio_export.parser import export_parser
 from sufficio_export.precision import PrecisionCheck, lower_precision, precision_of
-from sufficio_export.preprocessing import settle_preprocessing
+from sufficio_export.preprocessing import fit_integer_input, settle_preprocessing
 from sufficio_export.proxy import NoProxyError, write_proxy
 from sufficio_export.remote import SCHEMES, describe_remote
 from sufficio_export.self_check import BATCH_SIZES, check_preprocessing, compare_batches, sample_batch
@@ -52,6 +53,8 @@ class ExportReport:
     precision_check: PrecisionCheck | None = None
     accuracy: Accuracy | None = None
     warnings: tuple[str, ...] = ()
+    labels_origin: str | None = None
+    margins_note: str | None = None
 
 
 def export(
@@ -76,7 +79,7 @@ def export(
             if drops_backgrounds and report.manifest.audit.baseline is Baseline.RIVAL:
                 report = replace(report, manifest=report.manifest.with_baseline(Baseline.ZERO))
                 write_manifest(folder, report.manifest)
-            report = replace(report, warnings=tuple(_warnings(model, report.manifest, earlier)))
+            report = replace(report, warnings=(*report.warnings, *_warnings(model, report.manifest, earlier)))
             if check_rows:
                 report = replace(report, accuracy=measure_accuracy(model, check_rows, needs_labels=needs_labels))
     except ValidationError as error:
@@ -113,7 +116,10 @@ def _warnings(model: LoadedModel, manifest: Manifest, earlier: Manifest | None) 
 
 def _write(spec: str, folder: Path, options: ExportOptions, earlier: Manifest | None) -> ExportReport:
     source = load_classifier(spec, options)
-    preprocessing = settle_preprocessing(options.preprocessing, source.preprocessing, source.image)
+    stated = source.metadata.fill(options.preprocessing, source.image)
+    source.image = source.image.sized(stated.size)
+    preprocessing = settle_preprocessing(stated, source.preprocessing, source.image)
+    source.image, input_warning = fit_integer_input(source.image, source.model, preprocessing)
     if source.transform and options.preprocessing == PreprocessingOptions():
         check_preprocessing(preprocessing, source.transform)
     samples = sample_batch(preprocessing)
@@ -123,7 +129,19 @@ def _write(spec: str, folder: Path, options: ExportOptions, earlier: Manifest | 
         "graph": converted.names,
         "precision": precision_of(converted.model),
     }
-    fields |= _answer_fields(options.labels or source.labels, converted.width, options, converted.multi_label)
+    output, warnings = converted.output, [input_warning] if input_warning else []
+    found = None if options.labels else source.metadata.names(output.name, output.width)
+    if found and not found.names:
+        warnings.append(f"the classes are numbered, since {found.origin}. Name them with --labels")
+    if source.image.row_length and source.image.channels > 1:
+        warnings.append(
+            "each flat row is filled pixel by pixel, as NumPy flattens an RGB image. Test that with --check"
+        )
+    names = options.labels or source.labels or (found.names if found else None)
+    fields |= _answer_fields(names, output.width, options, output.multi_label)
+    # A finer step is within the rounding that every audit allows for.
+    if output.logit_step > noise_floor(np.zeros(1, np.float32), fields["precision"]):
+        fields["logit_step"] = output.logit_step
     manifest = _finish(folder, options, earlier, preprocessing, **fields)
     (folder / MODEL_FILE).write_bytes(converted.model.SerializeToString())
     difference = _verify(folder, manifest, converted, samples)
@@ -131,7 +149,9 @@ def _write(spec: str, folder: Path, options: ExportOptions, earlier: Manifest | 
     proxy, proxy_note = _add_proxy(converted.model, folder, manifest, options)
     manifest = lowered.model_copy(update={"proxy": proxy})
     write_manifest(folder, manifest)
-    return ExportReport(manifest, BATCH_SIZES, difference, converted.why_no_grad_cam, proxy_note, check)
+    report = ExportReport(manifest, BATCH_SIZES, difference, converted.why_no_grad_cam, proxy_note, check)
+    labels_origin = found.origin if found and found.names else None
+    return replace(report, warnings=tuple(warnings), labels_origin=labels_origin, margins_note=output.margins_note)
 
 
 def _lower(

@@ -11,6 +11,7 @@ from sufficio.bundle.manifest import Preprocessing, Regions
 from sufficio.errors import ExportError
 from sufficio.inputs.part_masks import with_face_names
 from sufficio.runtime.region_segmenter import RegionSegmenter
+from sufficio_export.conversion import modern_graph
 from sufficio_export.graph.editor import COPIES, MODERN_OPSET, Array, GraphEditor, tensor_type
 from sufficio_export.options import ExportOptions
 from sufficio_export.preprocessing import settle_preprocessing
@@ -22,9 +23,9 @@ def export_parser(spec: str, file: Path, options: ExportOptions, classifier: Pre
     source = load_segmenter(spec, options)
     if source.image.batch not in (None, 1):
         raise ExportError(f"the parser takes batches of {source.image.batch}; export it for one image")
-    known = source.preprocessing
+    known, source.image = source.preprocessing, source.image.sized(options.parser_preprocessing.size)
     size = options.parser_preprocessing.size or (source.image.height, source.image.width)
-    if known is None and source.image.channels == classifier.channels and source.image.dtype != np.uint8:
+    if known is None and source.image.channels == classifier.channels and source.image.dtype.kind == "f":
         known = classifier.model_copy(update={"size": size if all(size) else classifier.size})
     preprocessing = settle_preprocessing(options.parser_preprocessing, known, source.image, "--parser-")
     # The parser labels the whole picture; its map is cropped afterwards, like any mask.
@@ -34,7 +35,7 @@ def export_parser(spec: str, file: Path, options: ExportOptions, classifier: Pre
     scores = source.expected(sample, name)
     names = options.region_names or with_face_names(source.labels or ())
 
-    graph = GraphEditor(source.model)
+    graph = modern_graph(source, sample, name)
     if graph.opset < MODERN_OPSET:
         raise ExportError(f"the parser's opset is {graph.opset}; export it with {MODERN_OPSET} or later")
     image = source.image.adapt(graph)

@@ -1,5 +1,6 @@
 """Puts a lower precision in the graph, and checks it against fp32 on the user's own images."""
 
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -37,7 +38,7 @@ class PrecisionCheck:
 
 def precision_of(model: onnx.ModelProto) -> Precision:
     """The precision that a source's graph already has."""
-    if any("Quantize" in node.op_type or "QLinear" in node.op_type for node in model.graph.node):
+    if any(re.search("Quantize|QLinear|QGemm|Integer", node.op_type) for node in model.graph.node):
         return "int8"
     is_half = any(tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in model.graph.initializer)
     return "fp16" if is_half else "fp32"

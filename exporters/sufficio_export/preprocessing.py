@@ -1,22 +1,29 @@
 """Settles a model's preprocessing from the flags, the source library and the graph, in that order."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
+import onnx
 
 from sufficio.bundle.manifest import Preprocessing, Resize
 from sufficio.errors import ExportError
+from sufficio_export.graph.editor import GraphEditor
 from sufficio_export.graph.image_input import ImageInput
+from sufficio_export.graph.quantisation import input_quantisation
 from sufficio_export.options import PreprocessingOptions
+
+_LEAST_LEVELS = 32
 
 
 def settle_preprocessing(
     options: PreprocessingOptions, known: Preprocessing | None, image: ImageInput, flag: str = "--"
 ) -> Preprocessing:
     fields: dict[str, Any] = {"mean": (0.0,), "std": (1.0,)}
-    if image.dtype == np.uint8:
+    if image.dtype.kind != "f":
         fields["scale"] = 1.0
+    if image.dtype == np.int8 and options.scale in (None, 1) and options.std is None:
+        fields["mean"] = (128.0,)
     if image.height and image.width:
         fields["size"] = (image.height, image.width)
     if known:
@@ -45,6 +52,25 @@ def settle_preprocessing(
             )
         fields[name] = fields[name] * (image.channels // len(fields[name]))
     return Preprocessing(**fields)
+
+
+def fit_integer_input(image: ImageInput, model: onnx.ModelProto, steps: Preprocessing) -> tuple[ImageInput, str | None]:
+    """Settles how an integer input is fed, and warns if the preprocessed values do not suit it.
+
+    Flags that give only a few whole numbers are the float model's, so its values are quantised as the file says.
+    """
+    if image.dtype.kind == "f":
+        return image, None
+    ends = (np.array([[0], [255]]) * steps.scale - steps.mean) / steps.std
+    if np.ptp(ends) < _LEAST_LEVELS:
+        if quantisation := input_quantisation(GraphEditor(model), image.name):
+            return replace(image, quantisation=quantisation), None
+    elif image.limits[0] - 1 <= ends.min() and ends.max() <= image.limits[1] + 1:
+        return image, None
+    return image, (
+        f"--scale, --mean and --std give values from {ends.min():.3g} to {ends.max():.3g}, and much of the picture is "
+        f"lost when they become the model's {image.dtype} input; leave them out if it takes plain pixels"
+    )
 
 
 def _rescaled(known: Preprocessing, size: tuple[int, int]) -> Resize | None:

@@ -45,6 +45,8 @@ class SourceOutputs:
     activate: Callable[[Array], Array]
     half: bool
     rounded: bool
+    # The further difference that a quantised source's own rounding explains.
+    slack: float = 0.0
 
 
 def compare_batches(run: Callable[[Array], Array], samples: Array, source_outputs: SourceOutputs) -> float:
@@ -53,11 +55,11 @@ def compare_batches(run: Callable[[Array], Array], samples: Array, source_output
     for size in BATCH_SIZES:
         # From the end, so that a sample's place and its batch-mates change.
         logits = run(samples[-size:])
-        gap = _difference(source_outputs.activate(logits), source_outputs.outputs[-size:])
+        gap = difference(source_outputs.activate(logits), source_outputs.outputs[-size:])
         # On logits, since a confident softmax would hide what batch-mates do to a margin.
-        drift = 0.0 if previous is None else _difference(logits[-len(previous) :], previous)
+        drift = 0.0 if previous is None else difference(logits[-len(previous) :], previous)
         if not (
-            gap <= (2e-2 if source_outputs.half or source_outputs.rounded else 1e-3)
+            gap <= (2e-2 if source_outputs.half or source_outputs.rounded else 1e-3) + source_outputs.slack
             and drift <= (2e-3 if source_outputs.half else 2e-5)
         ):
             raise ExportError(
@@ -68,7 +70,7 @@ def compare_batches(run: Callable[[Array], Array], samples: Array, source_output
     return largest
 
 
-def _difference(actual: Array, expected: Array) -> float:
+def difference(actual: Array, expected: Array) -> float:
     """The largest difference, relative to the outputs' size once that passes 1."""
     if actual.shape != expected.shape:
         return np.inf

@@ -11,7 +11,10 @@ def summary_lines(report: ExportReport) -> Iterable[str]:
     manifest, graph = report.manifest, report.manifest.graph
     yield f"Input:       {_describe(manifest.preprocessing)}"
     first, last = (short_label(manifest.labels[index]) for index in (0, -1))
-    yield f"Classes:     {len(manifest.labels)}, from {first!r} to {last!r}"
+    origin = f", named by {report.labels_origin}" if report.labels_origin else ""
+    yield f"Classes:     {len(manifest.labels)}, from {first!r} to {last!r}{origin}"
+    if report.margins_note:
+        yield f"Margins:     {report.margins_note}"
     if thresholds := manifest.label_thresholds:
         low, high = min(thresholds), max(thresholds)
         yield f"Multi-label: each label is on above its own threshold, {low:g}" + f" to {high:g}" * (high > low)

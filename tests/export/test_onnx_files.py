@@ -192,8 +192,8 @@ def test_prediction_band_and_mps_follow_the_threshold(make_bundle, threshold, in
 
 
 def test_a_head_with_no_gradient_rule_falls_back_to_occlusion(tmp_path):
-    onnx.save(colour_model(tail="Softplus"), tmp_path / "m.onnx")
-    assert "Softplus" in export(str(tmp_path / "m.onnx"), tmp_path / "out", ExportOptions()).why_no_grad_cam
+    onnx.save(colour_model(tail="Atan"), tmp_path / "m.onnx")
+    assert "Atan" in export(str(tmp_path / "m.onnx"), tmp_path / "out", ExportOptions()).why_no_grad_cam
     audit = Auditor.load(tmp_path / "out").audit(patch_image())
     assert (audit.attribution.method, audit.mps.status) == ("occlusion", "found")
 

@@ -1,15 +1,15 @@
 """Finds a graph's class scores and recovers the logits behind them."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from functools import partial
+from typing import Any, Literal
 
 import numpy as np
 import onnx
 
 from sufficio.errors import ExportError
 from sufficio_export.graph.editor import COPIES, RESHAPES, Array, GraphEditor, tensor_type
-from sufficio_export.graph.output_choice import choose_output
+from sufficio_export.graph.quantisation import Quantisation, quantisation_of, written_out_quantisation
 
 Activation = Literal["none", "softmax", "log_softmax", "sigmoid", "exp"]
 
@@ -23,13 +23,20 @@ _ACTIVATIONS: dict[str, Activation] = {
 _ROUNDINGS = frozenset({"QuantizeLinear", "DequantizeLinear", "Clip"})
 _SELECTIONS = frozenset({"Gather", "Slice"})
 _LINEAR = frozenset({"Gemm", "MatMul", "Conv", "QGemm", "QLinearMatMul", "QLinearConv", "MatMulInteger", "ConvInteger"})
+_SQUASHING = frozenset(
+    {"Softmax", "QLinearSoftmax", "Sigmoid", "QLinearSigmoid", "HardSigmoid", "Exp"}
+    | {"LinearClassifier", "SVMClassifier", "TreeEnsembleClassifier"}
+)
+_COARSE_STEP = 0.01
+_UNSCALED = Quantisation(np.ones(1, np.float32), np.zeros(1, np.float32))
 
 
 @dataclass(frozen=True)
 class ClassOutput:
     """The source graph's output of class scores (`name`), and the `logits` added for it: float32, batch × `width`.
 
-    `rounded` says that the source quantises or clips its probabilities, so they match only roughly.
+    `rounded` says that the source quantises or clips its probabilities, so they match only roughly. `integers` is what
+    an integer output stands for. `logit_step` is the least by which the logits can differ, if they are rounded.
     """
 
     name: str
@@ -38,6 +45,14 @@ class ClassOutput:
     activation: Activation
     rounded: bool
     multi_label: bool
+    integers: Quantisation | None
+    logit_step: float
+    margins_note: str | None
+
+    def scores(self, outputs: Array) -> Array:
+        """The source's own outputs as numbers, one row for each image."""
+        rows = outputs.reshape(len(outputs), -1)
+        return self.integers.values(rows) if self.integers else rows
 
     def activate(self, logits: Array) -> Array:
         """What the source's own output should be, for these logits."""
@@ -50,32 +65,77 @@ class ClassOutput:
         return np.asarray(wide - total if self.activation == "log_softmax" else np.exp(wide - total))
 
 
-def find_class_output(
-    graph: GraphEditor, outputs: Mapping[str, Array], batch: int, chosen: str | None, multi_label: bool
-) -> ClassOutput:
-    """Finds the class scores among the source's `outputs` for one batch, and adds their logits to the graph."""
-    name = choose_output(graph, outputs, batch, chosen)
-    scores = outputs[name].reshape(batch, -1)
-    width = scores.shape[1]
-    last, after = _last_real_step(graph, name)
+def find_class_output(graph: GraphEditor, name: str, scores: Array, multi_label: bool) -> ClassOutput:
+    """Adds the logits behind the source's output `name` to the graph. `scores` are its rows for one batch."""
+    width, dtype = scores.shape[1], scores.dtype
+    integers, unrounded = _meaning_of_integers(graph, name) if dtype.kind != "f" else (None, name)
+    scores = integers.values(scores) if integers else scores
+    last, after = _last_real_step(graph, unrounded)
+    floats = partial(graph.constant, dtype=np.float32)
     steps = {node.op_type for node in after}
     activation = _ACTIVATIONS.get(last.op_type, "none") if last else "none"
     if multi_label and activation in ("softmax", "log_softmax") and width > 1:
         raise ExportError("the model ends in a softmax, so its classes rule each other out; leave --multi-label out")
+    if integers and integers.step >= 1 and activation in ("softmax", "sigmoid"):
+        raise ExportError(
+            f"the model gives only the class, by rounding its probabilities to whole numbers ({name}), and an audit "
+            "needs each class's score to measure a margin; export it again without that step"
+        )
     # Part of a softmax depends on the logits that were left out, so that softmax has to stay.
     if last and (activation == "sigmoid" or (activation != "none" and not steps & _SELECTIONS)):
         if activation != "sigmoid" and width == 1:
             raise ExportError("the model ends in a softmax over one output, which is constant; use a sigmoid")
         tensor = _without_activation(graph, last, after)
+        logit_step = _step_of(graph, tensor)
     else:
         tensor, activation = graph.add("Cast", name, to=tensor_type(np.float32)), "none"
-        if activation_behind := _activation_behind(graph, name, scores, multi_label):
-            tensor, activation = _to_logits(graph, tensor, activation_behind), activation_behind
+        step = logit_step = integers.step if integers else _step_of(graph, name)
+        if integers:
+            centred = graph.add("Sub", graph.add("Reshape", tensor, graph.constant([-1, width])), floats(integers.zero))
+            tensor = graph.add("Mul", centred, floats(integers.scale))
+        if behind := _activation_behind(graph, name, scores, multi_label, step):
+            tensor, activation = _to_logits(graph, tensor, behind, step), behind
+            # Where two probabilities are near a half, as at a tie.
+            logit_step = 4 * step
     if "logits" in graph.producers:
         graph.rename("logits", "source_logits")
     logits = graph.add("Reshape", tensor, graph.constant([-1, width]), output=graph.fresh_name("logits"))
-    rounded = activation != "none" and bool(steps & _ROUNDINGS)
-    return ClassOutput(name, logits, width, activation, rounded, width > 1 and (multi_label or activation == "sigmoid"))
+    rounded = activation != "none" and bool(steps & _ROUNDINGS or integers)
+    multi_label = width > 1 and (multi_label or activation == "sigmoid")
+    note = _margins_note(dtype, integers, activation, logit_step)
+    return ClassOutput(name, logits, width, activation, rounded, multi_label, integers, logit_step, note)
+
+
+def _meaning_of_integers(graph: GraphEditor, name: str) -> tuple[Quantisation, str]:
+    """What an integer output stands for, and the tensor from which to look back for an activation."""
+    if found := quantisation_of(graph, name):
+        return found, name
+    return written_out_quantisation(graph, name) or (_UNSCALED, graph.upstream(name, COPIES | {"Round"}))
+
+
+def _step_of(graph: GraphEditor, name: str) -> float:
+    """The step of a float tensor that was quantised, and otherwise 0."""
+    node = graph.producers.get(graph.upstream(name, COPIES | RESHAPES | _SELECTIONS))
+    steps = Quantisation.at(graph, node, 1) if node and node.op_type == "DequantizeLinear" else None
+    return steps.step if steps else 0.0
+
+
+def _margins_note(
+    dtype: np.dtype[Any], integers: Quantisation | None, activation: Activation, logit_step: float
+) -> str | None:
+    """Says how coarse the margins are, for a model that rounds its scores."""
+    coarse = "coarse, " * (logit_step > _COARSE_STEP)
+    coarse += f"in steps of {logit_step:.2g} logits, so classes that are closer than that may tie"
+    if integers is None:
+        return f"{coarse}: the model quantises its scores" if logit_step else None
+    if integers is _UNSCALED:
+        return f"{coarse}: the scores are {dtype} with no scale in the file, so each unit is taken as one logit"
+    if activation == "none":
+        return f"{coarse}: the scores are {dtype}"
+    rounding = f"{dtype} {'log-' * (activation == 'log_softmax')}probabilities, in steps of 1/{1 / integers.step:.0f}"
+    if logit_step:
+        return f"{coarse}. The file gives {rounding}"
+    return f"exact, from the logits before the file rounds them to coarse {rounding}"
 
 
 def _last_real_step(graph: GraphEditor, name: str) -> tuple[onnx.NodeProto | None, list[onnx.NodeProto]]:
@@ -98,7 +158,9 @@ def _without_activation(graph: GraphEditor, activation: onnx.NodeProto, after: l
     return graph.add("Cast", tensor, to=tensor_type(np.float32))
 
 
-def _activation_behind(graph: GraphEditor, name: str, scores: Array, multi_label: bool) -> Activation | None:
+def _activation_behind(
+    graph: GraphEditor, name: str, scores: Array, multi_label: bool, step: float
+) -> Activation | None:
     """What made probabilities of the scores, if they are such, as from an ensemble's mean or a written-out softmax.
 
     The graph is checked too, since logits may lie in 0..1 by chance.
@@ -106,18 +168,18 @@ def _activation_behind(graph: GraphEditor, name: str, scores: Array, multi_label
     since_linear = graph.ancestors(
         [name], stop_at=[n for n, node in graph.producers.items() if node.op_type in _LINEAR]
     )
-    squashed = {node.op_type for node in since_linear} & {"Softmax", "QLinearSoftmax", "Sigmoid", "HardSigmoid", "Exp"}
+    squashed = {node.op_type for node in since_linear} & _SQUASHING
     if not squashed or scores.min() < 0 or scores.max() > 1 + 1e-3:
         return None
-    totals = scores.sum(axis=1)
-    if scores.shape[1] == 1 or multi_label or (squashed == {"Sigmoid"} and not np.allclose(totals, 1, atol=0.02)):
+    totals, slack = scores.sum(axis=1), max(0.02, step * scores.shape[1] / 2)
+    if scores.shape[1] == 1 or multi_label or (squashed == {"Sigmoid"} and not np.allclose(totals, 1, atol=slack)):
         return "sigmoid"
-    return "exp" if (totals < 1.02).all() else None
+    return "exp" if (totals < 1 + slack).all() else None
 
 
-def _to_logits(graph: GraphEditor, probabilities: str, activation: Activation) -> str:
+def _to_logits(graph: GraphEditor, probabilities: str, activation: Activation, step: float) -> str:
     def log(tensor: str, floor: float) -> str:
-        return graph.add("Log", graph.add("Max", tensor, graph.constant(floor, np.float32)))
+        return graph.add("Log", graph.add("Max", tensor, graph.constant(max(floor, step / 2), np.float32)))
 
     if activation == "exp":
         return log(probabilities, 1e-30)

@@ -1,14 +1,13 @@
 """An ONNX graph that can be searched, extended, cut and run."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from graphlib import TopologicalSorter
 from typing import Any
 
 import numpy as np
 import onnx
 from numpy.typing import DTypeLike, NDArray
-from onnx import helper, inliner, numpy_helper, version_converter
+from onnx import helper, inliner, numpy_helper
 
 from sufficio.errors import ExportError, first_line
 from sufficio.runtime.sessions import open_session
@@ -43,11 +42,7 @@ class GraphEditor:
     def __init__(self, model: onnx.ModelProto) -> None:
         if model.functions:
             model = inliner.inline_local_functions(model)
-        if _opset(model) < MODERN_OPSET:
-            # A model that cannot be converted can still be served, as a black box.
-            with suppress(Exception):
-                model = version_converter.convert_version(model, MODERN_OPSET)
-        self.opset = _opset(model)
+        self.opset, self.inputs = opset_of(model), model.graph.input
         self.constants = {tensor.name: tensor for tensor in model.graph.initializer}
         self.producers: dict[str, onnx.NodeProto] = {}
         self._model = model
@@ -145,11 +140,11 @@ class GraphEditor:
             item.ClearField("doc_string")
         return model
 
-    def evaluate(self, feeds: Mapping[str, Array], outputs: Sequence[str]) -> list[Array]:
-        """Runs the graph from any tensors to any others."""
+    def evaluate(self, feeds: Mapping[str, Array], outputs: Sequence[str], *, optimise: bool = False) -> list[Array]:
+        """Runs the graph from any tensors to any others. With `optimise`, it rounds as a served model does."""
         inputs = [helper.make_tensor_value_info(n, tensor_type(a.dtype), a.shape) for n, a in feeds.items()]
         model = self.extract(inputs, [onnx.ValueInfoProto(name=name) for name in outputs])
-        session = open_session(model.SerializeToString(), threads=1, optimise=False)
+        session = open_session(model.SerializeToString(), threads=1, optimise=optimise)
         try:
             return list(session.run(list(outputs), dict(feeds)))
         except Exception as error:
@@ -169,5 +164,5 @@ class GraphEditor:
         self.constants[node.output[0]] = numpy_helper.from_array(value, node.output[0])
 
 
-def _opset(model: onnx.ModelProto) -> int:
+def opset_of(model: onnx.ModelProto) -> int:
     return next((int(o.version) for o in model.opset_import if o.domain in ("", "ai.onnx")), MODERN_OPSET)

@@ -31,7 +31,7 @@ def find_feature_layer(graph: GraphEditor, trace: ShapeTrace, image: str, logits
         return last
     # A head that reads the class token gives the last patch tokens no gradient, and so an empty map.
     # They last matter where they enter the final attention.
-    attention = [node for node in graph.ancestors([last.name]) if node.op_type == "Softmax"]
+    attention = [node for node in graph.ancestors([last.name]) if node.op_type in ("Softmax", "QLinearSoftmax")]
     for name in graph.bottlenecks(image, attention[-1].input[0]) if attention else ():
         if trace.shapes.get(name) == trace.shapes[last.name]:
             return FeatureLayer(name, last.channel_axis, last.grid, last.prefix_tokens)
@@ -41,7 +41,7 @@ def find_feature_layer(graph: GraphEditor, trace: ShapeTrace, image: str, logits
 def _as_layer(trace: ShapeTrace, image: str, name: str, channel_axis: int | None) -> FeatureLayer | None:
     shape = trace.shapes.get(name, ())
     batch, _, height, width = trace.shapes[image]
-    if len(shape) not in (3, 4) or shape[0] != batch or trace.dtypes[name].kind != "f" or not channel_axis:
+    if len(shape) not in (3, 4) or shape[0] != batch or trace.dtypes[name].kind not in "fiu" or not channel_axis:
         return None
     places = [size for axis, size in enumerate(shape) if axis not in (0, channel_axis)]
     if len(places) == 2:

@@ -1,6 +1,7 @@
 """Adds Grad-CAM (arXiv 1610.02391) to a graph as one more output."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,8 +10,10 @@ from sufficio.errors import SufficioError
 from sufficio_export.graph.backward import add_gradient
 from sufficio_export.graph.editor import MODERN_OPSET, Array, GraphEditor, tensor_type
 from sufficio_export.graph.feature_layer import FeatureLayer, NoGradCamError, find_feature_layer
+from sufficio_export.graph.float_head import add_float_head, needs_float_head
 from sufficio_export.graph.gradient_rules import RULES
-from sufficio_export.graph.trace import ShapeTrace
+from sufficio_export.graph.quantisation import quantisation_of
+from sufficio_export.graph.trace import ShapeTrace, trace_tail
 
 _FLOAT = tensor_type(np.float32)
 # Rivals are weighted by a softmax of their logits times this, so the nearest few count.
@@ -31,14 +34,25 @@ def add_grad_cam(
     offsets = graph.constant(np.zeros((1, max(width, 2))), np.float32, "grad_cam_offsets")
     contrast = graph.constant([[0]], np.float32, "grad_cam_contrast")
     seed = _class_weights(graph, logits, width, offsets, contrast)
-    gradient = add_gradient(graph, trace, RULES, logits, seed, layer.name)
+    source = features = layer.name
     try:
+        if needs_float_head(graph, trace, layer.name, logits):
+            source, logits = add_float_head(graph, trace, image, layer.name, logits)
+            features = _from_zero(graph, trace, layer.name, source)
+            trace = trace_tail(graph, {image: sample}, logits)
+        gradient = add_gradient(graph, trace, RULES, logits, seed, source)
         weights = np.random.default_rng(0).standard_normal(trace.shapes[logits], np.float32)
-        _check_gradient(graph, {image: sample, seed: weights}, weights, logits, layer.name, gradient)
+        _check_gradient(graph, {image: sample, seed: weights}, weights, logits, source, gradient)
     except SufficioError as error:
         raise NoGradCamError(f"its gradient cannot be computed ({error})") from error
-    output = _weighted_features(graph, layer, gradient, trace.shapes[layer.name])
+    output = _weighted_features(graph, replace(layer, name=features), gradient, trace.shapes[source])
     return GradCam(output=output, offsets_input=offsets, contrast_input=contrast, layer=layer.name), layer.grid
+
+
+def _from_zero(graph: GraphEditor, trace: ShapeTrace, layer: str, features: str) -> str:
+    """Counts quantised features from their zero point. Their scale cancels with the gradient's."""
+    steps = quantisation_of(graph, layer) if trace.dtypes[layer].kind != "f" else None
+    return graph.add("Sub", features, graph.constant(steps.zero[0], np.float32)) if steps else features
 
 
 def _class_weights(graph: GraphEditor, logits: str, width: int, offsets: str, contrast: str) -> str:
@@ -81,17 +95,19 @@ def _check_gradient(
     graph: GraphEditor, feeds: dict[str, Array], weights: Array, logits: str, layer: str, gradient: str
 ) -> None:
     """A step along the gradient must change the weighted sum of the logits by as much as the gradient says."""
-    features, slope = graph.evaluate(feeds, [layer, gradient])
-    slope = slope.astype(np.float64)
-    steepness = np.square(slope).sum()
-    if not 0 < steepness < math.inf:
-        raise NoGradCamError("its gradient is zero or not finite")
-    for change in _TEST_CHANGES:
-        step = slope * (change / steepness)
-        above, below = (
-            graph.evaluate(feeds | {layer: (features + sign * step).astype(features.dtype)}, [logits])[0]
-            for sign in (1, -1)
-        )
-        if math.isclose(((above - below) * weights).sum(), 2 * change, rel_tol=0.05):
-            return
-    raise NoGradCamError("its gradient disagrees with finite differences")
+    (seen,) = graph.evaluate(feeds, [layer])
+    # Features that tie under a max pool sit on a kink, which a little noise moves them off.
+    noise = np.random.default_rng(0).normal(0, 0.01 * (seen.std() or 1), seen.shape).astype(seen.dtype)
+    problem = "is zero or not finite"
+    for features in (seen, seen + noise):
+        slope = graph.evaluate(feeds | {layer: features}, [gradient])[0].astype(np.float64)
+        steepness = np.square(slope).sum()
+        for change in _TEST_CHANGES if 0 < steepness < math.inf else ():
+            step, problem = slope * (change / steepness), "disagrees with finite differences"
+            above, below = (
+                graph.evaluate(feeds | {layer: (features + sign * step).astype(features.dtype)}, [logits])[0]
+                for sign in (1, -1)
+            )
+            if math.isclose(((above - below) * weights).sum(), 2 * change, rel_tol=0.05):
+                return
+    raise NoGradCamError(f"its gradient {problem}")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from sufficio_export.graph.backward import GradientRule, GradientStep
 from sufficio_export.graph.editor import RESHAPES, tensor_type
+from sufficio_export.graph.pool_gradients import padding, window_pool
 
 
 def _unbroadcast(s: GradientStep, gradient: str) -> str:
@@ -89,9 +90,47 @@ def _gemm(s: GradientStep) -> str:
 
 
 def _convolve(s: GradientStep) -> str:
-    s.require(s.input_index == 0 and set(s.attribute("strides", [1])) == {1})
-    names = ("auto_pad", "dilations", "group", "pads")
-    return s.op("ConvTranspose", s.g, s.node.input[1], **{name: s.attribute(name) for name in names})
+    s.require(s.input_index == 0)
+    if set(strides := s.attribute("strides", [1])) == {1}:
+        names = ("auto_pad", "dilations", "group", "pads")
+        return s.op("ConvTranspose", s.g, s.node.input[1], **{name: s.attribute(name) for name in names})
+    # The gradient of the padded input, as far as the windows reach. A pad then cuts or fills it to the input's size.
+    gaps, kernel = s.attribute("dilations", [1] * len(strides)), s.trace.shapes[s.node.input[1]][2:]
+    reached = s.op("ConvTranspose", s.g, s.node.input[1], strides=strides, dilations=gaps, group=s.attribute("group"))
+    sides = zip(s.trace.shapes[s.y][2:], strides, kernel, gaps, strict=True)
+    reach = [(windows - 1) * stride + (side - 1) * gap + 1 for windows, stride, side, gap in sides]
+    before = [padding(s, axis, reach[axis])[0] for axis in range(len(reach))]
+    after = [size + skipped - end for size, skipped, end in zip(s.shape[2:], before, reach, strict=True)]
+    return s.op("Pad", reached, [0, 0, *(-skipped for skipped in before), 0, 0, *after])
+
+
+def _unpad(s: GradientStep) -> str:
+    s.require(s.input_index == 0 and s.attribute("mode", b"constant") == b"constant")
+    return s.op("Pad", s.g, s.op("Neg", s.node.input[1]), *(["", axes] if (axes := s.operand(3)) else []))
+
+
+def _selu_slope(s: GradientStep) -> str:
+    alpha, gamma = s.attribute("alpha", 1.6732632), s.attribute("gamma", 1.050701)
+    return s.op("Where", s.op("Greater", s.x, 0.0), gamma, s.op("Add", s.y, alpha * gamma))
+
+
+def _mish_slope(s: GradientStep) -> str:
+    gate = s.op("Tanh", s.op("Softplus", s.x))
+    return s.op(
+        "Add", gate, s.op("Mul", s.op("Mul", s.x, s.op("Sigmoid", s.x)), s.op("Sub", 1.0, s.op("Mul", gate, gate)))
+    )
+
+
+def _log_softmax(s: GradientStep) -> str:
+    return s.op("Sub", s.g, s.op("Mul", s.op("Exp", s.y), s.op("ReduceSum", s.g, [s.attribute("axis", -1)])))
+
+
+def _unit_length(s: GradientStep) -> str:
+    s.require(s.attribute("p", 2) == 2)
+    axis = [s.attribute("axis", -1)]
+    along = s.op("Mul", s.y, s.op("ReduceSum", s.op("Mul", s.g, s.y), axis))
+    length = s.op("Sqrt", s.op("Max", s.op("ReduceSum", s.op("Mul", s.x, s.x), axis), 1e-12))
+    return s.op("Div", s.op("Sub", s.g, along), length)
 
 
 def _batch_norm_slope(s: GradientStep) -> str:
@@ -177,13 +216,18 @@ def _reduction(spread: Callable[[GradientStep, str, str, list[int]], str]) -> Gr
             axes = [axis % len(s.shape) for axis in s.attribute("axes") or s.integers(1) or ()]
         else:
             axes = list(range(2, len(s.shape)))
-            s.require(tuple(s.attribute("kernel_shape", s.shape[2:])) == s.shape[2:])
-            s.require(set(s.trace.shapes[s.y][2:]) == {1})
+            if not _covers_the_map(s):
+                return window_pool(s)
         s.require(axes)
         g, y = (s.op("Unsqueeze", t, axes) if s.attribute("keepdims", 1) == 0 else t for t in (s.g, s.y))
         return s.op("Expand", spread(s, g, y, axes), s.op("Shape", s.x))
 
     return rule
+
+
+def _covers_the_map(s: GradientStep) -> bool:
+    is_unpadded = not any(s.attribute("pads", ())) and set(s.trace.shapes[s.y][2:]) == {1}
+    return is_unpadded and tuple(s.attribute("kernel_shape", s.shape[2:])) == s.shape[2:]
 
 
 def _spread_over_peaks(s: GradientStep, g: str, y: str, axes: list[int]) -> str:
@@ -199,6 +243,7 @@ RULES: dict[str, GradientRule] = {
     **dict.fromkeys(("Clip", "Max", "Min"), _times(lambda s: _where(s, "Equal", s.x, s.y))),
     **dict.fromkeys(("ReduceMean", "GlobalAveragePool", "AveragePool"), _MEAN),
     **dict.fromkeys(("ReduceMax", "GlobalMaxPool", "MaxPool"), _reduction(_spread_over_peaks)),
+    "Abs": _times(lambda s: s.op("Sign", s.x)),
     "BatchNormalization": _times(_batch_norm_slope),
     "Cast": lambda s: s.op("Cast", s.g, to=tensor_type(s.trace.dtypes[s.x])),
     "Concat": _concat,
@@ -215,18 +260,26 @@ RULES: dict[str, GradientRule] = {
     "LayerNormalization": _layer_norm,
     "LeakyRelu": _times(_leaky_slope),
     "Log": lambda s: s.op("Div", s.g, s.x),
+    "LogSoftmax": _log_softmax,
+    "LpNormalization": _unit_length,
     "MatMul": _matmul,
+    "Mean": lambda s: _unbroadcast(s, s.op("Div", s.g, float(len(s.node.input)))),
+    "Mish": _times(_mish_slope),
     "Mul": _times(lambda s: s.node.input[1 - s.input_index]),
     "Neg": lambda s: s.op("Neg", s.g),
     "PRelu": _times(_leaky_slope),
+    "Pad": _unpad,
     "Pow": _times(_power_slope),
     "Reciprocal": _times(lambda s: s.op("Neg", s.op("Mul", s.y, s.y))),
     "ReduceL2": _reduction(lambda s, g, y, _: s.op("Mul", s.x, s.op("Div", g, y))),
     "ReduceSum": _reduction(lambda s, g, y, axes: g),
+    "ReduceSumSquare": _reduction(lambda s, g, y, _: s.op("Mul", s.x, s.op("Mul", g, 2.0))),
     "Relu": _times(lambda s: _where(s, "Greater", s.x, 0.0)),
+    "Selu": _times(_selu_slope),
     "Sigmoid": _times(lambda s: s.op("Mul", s.y, s.op("Sub", 1.0, s.y))),
     "Slice": _slice,
     "Softmax": _softmax,
+    "Softplus": _times(lambda s: s.op("Sigmoid", s.x)),
     "Split": _split,
     "Sqrt": _times(lambda s: s.op("Div", 0.5, s.y)),
     "Sub": lambda s: _unbroadcast(s, s.op("Neg", s.g) if s.input_index else s.g),

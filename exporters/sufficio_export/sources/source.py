@@ -13,6 +13,7 @@ from sufficio.errors import ExportError, first_line
 from sufficio.runtime.sessions import Session, open_session
 from sufficio_export.graph.editor import Array
 from sufficio_export.graph.image_input import ImageInput
+from sufficio_export.sources.metadata import FileMetadata
 
 # Protocol buffers stop at 2 GiB, and the edits need a little room.
 MAX_MODEL_BYTES = 2 * 10**9
@@ -39,6 +40,7 @@ class SourceModel:
     transform: Callable[[Image.Image], Array] | None = None
     module: Any = None
     multi_label: bool = False
+    metadata: FileMetadata = field(default_factory=FileMetadata)
     image: ImageInput = field(init=False)
     _session: Session = field(init=False)
 
