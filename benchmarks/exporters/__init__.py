@@ -1,0 +1,1 @@
+"""Real exporters' files, through `sufficio export`."""
