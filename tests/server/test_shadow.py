@@ -2,12 +2,10 @@
 
 import asyncio
 import base64
-import itertools
 import json
 import re
 import ssl
 import sys
-import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,6 +13,7 @@ import grpc
 import pytest
 
 from sufficio.errors import InvalidInputError
+from sufficio.server.cloud_events import CloudEvent
 from sufficio.server.settings import ServerSettings
 from sufficio_client import AsyncClient
 from tests.support.certificates import Authority
@@ -151,16 +150,21 @@ async def test_an_event_that_would_not_fit_is_refused_before_it_is_sent(colours,
 
 
 async def test_parsing_leaves_time_in_which_to_refuse(colours, monkeypatch):
-    # As if each step of parsing took a minute.
-    clock = SimpleNamespace(monotonic=time.monotonic, thread_time=itertools.count(0, 60).__next__)
+    clock, read = SimpleNamespace(now=1.0, monotonic=lambda: clock.now), CloudEvent.read
+
+    def read_for_a_minute(*arguments):
+        clock.now += 60
+        return read(*arguments)
+
     monkeypatch.setattr("sufficio.server.shadow.time", clock)
+    monkeypatch.setattr(CloudEvent, "read", read_for_a_minute)
     async with served([colours], "off", shadow="127.0.0.1:0") as (_, server):
         address = server.addresses["shadow"]
         assert (await asyncio.to_thread(post, f"http://{address}/", BODIES["v2 flat"]))[0] == 200
         unsent = await stall_http(address, 0, 10**6, "/", HEADERS | {"Ce-Id": "2"})
         assert b"faster than they can be parsed" in await unsent.answer
         unsent.close()
-        clock.monotonic = lambda: time.monotonic() + 240
+        clock.now += 60
         assert (await asyncio.to_thread(post, f"http://{address}/", BODIES["v2 flat"]))[0] == 200
 
 

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from sufficio.errors import OverloadedError
+from sufficio.server.grpc_uploads import GrpcUploads
 from sufficio.server.uploads import Uploads
 from tests.support.events import HEADERS
 from tests.support.images import encode, patch_image
@@ -123,3 +124,21 @@ async def test_which_upload_is_dropped(monkeypatch, ages, megabytes, dropped):
     results = await asyncio.gather(*tasks, return_exceptions=True)
     assert [index for index, result in enumerate(results) if isinstance(result, OverloadedError)] == dropped
     assert (len(uploads), uploads.bytes) == (0, 0)
+
+
+async def test_a_few_calls_are_read_at_once_and_then_the_newest():
+    grpc_uploads, reading, finish = GrpcUploads(Uploads(600, MB)), [], asyncio.Event()
+
+    async def call(index):
+        async with grpc_uploads.receiving("unix:", is_stream=False):
+            reading.append(index)
+            await finish.wait()
+
+    calls = [asyncio.create_task(call(index)) for index in range(20)]
+    await asyncio.sleep(0)
+    assert reading == [*range(8)]
+    # None of them sends anything, so each loses its turn.
+    await until(lambda: len(reading) == 20)
+    assert reading[8:] == [*range(19, 7, -1)]
+    finish.set()
+    await asyncio.gather(*calls)

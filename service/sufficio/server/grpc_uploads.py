@@ -5,6 +5,7 @@ connection: the bytes that have arrived on it, less those of the messages that i
 """
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ WINDOW_OPTIONS = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 2*
 _OVERHEAD_SHARE, _OVERHEAD_BYTES = 0.01, 1024
 # Connections are measured often enough that this rate cannot fill the room unseen, within these bounds in seconds.
 _FASTEST_BYTES_A_SECOND, _SOONEST, _LATEST = 2 * 10**9, 0.01, 0.1
+_TURNS, _FAST_BYTES_A_SECOND, _LONGEST_TURN_SECONDS = 8, 8 * 2**20, 1
 
 
 @dataclass
@@ -31,9 +33,48 @@ class _Connection:
     streams: set[Upload] = field(default_factory=set)
 
 
+class _ReadingTurns:
+    """Lets only a few calls send at full speed at once, since gRPC goes on reading while we are too busy to measure.
+
+    A call that turns out slow reads on without a turn. The newest waiting call is next, so a crowd that stalls delays
+    only itself.
+    """
+
+    def __init__(self) -> None:
+        self._taken_at: dict[Upload, float] = {}
+        self.waiting: dict[Upload, asyncio.Event] = {}
+
+    @property
+    def are_all_taken(self) -> bool:
+        return len(self._taken_at) >= _TURNS
+
+    async def take(self, upload: Upload) -> None:
+        self.waiting[upload] = turn = asyncio.Event()
+        self._hand_out()
+        await turn.wait()
+
+    def give_back(self, upload: Upload) -> None:
+        self._taken_at.pop(upload, None)
+        self.waiting.pop(upload, None)
+        self._hand_out()
+
+    def take_from_slow_calls(self) -> None:
+        for upload, since in list(self._taken_at.items()):
+            seconds = time.monotonic() - since
+            is_fast = upload.held >= seconds * _FAST_BYTES_A_SECOND and seconds < _LONGEST_TURN_SECONDS
+            if seconds >= _SOONEST / 2 and not is_fast:
+                self.give_back(upload)
+
+    def _hand_out(self) -> None:
+        while self.waiting and len(self._taken_at) < _TURNS:
+            upload, turn = self.waiting.popitem()
+            self._taken_at[upload] = time.monotonic()
+            turn.set()
+
+
 class GrpcUploads:
     def __init__(self, uploads: Uploads) -> None:
-        self._uploads, self._counters = uploads, SocketCounters()
+        self._uploads, self._counters, self._turns = uploads, SocketCounters(), _ReadingTurns()
         self._connections: dict[str, _Connection] = {}
         self._timer: asyncio.TimerHandle | None = None
 
@@ -47,10 +88,13 @@ class GrpcUploads:
         readers = connection.streams if is_stream else connection.calls
         async with self._uploads.receiving(may_be_idle=is_stream) as upload:
             readers.add(upload)
-            self._measure_soon()
             try:
+                self._measure_soon(is_urgent=not is_stream and self._turns.are_all_taken)
+                if not is_stream:
+                    await self._turns.take(upload)
                 yield upload
             finally:
+                self._turns.give_back(upload)
                 readers.remove(upload)
                 connection.settled += round(upload.held * (1 + _OVERHEAD_SHARE)) + _OVERHEAD_BYTES
                 if not (connection.calls or connection.streams):
@@ -62,21 +106,28 @@ class GrpcUploads:
     def delivered(self, upload: Upload, size: int) -> None:
         self._uploads.set_held(upload, size)
 
-    def _measure_soon(self) -> None:
-        if self._connections and not self._timer:
-            seconds = min(max(self._uploads.room / _FASTEST_BYTES_A_SECOND, _SOONEST), _LATEST)
-            self._timer = asyncio.get_running_loop().call_later(seconds, self._measure)
+    def _measure_soon(self, *, is_urgent: bool) -> None:
+        loop = asyncio.get_running_loop()
+        seconds = 0 if is_urgent else min(self._uploads.room / _FASTEST_BYTES_A_SECOND, _LATEST)
+        due = loop.time() + max(seconds, _SOONEST)
+        if self._timer is None or due < self._timer.when():
+            if self._timer:
+                self._timer.cancel()
+            self._timer = loop.call_at(due, self._measure)
 
     def _measure(self) -> None:
         self._timer = None
         for peer, connection in self._connections.items():
             connection.arrived = self._counters.bytes_received(peer) or connection.arrived
             connection.settled = min(connection.settled, connection.arrived)
-            # A stream is mostly idle, so the calls beside it are the likelier holders.
-            holders, held = connection.calls or connection.streams, connection.arrived - connection.settled
+            # A stream is mostly idle, so the calls being read beside it are the likelier holders.
+            holders = connection.calls.difference(self._turns.waiting) or connection.calls or connection.streams
+            share = (connection.arrived - connection.settled) // len(holders)
             for upload in connection.calls | connection.streams:
-                self._uploads.set_held(upload, held // len(holders) if upload in holders else 0)
+                self._uploads.set_held(upload, share if upload in holders else 0)
                 if upload.held >= LARGE_UPLOAD_BYTES:
                     self._uploads.start_clock(upload)
         self._uploads.drop_excess()
-        self._measure_soon()
+        self._turns.take_from_slow_calls()
+        if self._connections:
+            self._measure_soon(is_urgent=bool(self._turns.waiting))

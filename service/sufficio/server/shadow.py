@@ -50,11 +50,11 @@ class _RationedParser:
             raise OverloadedError("events come faster than they can be parsed; log binary tensors, or add replicas")
 
     def timed(self, parse: Callable[[], Result]) -> Result:
-        started, used = time.monotonic(), time.thread_time()
+        started = time.monotonic()
         try:
             return parse()
         finally:
-            self._rested_at = max(self._rested_at, started) + (time.thread_time() - used) / _PARSING_SHARE
+            self._rested_at = max(self._rested_at, started) + (time.monotonic() - started) / _PARSING_SHARE
 
 
 class ShadowReceiver:
