@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import cast, get_args
+from typing import TypeVar, cast, get_args
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from sufficio.inputs.datasets import read_dataset
 from sufficio.inputs.name_lists import read_region_names
 from sufficio.progress import printable, say
 from sufficio.stores.model_files import local_file
-from sufficio.urls import without_secrets
+from sufficio.urls import as_url, without_secrets
 from sufficio_export import exporting
 from sufficio_export.options import LEAST_PRECISION_IMAGES, ExportOptions, PreprocessingOptions
 from sufficio_export.summary import summary_lines
@@ -27,6 +27,7 @@ from sufficio_export.thresholds import read_threshold
 AnyPath = str | os.PathLike[str]
 Numbers = float | str | Sequence[float] | None
 
+_Given = TypeVar("_Given")
 _FILTERS = get_args(Interpolation)
 
 
@@ -90,7 +91,7 @@ def export(
         ),
         checkpoint=local_file(checkpoint) if checkpoint else None,
         labels=local_file(labels) if isinstance(labels, str | os.PathLike) else tuple(map(str, labels or ())) or None,
-        threshold=read_threshold(threshold),
+        threshold=read_threshold(_fetched(threshold)),
         multi_label=multi_label,
         logits=logits,
         black_box=black_box,
@@ -98,7 +99,7 @@ def export(
         precision=_precision(precision, len(rows)),
         precision_images=tuple(row.file for row in rows),
         max_changed=max_changed,
-        region_names=read_region_names(os.fspath(regions)),
+        region_names=read_region_names(os.fspath(_fetched(regions))),
         parser=os.fspath(parser) if parser else None,
         parser_preprocessing=PreprocessingOptions(
             size=_size(parser_size), scale=_scale(parser_scale), mean=_numbers(parser_mean), std=_numbers(parser_std)
@@ -115,6 +116,11 @@ def export(
     return ExportResult(
         folder, version, report.manifest.labels, report.accuracy.share if report.accuracy else None, summary
     )
+
+
+def _fetched(given: _Given) -> _Given | Path:
+    """For an option that is a value or a file: the file's local copy, if it is a URL."""
+    return local_file(given) if isinstance(given, str | os.PathLike) and as_url(given) else given
 
 
 def _precision(name: str | None, images: int) -> Precision | None:

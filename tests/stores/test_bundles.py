@@ -5,6 +5,7 @@ import io
 import json
 import os
 import shutil
+import subprocess
 import sys
 import time
 import traceback
@@ -12,10 +13,15 @@ import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import sufficio
 from sufficio import BundleError, SufficioError
+from sufficio.audit.settings import Baseline
+from sufficio.bundle.backgrounds import StoredBackgrounds, background_of, write_backgrounds
+from sufficio.bundle.reading import open_bundle
+from sufficio.bundle.writing import write_manifest
 from sufficio.errors import UnavailableError
 from sufficio.stores import store as store_module
 from sufficio.stores.bundles import local_bundle
@@ -26,7 +32,7 @@ from tests.support.servers import free_port
 
 
 def contents(folder):
-    files = (file for file in folder.rglob("[!.]*") if file.is_file() and "history" not in str(file.parent))
+    files = (file for file in folder.rglob("[!.]*") if file.is_file())
     return {str(file.relative_to(folder)): file.read_bytes() for file in files}
 
 
@@ -52,9 +58,9 @@ def test_an_audit_from_a_store_equals_the_local_one_and_only_changes_are_downloa
     assert stored["mps"]["percentile"] is not None
     downloads.clear()
     assert (contents(local_bundle(url + "/")), downloads) == (contents(bundle), [])
-    manifest = (bundle / "manifest.json").read_text().replace('"red"', '"RED"')
+    manifest = (bundle / "manifest.json").read_text().replace('"sample_rate": 1.0', '"sample_rate": 0.25')
     store.put("my models/colours/manifest.json", manifest.encode())
-    assert ("RED" in cli("audit", url, photo).out, downloads) == (True, ["manifest.json"])
+    assert ((local_bundle(url) / "manifest.json").read_text(), downloads) == (manifest, ["manifest.json"])
     assert "there is no bundle at" in cli("audit", f"{store.url}/my models/colour", photo).err
 
 
@@ -93,6 +99,10 @@ def flip(file):
     file.write_bytes(content)
 
 
+def rename_a_class(file):
+    file.write_text(file.read_text().replace('"red"', '"rot"'))
+
+
 def halve(file):
     file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
 
@@ -105,6 +115,7 @@ def halve(file):
         ("model.onnx", Path.unlink, "has no model.onnx"),
         ("early-layers-*", Path.unlink, "has no early-layers"),
         ("manifest.json", halve, "manifest.json is not valid JSON"),
+        ("manifest.json", rename_a_class, "other labels"),
         ("references/*.json", halve, "is not valid JSON"),
         ("SHA256SUMS", lambda file: file.write_bytes(b""), "damaged or cut short"),
     ],
@@ -115,6 +126,23 @@ def test_a_spoilt_bundle_is_refused_and_leaves_nothing(https, bundle, cache, pat
         local_bundle(https.upload("colours", bundle))
     assert str(cache) not in str(refusal.value)
     assert [file for file in cache.rglob("*") if file.is_file()] == []
+
+
+def test_sha256sum_reads_the_checksums_and_an_edit_can_be_owned_up_to(https, bundle):
+    subprocess.run(["sha256sum", "--check", "--strict", "--quiet", "SHA256SUMS"], cwd=bundle, check=True)
+    rename_a_class(bundle / "manifest.json")
+    (bundle / "SHA256SUMS").write_text((bundle / "SHA256SUMS").read_text().partition("manifest-fields\n")[2])
+    assert contents(local_bundle(https.upload("colours", bundle))) == contents(bundle)
+
+
+def test_the_rival_baselines_backgrounds_come_too_and_are_needed(https, bundle):
+    manifest = open_bundle(bundle).manifest.with_baseline(Baseline.RIVAL)
+    write_manifest(bundle, manifest)
+    with pytest.raises(BundleError, match="has no backgrounds/index"):
+        local_bundle(https.upload("colours", bundle))
+    pictures = tuple(background_of(np.full((*manifest.preprocessing.size, 3), n, np.uint8), [n]) for n in (0, 1))
+    write_backgrounds(bundle, manifest, StoredBackgrounds(open_bundle(bundle).version, pictures))
+    assert contents(local_bundle(https.upload("colours", bundle))) == contents(bundle)
 
 
 def test_a_released_bundle_has_no_checksums_and_is_still_refused_if_cut(https):

@@ -1,15 +1,23 @@
-"""A bundle's SHA256SUMS, by which a copy from a store is known to be whole. `sha256sum -c` reads it too.
+"""A bundle's SHA256SUMS, by which a copy from a store is known to be whole, and all from one export.
 
-It lists the weights and graphs. The manifest and the references are left out, since people and `calibrate` change them.
+It lists the weights and graphs as `sha256sum` does. A comment has the hash of the manifest's fields that describe them.
+The other fields and the references are left out, since operators and `calibrate` change them.
 """
 
 import hashlib
+import json
 import re
 from pathlib import Path
 
+from sufficio.bundle.manifest import Manifest
+from sufficio.bundle.reading import earlier_manifest
 from sufficio.errors import BundleError
 
 CHECKSUMS_FILE = "SHA256SUMS"
+MANIFEST_FIELDS = "manifest-fields"
+
+_DESCRIBING = {"source", "preprocessing", "graph", "precision", "labels"}
+_LINE = re.compile(rf"(?:# (?=\w+  {MANIFEST_FIELDS}$))?([0-9a-fA-F]{{64}}) [ *](?:\./)?(.+)")
 
 
 def sha256_of(file: Path) -> str:
@@ -17,17 +25,27 @@ def sha256_of(file: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
+def fields_hash(manifest: Manifest) -> str:
+    # Defaults are left out, so that a field added later does not change a stored bundle's hash.
+    fields = manifest.model_dump(include=_DESCRIBING, exclude_defaults=True)
+    return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
+
+
 def write_checksums(folder: Path) -> None:
     """A remote model's bundle has no weights, and gets no such file."""
     files = sorted([*folder.glob("*.onnx"), *folder.glob("*.safetensors")])
-    if files:
-        (folder / CHECKSUMS_FILE).write_bytes("".join(f"{sha256_of(file)}  {file.name}\n" for file in files).encode())
+    if files and (manifest := earlier_manifest(folder)):
+        lines = [
+            f"# {fields_hash(manifest)}  {MANIFEST_FIELDS}",
+            *(f"{sha256_of(each)}  {each.name}" for each in files),
+        ]
+        (folder / CHECKSUMS_FILE).write_bytes("\n".join([*lines, ""]).encode())
 
 
 def parse_checksums(content: bytes) -> dict[str, str]:
-    """Each listed file's hash, by its name."""
+    """Each listed file's hash by its name, and that of the manifest's fields under `MANIFEST_FIELDS`."""
     lines = content.decode("utf-8-sig", "replace").strip().splitlines()
-    matches = [match for line in lines if (match := re.fullmatch(r"([0-9a-fA-F]{64}) [ *](?:\./)?(.+)", line))]
+    matches = [match for line in lines if (match := _LINE.fullmatch(line))]
     if not lines or len(matches) < len(lines):
         raise BundleError(f"its {CHECKSUMS_FILE} is damaged or cut short; upload the whole bundle again")
     return {match[2]: match[1].lower() for match in matches}

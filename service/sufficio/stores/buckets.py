@@ -6,11 +6,11 @@ from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import SplitResult
 
+from sufficio.bundle.reading import MANIFEST_FILE
 from sufficio.errors import InvalidInputError, needing
-from sufficio.stores.store import RemoteFile, Store
+from sufficio.stores.store import STAT_SECONDS, AccessDeniedError, RemoteFile, Store
 from sufficio.urls import without_secrets
 
-_STAT_SECONDS = 15
 _LIST_SECONDS = 60
 # Every look must ask the store.
 _UNCACHED = {"use_listings_cache": False, "skip_instance_cache": True}
@@ -18,16 +18,21 @@ _UNCACHED = {"use_listings_cache": False, "skip_instance_cache": True}
 
 class _Bucket(Store):
     def __init__(self, filesystem: Any, url: SplitResult, endpoint: object) -> None:
-        self._bucket = url.netloc
+        self._bucket, self._was_asked = url.netloc, False
         super().__init__(filesystem, f"{url.scheme}://{url.netloc}", repr(endpoint))
 
     def stat(self, key: PurePosixPath) -> RemoteFile | None:
+        self._was_asked = True
         with self._explained(key), suppress(FileNotFoundError):
-            info = self._filesystem.info(self._address(key), timeout=_STAT_SECONDS)
+            info = self._filesystem.info(self._address(key), timeout=STAT_SECONDS)
             return self._file(info) if info["type"] == "file" else None
         return None
 
     def files_under(self, key: PurePosixPath) -> list[RemoteFile]:
+        if not self._was_asked:
+            # A listing is given long, so a short question first tells whether the store is down.
+            with suppress(AccessDeniedError):
+                self.stat(key / MANIFEST_FILE)
         with self._explained(key), suppress(FileNotFoundError):
             found = self._filesystem.find(self._address(key), detail=True, timeout=_LIST_SECONDS)
             files = (self._file(info) for name, info in found.items() if info["type"] == "file" and name[-1] != "/")

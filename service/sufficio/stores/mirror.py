@@ -4,14 +4,15 @@ import logging
 import posixpath
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from sufficio.bundle.versions import VERSIONS_SUFFIX, ServedName, parse_versions
 from sufficio.errors import BundleError, SetupError, SufficioError, UnavailableError
 from sufficio.files import write_atomically
-from sufficio.stores.bundles import StoredBundle, bundle_folder, names_archive, no_bundle_at
+from sufficio.stores.bundles import StoredBundle, bundle_folder, no_bundle_at
 from sufficio.stores.cache import CachedFolder, writing_to_cache
+from sufficio.stores.contents import Contents, contents_of
 from sufficio.stores.locations import Location
 from sufficio.stores.store import AccessDeniedError, RemoteFile, is_plain
 
@@ -19,18 +20,6 @@ _log = logging.getLogger(__name__)
 
 # Errors that may go away although the bundle stays the same.
 _PASSING = (AccessDeniedError, SetupError, UnavailableError)
-
-
-@dataclass
-class _Contents:
-    """What a URL holds at one look, by the path that each thing has in the cache."""
-
-    bundles: dict[Path, StoredBundle] = field(default_factory=dict)
-    versions_files: dict[Path, RemoteFile] = field(default_factory=dict)
-
-    def add(self, bundle: StoredBundle | None) -> None:
-        if bundle:
-            self.bundles[bundle.copy.path] = bundle
 
 
 class Mirror:
@@ -100,8 +89,8 @@ class Mirror:
         return bool(self._copies() or self._copied_versions_files())
 
     def _update(self, at_once: bool) -> None:
-        contents = self._list()
-        if not (contents.bundles or contents.versions_files):
+        contents = contents_of(self.location)
+        if not contents:
             raise no_bundle_at(self.location)
         self._last_seen, self._seen, self._waiting = self._seen, {}, set()
         self._texts = {file: text for file, text in self._texts.items() if file in contents.versions_files.values()}
@@ -124,41 +113,6 @@ class Mirror:
         self._remove_all_but(contents, at_once)
         self.failures = failures
 
-    def _list(self) -> _Contents:
-        location, contents = self.location, _Contents()
-        if names_archive(location):
-            contents.add(StoredBundle.in_archive(location))
-            return contents
-        if file := self._own_versions_file():
-            contents.versions_files[ServedName(self.path).file] = file
-        listing = location.store.files_under(location.key)
-        contents.add(StoredBundle.among(location, listing))
-        if contents.bundles or contents.versions_files:
-            return contents
-        if not listing:
-            # An archive whose URL has no suffix.
-            contents.add(StoredBundle.in_archive(location))
-        children: dict[str, list[RemoteFile]] = {}
-        for file in listing:
-            children.setdefault(file.key.relative_to(location.key).parts[0], []).append(file)
-        for name, files in children.items():
-            if not name.startswith(".") and is_plain(PurePosixPath(name)):
-                contents.add(StoredBundle.among(replace(location, key=location.key / name), files))
-                if name.endswith(VERSIONS_SUFFIX) and files[0].key.name == name:
-                    contents.versions_files[self.path / name] = files[0]
-        return contents
-
-    def _own_versions_file(self) -> RemoteFile | None:
-        if not (key := self.location.key).name:
-            return None
-        try:
-            return self.location.store.stat(key.with_name(key.name + VERSIONS_SUFFIX))
-        except AccessDeniedError:
-            # Credentials may cover the folder alone. But to lose a known file would put an old bundle back.
-            if ServedName(self.path).has_file:
-                raise
-            return None
-
     def _named_by(self, file: RemoteFile) -> list[Location]:
         """The live bundle that a versions file names, and then its candidate."""
         store = self.location.store
@@ -172,7 +126,7 @@ class Mirror:
             locations.append(Location(store, key))
         return locations
 
-    def _add_named_bundles(self, contents: _Contents, file: RemoteFile) -> None:
+    def _add_named_bundles(self, contents: Contents, file: RemoteFile) -> None:
         for location in self._named_by(file):
             if location.cached not in contents.bundles:
                 contents.add(StoredBundle.among(location, location.store.files_under(location.key)))
@@ -215,7 +169,7 @@ class Mirror:
             path.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(path, self._texts[file])
 
-    def _remove_all_but(self, contents: _Contents, at_once: bool) -> None:
+    def _remove_all_but(self, contents: Contents, at_once: bool) -> None:
         for copy in self._copies():
             if copy.path not in contents.bundles and self._is_due(copy.path, "gone", at_once):
                 copy.delete()

@@ -12,6 +12,8 @@ from typing import Any
 from sufficio.errors import BundleError, SetupError, SufficioError, UnavailableError, first_line
 
 MAX_BYTES = 8 * 10**9
+# For the answer about one file, with all of a driver's retries.
+STAT_SECONDS = 15
 
 
 class AccessDeniedError(BundleError):
@@ -100,7 +102,7 @@ class Store(ABC):
             return "it has just gone"
         if isinstance(error, TimeoutError):
             return "no answer in time"
-        return re.sub(r"(?<=://)[^/\s]*@|\?\S*", "", first_line(error))
+        return re.sub(r'(?<=://)[^/\s]*@|\?[^\s"]*', "", first_line(error))
 
 
 def check_size(url: str, size: int) -> None:

@@ -9,7 +9,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 from sufficio.audit.settings import Baseline
 from sufficio.bundle.backgrounds import INDEX_FILE
-from sufficio.bundle.checksums import CHECKSUMS_FILE, parse_checksums, sha256_of
+from sufficio.bundle.checksums import CHECKSUMS_FILE, MANIFEST_FIELDS, fields_hash, parse_checksums, sha256_of
 from sufficio.bundle.reading import EXPORTED_FILES, MANIFEST_FILE, MODEL_FILE, PARSER_FILE, PROXY_FILE, open_bundle
 from sufficio.bundle.references import references_for
 from sufficio.errors import BundleError
@@ -48,6 +48,11 @@ def _verify(folder: Path) -> None:
         if name not in checksums and (folder / name).is_file() and not _is_whole_onnx(folder / name):
             raise BundleError(f"its {name} is cut short, or is not an ONNX model. {_UPLOAD}")
     bundle = open_bundle(folder)
+    if checksums.get(MANIFEST_FIELDS) not in (None, fields_hash(bundle.manifest)):
+        raise BundleError(
+            f"its {MANIFEST_FILE} has other labels, preprocessing, graph or source than its model was exported with. "
+            f"{_UPLOAD}. If you edited it on purpose, delete the line {MANIFEST_FIELDS} from {CHECKSUMS_FILE}"
+        )
     references_for(bundle)
     needs = {
         bundle.early_layers_file.name: bundle.early_layers_file.name in checksums,

@@ -18,7 +18,7 @@ from sufficio.bundle.backgrounds import BACKGROUNDS_FOLDER, INDEX_FILE
 from sufficio.bundle.checksums import CHECKSUMS_FILE
 from sufficio.bundle.reading import EXPORTED_FILES, MANIFEST_FILE
 from sufficio.bundle.references import REFERENCES_FOLDER
-from sufficio.stores.store import AccessDeniedError, RemoteFile, Store
+from sufficio.stores.store import STAT_SECONDS, AccessDeniedError, RemoteFile, Store
 
 _log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ class WebServer(Store):
     def stat(self, key: PurePosixPath) -> RemoteFile | None:
         with self._explained(key):
             try:
-                info = self._filesystem.info(self._address(key))
+                info = self._filesystem.info(self._address(key), timeout=STAT_SECONDS)
             except FileNotFoundError as error:
                 # fsspec raises this whatever went wrong.
                 if getattr(error.__cause__, "status", None) in (404, 410):
