@@ -126,6 +126,14 @@ def test_a_partial_max_pool_also_runs_on_the_torch_backends(make_bundle, tmp_pat
     assert np.median(np.abs(maps.numpy() - run(served)[-1])) < 1e-3
 
 
+@pytest.mark.parametrize(("form", "is_read"), [("QDQ QInt8", False), ("QDQ QUInt8", True)])
+def test_early_layers_are_not_read_where_that_would_change_the_logits(make_bundle, tmp_path, form, is_read):
+    bundle = open_bundle(make_bundle(lowered(Network("mean").as_onnx(), form, tmp_path)))
+    read = {name for node in onnx.load_from_string(bundle.read_early_layers()).graph.node for name in node.input}
+    nodes = onnx.load(bundle.folder / "model.onnx").graph.node
+    assert any(node.op_type == "DequantizeLinear" and node.output[0] in read for node in nodes) == is_read
+
+
 def statistics(b, shape):
     return [b.const(np.random.default_rng(n).uniform(0.5, 1, shape)) for n in range(4)]
 

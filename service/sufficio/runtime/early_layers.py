@@ -82,7 +82,8 @@ def _candidates(model: onnx.ModelProto, bundle: Bundle) -> list[_Layer]:
         from_image.update(node.output)
         if is_layer or not after_a_layer.isdisjoint(node.input):
             after_a_layer.update(node.output)
-    names = list(channels_first)[:_CANDIDATES]
+    unreadable = _fused_only_if_unread(model)
+    names = [name for name in channels_first if name not in unreadable][:_CANDIDATES]
     if not names:
         return []
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
@@ -98,6 +99,17 @@ def _candidates(model: onnx.ModelProto, bundle: Bundle) -> list[_Layer]:
         if value.ndim in (3, 4) and len(value) == rows
     ]
     return [layer for layer in layers if layer.places > 1]
+
+
+def _fused_only_if_unread(model: onnx.ModelProto) -> set[str]:
+    """The signed tensors of a model that came quantised, whose logits must stay its own.
+
+    A second reader stops ONNX Runtime fusing the layers around one, and they then round differently. A trunk that the
+    export quantised has no other run to agree with.
+    """
+    signed = {tensor.name for tensor in model.graph.initializer if tensor.data_type == onnx.TensorProto.INT8}
+    readers = (node for node in model.graph.node if node.op_type == "DequantizeLinear")
+    return {n.output[0] for n in readers if signed.intersection(n.input[2:]) and not n.input[0].startswith("trunk_")}
 
 
 def _choose(layers: list[_Layer]) -> list[_Layer]:
