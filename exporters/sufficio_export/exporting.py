@@ -19,14 +19,15 @@ from sufficio.auditing.model import LoadedModel
 from sufficio.auditing.options import ModelOptions
 from sufficio.bundle.backgrounds import delete_backgrounds, read_backgrounds
 from sufficio.bundle.manifest import AuditDefaults, Manifest, Preprocessing, Regions, describe_errors
+from sufficio.bundle.names import fold
 from sufficio.bundle.reading import MODEL_FILE, PARSER_FILE, PROXY_FILE, earlier_manifest, open_bundle
 from sufficio.bundle.references import keep_references_from_new_proxy
 from sufficio.bundle.writing import staged_bundle, write_manifest
-from sufficio.errors import BundleError, ExportError
-from sufficio.inputs.datasets import Row
-from sufficio.inputs.name_lists import read_names
+from sufficio.errors import BundleError, ExportError, InvalidInputError
+from sufficio.inputs.datasets import TABLE_SUFFIXES, Row
+from sufficio.inputs.name_lists import clean_names, read_names
+from sufficio.inputs.name_tables import NAME_COLUMNS
 from sufficio.inputs.tensors import normalise
-from sufficio.inputs.text_files import read_text
 from sufficio.runtime.early_layers import write_early_layers
 from sufficio.runtime.onnx_backend import OnnxBackend
 from sufficio_export.accuracy import Accuracy, check_may_have_labels, measure_accuracy
@@ -63,9 +64,9 @@ def export(
     """Writes a bundle. Its accuracy on the `check_rows` is measured before it is put in place."""
     if check_rows and needs_labels:
         check_may_have_labels(check_rows)
-    if isinstance(options.labels, Path):
-        # It is parsed once the number of classes is known, but a wrong path should not wait for that.
-        read_text(options.labels)
+    # It is read once the number of classes is known, but a wrong path should not wait for that.
+    if isinstance(options.labels, Path) and (options.labels.is_dir() or not options.labels.exists()):
+        raise InvalidInputError(f"cannot read {options.labels}: there is no such file")
     try:
         with staged_bundle(destination) as folder:
             write = _write_remote if spec.startswith(SCHEMES) else _write
@@ -223,10 +224,14 @@ def _answer_fields(
 
 def _labels(names: tuple[str, ...] | Path | None, width: int) -> tuple[str, ...]:
     classes = max(width, 2)
-    if isinstance(names, Path):
-        names = read_names(names, classes)
     if names is None:
         return tuple(map(str, range(classes)))
+    if isinstance(names, Path):
+        is_table, names = names.suffix.lower() in TABLE_SUFFIXES, read_names(names, classes)
+        # One name will do for one output, so a heading above it is no class.
+        if width == 1 and is_table and len(names) == classes and fold(names[0]) in NAME_COLUMNS:
+            names = names[1:]
+    names = clean_names(names, "the list of labels")
     if width == 1 and len(names) == 1:
         return (f"not {names[0]}", names[0])
     if len(names) != classes:

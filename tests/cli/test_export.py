@@ -1,8 +1,10 @@
 import onnx
 import pytest
 
+import sufficio
 from sufficio import Auditor
 from sufficio.bundle.reading import open_bundle
+from sufficio.errors import InvalidInputError
 from tests.support.images import BLUE, RED, encode, patch_image
 from tests.support.models import colour_model
 
@@ -89,3 +91,15 @@ def test_settings_that_cannot_be_carried_over_are_not_lost_in_silence(export, tm
     manifest = tmp_path / "out/manifest.json"
     manifest.write_text(manifest.read_text().replace('"zero"', '"blurred"'))
     assert "will not be carried over" in export().err
+
+
+def test_a_heading_over_a_single_outputs_one_name_is_no_class(export, tmp_path):
+    onnx.save(colour_model(binary=True), "binary.onnx")
+    (tmp_path / "names.csv").write_text("name\ndefect\n")
+    assert export("--labels", "names.csv", source="binary.onnx").status == 0
+    assert open_bundle("out").manifest.labels == ("not defect", "defect")
+
+
+def test_names_from_python_are_checked_like_those_of_a_file(export):
+    with pytest.raises(InvalidInputError, match="U\\+0000"):
+        sufficio.export("m.onnx", "out", labels=["nothing", "r\0ed", "blue"])
