@@ -54,6 +54,7 @@ class FollowedStores:
 
     async def _follow(self, mirror: Mirror, asked: asyncio.Event, looked: Callable[[bool], None]) -> None:
         wait = usual = _RARER * self._seconds
+        took = 0.0
         while True:
             with suppress(TimeoutError):
                 # Uneven, so that replicas that started together do not ask together.
@@ -62,11 +63,12 @@ class FollowedStores:
             asked.clear()
             await _look_in_background(mirror, at_once)
             looked(at_once)
+            took_before, took = took, time.monotonic() - started
             if mirror.is_settling:
                 wait = self._seconds
             elif usual:
-                # A store that is down, or slow to list, is asked less often.
-                longer = 2 * wait if mirror.outage or mirror.is_retrying else _RARER * (time.monotonic() - started)
+                # A store that is down, or slow to list, is asked less often. One slow look is only a download.
+                longer = 2 * wait if mirror.outage or mirror.is_retrying else _RARER * min(took, took_before)
                 wait = max(usual, min(longer, _LONGEST_WAIT_SECONDS))
 
 

@@ -16,7 +16,7 @@ from fsspec.implementations.http import HTTPFileSystem
 
 from sufficio.bundle.backgrounds import BACKGROUNDS_FOLDER, INDEX_FILE
 from sufficio.bundle.checksums import CHECKSUMS_FILE
-from sufficio.bundle.reading import EXPORTED_FILES, MANIFEST_FILE
+from sufficio.bundle.reading import EXPORTED_FILES, MANIFEST_FILE, MODEL_FILE
 from sufficio.bundle.references import REFERENCES_FOLDER
 from sufficio.stores.store import STAT_SECONDS, AccessDeniedError, RemoteFile, Store
 
@@ -69,12 +69,14 @@ class WebServer(Store):
         """The files of the bundle in this folder, if there is one."""
         if not (manifest := self.stat(key / MANIFEST_FILE)):
             return []
-        checksums, index = self._text_if_there(key / CHECKSUMS_FILE), self._text_if_there(key / INDEX_FILE)
-        texts = {manifest.key: self._text(manifest), key / CHECKSUMS_FILE: checksums, key / INDEX_FILE: index}
-        early_layers = re.findall(r"early-layers-\w+\.onnx", checksums)
-        names = [*EXPORTED_FILES, CHECKSUMS_FILE, INDEX_FILE, *early_layers, *self._references(key)]
+        lists = [self._stat_if_there(key / name) for name in (CHECKSUMS_FILE, INDEX_FILE)]
+        small = [manifest, *filter(None, lists)]
+        texts = {file.key: self.read(file).decode(errors="replace") for file in small}
+        checksums, index = texts.get(key / CHECKSUMS_FILE, ""), texts.get(key / INDEX_FILE, "")
+        weights = re.findall(r"[\w-]+\.(?:onnx|safetensors)", checksums or " ".join(EXPORTED_FILES))
+        names = dict.fromkeys([MODEL_FILE, *weights, *self._references(key)])
         files = []
-        for file in filter(None, (self._stat_if_there(key / name) for name in names)):
+        for file in (*small, *filter(None, (self._stat_if_there(key / name) for name in names))):
             # Last-Modified has only whole seconds, and some servers give no version at all.
             listed = (line for line in checksums.splitlines() if line.endswith(f" {file.key.name}"))
             known = hashlib.sha256((texts.get(file.key) or next(listed, "")).encode()).hexdigest()[:16]
@@ -100,12 +102,6 @@ class WebServer(Store):
         with suppress(AccessDeniedError):
             return self.stat(key)
         return None
-
-    def _text_if_there(self, key: PurePosixPath) -> str:
-        return self._text(file) if (file := self._stat_if_there(key)) else ""
-
-    def _text(self, file: RemoteFile) -> str:
-        return self.read(file).decode(errors="replace")
 
     def _address(self, key: PurePosixPath, ending: str = "") -> str:
         is_as_given = not ending and key == PurePosixPath(unquote(self._url.path).strip("/"))
