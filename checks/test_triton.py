@@ -98,3 +98,14 @@ def test_mutual_tls(guarded, monkeypatch, tmp_path):
         for name, file in variables.items():
             monkeypatch.setenv(name, file)
         assert_finds_the_patch(f"oips://{address}/plain", tmp_path / "remote")
+
+
+def test_tls_with_tritons_own_token(guarded, monkeypatch, tmp_path):
+    repository, flags, variables = guarded
+    monkeypatch.setenv("SUFFICIO_REMOTE_CA_FILE", variables["SUFFICIO_REMOTE_CA_FILE"])
+    monkeypatch.setenv("SUFFICIO_REMOTE_TOKEN", "sesame")
+    with running_triton(repository, *flags, "--grpc-restricted-protocol=inference,metadata:key=sesame") as address:
+        with pytest.raises(SufficioError, match="SUFFICIO_REMOTE_TOKEN_HEADER=triton-grpc-protocol-key"):
+            export(f"oips://{address}/plain", tmp_path / "remote")
+        monkeypatch.setenv("SUFFICIO_REMOTE_TOKEN_HEADER", "triton-grpc-protocol-key")
+        assert_finds_the_patch(f"oips://{address}/plain", tmp_path / "remote")

@@ -1,5 +1,7 @@
 """Data sets and name lists, as people save them."""
 
+from pathlib import Path
+
 import pytest
 
 from sufficio import InvalidInputError
@@ -142,3 +144,13 @@ def test_yes_and_no_name_two_classes_and_na_names_none(cells, labels, classes, t
 def test_minus_one_is_refused_where_it_may_not_mean_no(cells, count, tmp_path):
     with pytest.raises(InvalidInputError, match=r"-1\.png: the label '-1'"):
         class_indices([Row(tmp_path / f"{cell}.png", cell) for cell in cells], ["a", "b", "c"][:count])
+
+
+def test_a_file_listed_by_another_way_is_not_said_to_be_skipped(tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "set/inner").mkdir(parents=True)
+    for name in ("absolute.png", "roundabout.png", "forgotten.png"):
+        (tmp_path / "set" / name).touch()
+    (tmp_path / "set/labels.csv").write_text(f"file,label\n{tmp_path}/set/absolute.png,a\ninner/../roundabout.png,b\n")
+    assert len(read_dataset(Path("set"))) == 2
+    assert "skipped 1 not listed in labels.csv (forgotten.png)" in caplog.text

@@ -57,6 +57,7 @@ def test_an_audit_from_a_store_equals_the_local_one_and_only_changes_are_downloa
     assert (stored["model"], stored["mps"]) == (local["model"], local["mps"])
     assert stored["mps"]["percentile"] is not None
     downloads.clear()
+    assert sufficio.Auditor.load(url).audit(photo).mps.area == local["mps"]["area"]
     assert (contents(local_bundle(url + "/")), downloads) == (contents(bundle), [])
     manifest = (bundle / "manifest.json").read_text().replace('"sample_rate": 1.0', '"sample_rate": 0.25')
     store.put("my models/colours/manifest.json", manifest.encode())

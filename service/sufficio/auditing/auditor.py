@@ -10,6 +10,7 @@ from sufficio.auditing.options import ModelOptions
 from sufficio.auditing.request import DEFAULT_TOP_K, Audit, AuditRequest
 from sufficio.bundle.reading import open_bundle
 from sufficio.inputs.decoding import ImageSource
+from sufficio.stores.bundles import local_bundle
 
 
 class Auditor:
@@ -27,12 +28,12 @@ class Auditor:
         backend: str = "cpu",
         width: int | None = None,
     ) -> Self:
-        """Opens a bundle's folder. By default the model uses every core that the process may.
+        """Opens a bundle's folder or URL. By default the model uses every core that the process may.
 
         `width` is the masks tried in a round of a search: by default 1 on a CPU and 8 on a GPU.
         """
         options = ModelOptions(backend=backend, width=width, threads=threads)
-        return cls(LoadedModel(open_bundle(bundle), options))
+        return cls(LoadedModel(open_bundle(local_bundle(bundle)), options))
 
     @property
     def labels(self) -> tuple[str, ...]:

@@ -11,8 +11,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstr
 
 from sufficio.bundle.manifest import describe_errors
 from sufficio.bundle.reading import MANIFEST_FILE
-from sufficio.errors import BundleError
+from sufficio.errors import BundleError, InvalidInputError
 from sufficio.files import write_atomically
+from sufficio.text_decoding import decode_text
 
 FORMAT_VERSION = 1
 VERSIONS_SUFFIX = ".versions.toml"
@@ -135,9 +136,9 @@ def parse_versions(content: bytes, origin: Path | str) -> Versions:
 
 def _parse_toml(content: bytes, origin: Path | str) -> dict[str, Any]:
     try:
-        return tomllib.loads("\n".join(content.decode("utf-8-sig").replace("\xa0", " ").splitlines()))
-    except UnicodeError as error:
-        raise BundleError(f"{origin} is not UTF-8 text; save it as that") from error
+        return tomllib.loads("\n".join(decode_text(content, str(origin)).replace("\xa0", " ").splitlines()))
+    except InvalidInputError as error:
+        raise BundleError(str(error)) from error
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise BundleError(
             f'{origin} is not valid TOML: {error}. Write lines such as live = "washers" and share = 0.1, with straight '

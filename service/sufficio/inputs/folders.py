@@ -3,6 +3,7 @@
 import os
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from pathlib import Path, PureWindowsPath
 
 from sufficio.errors import InvalidInputError
@@ -59,11 +60,13 @@ def tell_of_skipped(folder: Path, skipped: Mapping[str, Sequence[Path]]) -> None
 
 def tell_of_unlisted(table: Path, listed: Iterable[Path]) -> None:
     """Says which images lie beside those that a folder's table lists, and are not in it."""
-    known = set(listed)
-    folders = [each for each in {table.parent, *(file.parent for file in known)} if each.is_relative_to(table.parent)]
+    # A row may reach its folder by another way than the table's: an absolute path, or a link.
+    real = cache(os.path.realpath)
+    top, known = Path(real(table.parent)), {Path(real(file.parent), file.name) for file in listed}
+    folders = [each for each in {top, *(file.parent for file in known)} if each.is_relative_to(top)]
     present = (folder / name for folder in folders for name in _names_in(folder) if _is_visible(name))
     unlisted = [file for file in present if file.suffix.lower() in _IMAGE_SUFFIXES and file not in known]
-    tell_of_skipped(table.parent, {f"not listed in {table.name}": unlisted})
+    tell_of_skipped(top, {f"not listed in {table.name}": unlisted})
 
 
 class FileFinder:

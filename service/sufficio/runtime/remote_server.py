@@ -18,6 +18,7 @@ from sufficio.oip.messages import SERVICE_NAME, message_class
 _TRANSIENT = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.RESOURCE_EXHAUSTED)
 # As gRPC's C, Go, Java and Rust servers put it. The first three use the code that also means an overload.
 _TOO_LARGE = re.compile(r"message (after decompression )?larger than max|exceeds maximum size|length too large")
+_RESTRICTED = re.compile(r"protocol is restricted, expecting header '([^']+)'")
 _FIRST_BACKOFF_SECONDS = 0.2
 _LEAST_PING_SECONDS = 5
 _OPTIONS = [
@@ -52,8 +53,7 @@ class RemoteServer:
         else:
             self._channel = grpc.insecure_channel(target, options)
         weakref.finalize(self, self._channel.close)
-        token = os.environ.get("SUFFICIO_REMOTE_TOKEN", "").strip()
-        self._metadata = (("authorization", f"Bearer {token}"),) if token else ()
+        self._metadata = _token_headers()
         self._lock = threading.Lock()
         self._next_turn = 0.0
 
@@ -74,6 +74,12 @@ class RemoteServer:
                         f"a message of {len(payload) / 2**20:.1f} MiB to {connection.address}, or its answer, is over "
                         f"the limit ({answer}). Raise the server's limit on gRPC messages, or a proxy's."
                     ) from error
+                # Triton refuses a wrong token with the code of an outage.
+                if header := _RESTRICTED.search(answer):
+                    raise SetupError(
+                        f"the server at {connection.address} demands a token; put it in SUFFICIO_REMOTE_TOKEN, and "
+                        f"set SUFFICIO_REMOTE_TOKEN_HEADER={header[1]}"
+                    ) from error
                 if error.code() not in _TRANSIENT:
                     raise ModelError(f"the server at {connection.address} answered {answer}.") from error
                 if attempt == connection.retries:
@@ -90,6 +96,17 @@ class RemoteServer:
             turn = max(now, self._next_turn)
             self._next_turn = turn + passes / self._connection.passes_per_second
         time.sleep(turn - now)
+
+
+def _token_headers() -> tuple[tuple[str, str], ...]:
+    """A bearer token, or the bare token in a header of the server's choosing, as Triton takes it."""
+    token = os.environ.get("SUFFICIO_REMOTE_TOKEN", "").strip()
+    header = os.environ.get("SUFFICIO_REMOTE_TOKEN_HEADER", "").strip().lower()
+    if not re.fullmatch(r"[-\w.]*", header, re.ASCII):
+        raise SetupError("SUFFICIO_REMOTE_TOKEN_HEADER must be only a header's name, such as triton-grpc-protocol-key")
+    if not token:
+        return ()
+    return ((header, token),) if header else (("authorization", f"Bearer {token}"),)
 
 
 def _read(variable: str) -> bytes | None:

@@ -50,4 +50,4 @@ async def _scrape(folder):
             await client.audit(scene(0)[0], model="renewed", source="frozen camera")
         url = f"http://{server.addresses['metrics']}/metrics"
         await asyncio.to_thread(wait_until, lambda: "sufficio_labelled_" in fetch(url)[1], 30)
-        return fetch(url)[1]
+        return (await asyncio.to_thread(fetch, url))[1]
