@@ -5,6 +5,7 @@ import io
 import json
 import math
 import re
+import socket
 import ssl
 import subprocess
 
@@ -15,7 +16,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from openapi_spec_validator import validate
+from prometheus_client import CollectorRegistry
 
+from sufficio.server.http_port import http_port
+from sufficio.server.metrics_endpoint import metrics_application
 from sufficio.server.oip_outputs import OUTPUTS
 from sufficio.server.oip_protocol import InferenceProtocol
 from sufficio.server.openapi import openapi_document
@@ -252,3 +256,18 @@ async def test_a_caller_that_hangs_up_gives_up_its_place(colours, monkeypatch):
         await until(lambda: metric(server, "sufficio_requests_total", code="CANCELLED") == 1)
         assert metric(server, "sufficio_queued_predictions") == 0
         gate.open.set()
+
+
+async def test_a_stopping_server_takes_the_rest_of_an_upload(colours):
+    async with served([colours], "off", http=LOOPBACK) as (_, server):
+        slow = await stall_http(server.addresses["http"], 0, len(IMAGE))
+        await until(lambda: metric(server, "sufficio_uploads") == 1)
+        asyncio.get_running_loop().call_later(0.2, slow.writer.write, IMAGE)
+    assert (await slow.answer).startswith(b"HTTP/1.1 200")
+    slow.close()
+
+
+@pytest.mark.skipif(not socket.has_dualstack_ipv6(), reason="this machine has no IPv6")
+async def test_the_address_of_any_ipv6_interface_takes_ipv4_too():
+    async with http_port("metrics", "[::]:0", metrics_application(CollectorRegistry())) as bound:
+        assert (await asyncio.to_thread(fetch, f"http://127.0.0.1:{bound.port}/metrics"))[0] == 200

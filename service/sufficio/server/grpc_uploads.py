@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 from sufficio.server.socket_counters import SocketCounters
-from sufficio.server.uploads import LARGE_UPLOAD_BYTES, Upload, Uploads
+from sufficio.server.uploads import Upload, Uploads
 
 # What a call may send before its message is asked for. By default, gRPC lets that grow to megabytes.
 WINDOW_OPTIONS = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 2**18)]
@@ -104,6 +104,7 @@ class GrpcUploads:
                     connection.settled = self._counters.bytes_received(peer) or connection.settled
 
     def delivered(self, upload: Upload, size: int) -> None:
+        """Puts a message's true size in place of the estimate, so that its connection is settled by that much."""
         self._uploads.set_held(upload, size)
 
     def _measure_soon(self, *, is_urgent: bool) -> None:
@@ -125,8 +126,6 @@ class GrpcUploads:
             share = (connection.arrived - connection.settled) // len(holders)
             for upload in connection.calls | connection.streams:
                 self._uploads.set_held(upload, share if upload in holders else 0)
-                if upload.held >= LARGE_UPLOAD_BYTES:
-                    self._uploads.start_clock(upload)
         self._uploads.drop_excess()
         self._turns.take_from_slow_calls()
         if self._connections:

@@ -1,13 +1,16 @@
 """Opens a port for an aiohttp application, on which no caller can keep a connection by stalling."""
 
 import asyncio
+import socket
 import ssl
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
+from http import HTTPStatus
 from typing import Any
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from sufficio.server.settings import Address, binding
 
@@ -17,7 +20,35 @@ _STALL_SECONDS = 10
 _IDLE_SECONDS = 75
 # asyncio keeps 256 KB for each TLS connection, by default until 30 s after we closed it.
 _TLS_CLOSING_SECONDS = 1
+_CUTTING_OFF_SECONDS = 0.5
 _BACKLOG = 1024
+
+
+class _RequestsUnderWay:
+    """Lets a port's requests finish as it closes. aiohttp's own shutdown stops reading their bodies."""
+
+    def __init__(self) -> None:
+        self._count, self._is_draining = 0, False
+        self._drained = asyncio.Event()
+
+    @web.middleware
+    async def middleware(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        if self._is_draining:
+            refusal = {"error": "this server is stopping; try again"}
+            return web.json_response(refusal, status=HTTPStatus.SERVICE_UNAVAILABLE, headers={"Connection": "close"})
+        self._count += 1
+        try:
+            return await handler(request)
+        finally:
+            self._count -= 1
+            if self._is_draining and not self._count:
+                self._drained.set()
+
+    async def drain(self, seconds: float) -> None:
+        self._is_draining = True
+        if self._count:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._drained.wait(), seconds)
 
 
 @asynccontextmanager
@@ -32,13 +63,13 @@ async def http_port(
 
     On leaving, requests get `drain_seconds` to finish.
     """
-    wanted = Address.parse(address)
+    wanted, requests = Address.parse(address), _RequestsUnderWay()
+    application.middlewares.insert(0, requests.middleware)
     runner = web.AppRunner(
         application,
         access_log=None,
         handler_cancellation=True,
-        # aiohttp waits this long twice: before it cuts off uploads, and after.
-        shutdown_timeout=max(drain_seconds / 2, 0.1),
+        shutdown_timeout=_CUTTING_OFF_SECONDS,
         keepalive_timeout=_IDLE_SECONDS,
         lingering_time=_STALL_SECONDS,
         max_line_size=2**15,
@@ -51,11 +82,20 @@ async def http_port(
         assert runner.server
         with binding(setting, address):
             port = await asyncio.get_running_loop().create_server(
-                runner.server, wanted.host.strip("[]"), wanted.port, backlog=_BACKLOG, **secure
+                runner.server, backlog=_BACKLOG, **_where(wanted), **secure
             )
         try:
             yield replace(wanted, port=port.sockets[0].getsockname()[1])
         finally:
             port.close()
+            await requests.drain(drain_seconds)
     finally:
         await runner.cleanup()
+
+
+def _where(address: Address) -> dict[str, Any]:
+    host = address.host.strip("[]")
+    if host == "::":
+        # As for gRPC, this means IPv4 too.
+        return {"sock": socket.create_server((host, address.port), family=socket.AF_INET6, dualstack_ipv6=True)}
+    return {"host": host, "port": address.port}

@@ -34,8 +34,8 @@ class BodyReader:
                 name = part.name if isinstance(part, BodyPartReader) else None
                 if not isinstance(part, BodyPartReader) or name is None or name not in fields or name in parts:
                     raise InvalidInputError(
-                        f"the form has a field {str(name)[:100]!r} too many; it takes one each of "
-                        f"{' and '.join(fields)}, and options go in the URL's query"
+                        f"the form's field {str(name)[:100]!r} is unknown or repeated; name the fields "
+                        f"{' and '.join(fields)}, and put options in the URL's query"
                     )
                 parts[name] = await self._gather(_chunks_of(part), upload)
         return parts

@@ -119,7 +119,7 @@ def binding(setting: str, address: str) -> Iterator[None]:
     """Goes around the opening of the port that a setting names, to say why that failed."""
     try:
         yield
-    except (OSError, RuntimeError) as error:
+    except (OSError, RuntimeError, ValueError) as error:
         raise SetupError(
             f"cannot listen on {address}: it is in use, or not this machine's; choose another with {flag_of(setting)}"
         ) from error

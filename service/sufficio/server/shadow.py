@@ -99,18 +99,18 @@ class ShadowReceiver:
         return response
 
     async def _take(self, request: web.Request, headers: Mapping[str, str]) -> str:
-        named, unread = request.match_info.get("model"), CloudEvent.from_headers(headers)
-        if unread and not unread.is_request:
+        name_in_path, from_headers = request.match_info.get("model"), CloudEvent.from_headers(headers)
+        if from_headers and not from_headers.is_request:
             return "ignored"
-        self._check_room(named, unread)
+        self._check_room(name_in_path, from_headers)
         body = await self._bodies.read(request)
         with closing(self._waiting.take_slot(len(body))):
             async with self._parser.turn:
-                self._check_room(named, unread)
+                self._check_room(name_in_path, from_headers)
                 event = await asyncio.to_thread(self._parser.timed, partial(CloudEvent.read, headers, body))
                 if not event.is_request:
                     return "ignored"
-                served = self._engine.repository.get(self._model_name(named, event))
+                served = self._engine.repository.get(self._model_name(name_in_path, event))
                 requests = await asyncio.to_thread(self._parser.timed, partial(_requests_in, event, served))
         self._last_batch_sizes[served.name] = len(requests)
         tasks = self._engine.start_audits(requests, CallInfo("shadow", headers, size=len(body), is_shadow=True))
@@ -119,17 +119,17 @@ class ShadowReceiver:
             task.add_done_callback(partial(self._note_end, each))
         return "accepted"
 
-    def _check_room(self, named: str | None, unread: CloudEvent | None) -> None:
+    def _check_room(self, name_in_path: str | None, from_headers: CloudEvent | None) -> None:
         self._parser.check_room()
         self._waiting.check_room()
-        if served := self._engine.repository.find(self._model_name(named, unread)):
+        if served := self._engine.repository.find(self._model_name(name_in_path, from_headers)):
             self._engine.check_shadow_room(served, self._last_batch_sizes.get(served.name, 1))
 
-    def _model_name(self, named: str | None, event: CloudEvent | None) -> str:
+    def _model_name(self, name_in_path: str | None, event: CloudEvent | None) -> str:
         repository, service = self._engine.repository, event.service if event else ""
         # The other server's name for its model need not be ours, as long as there is a default.
         is_unknown = repository.find(service) is None and repository.find("") is not None
-        return named or ("" if is_unknown else service)
+        return name_in_path or ("" if is_unknown else service)
 
     def _note_end(self, request: AuditRequest, task: asyncio.Task[Audit]) -> None:
         self._audits.discard(task)

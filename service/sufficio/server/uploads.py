@@ -53,12 +53,12 @@ class Uploads:
 
     @asynccontextmanager
     async def receiving(self, *, may_be_idle: bool = False) -> AsyncIterator[Upload]:
-        """Goes around the reading of one request. One that `may_be_idle` has no time limit until `start_clock`."""
+        """Goes around the reading of one request. One that `may_be_idle` is bounded only in bytes."""
         upload = Upload(asyncio.timeout(None))
         try:
             async with upload.deadline:
                 if not may_be_idle:
-                    self.start_clock(upload)
+                    self._start_clock(upload)
                 yield upload
         except TimeoutError:
             if upload.is_dropped:
@@ -72,16 +72,18 @@ class Uploads:
         finally:
             self._forget(upload)
 
-    def start_clock(self, upload: Upload) -> None:
-        if upload not in self._timed and not upload.is_dropped:
-            upload.started, self._timed[upload] = time.monotonic(), None
-            upload.deadline.reschedule(asyncio.get_running_loop().time() + self._most_seconds)
-            if len(self._timed) > MOST_UPLOADS:
-                self._drop(next(iter(self._timed)))
+    def _start_clock(self, upload: Upload) -> None:
+        self._timed[upload] = None
+        upload.deadline.reschedule(asyncio.get_running_loop().time() + self._most_seconds)
+        if len(self._timed) > MOST_UPLOADS:
+            self._drop(next(iter(self._timed)))
 
     def set_held(self, upload: Upload, size: int) -> None:
         if not upload.is_dropped:
             self.bytes, upload.held = self.bytes + size - upload.held, size
+            if size < LARGE_UPLOAD_BYTES and upload not in self._timed:
+                # It may not have begun yet.
+                upload.started = time.monotonic()
             (self._holding.add if size else self._holding.discard)(upload)
 
     def drop_excess(self) -> None:
@@ -94,7 +96,7 @@ class Uploads:
 
     def _dropping_order(self, upload: Upload) -> tuple[int, float]:
         """Slow ones go first, from the oldest. In a burst of large ones, those that are furthest along stay."""
-        if upload in self._timed and time.monotonic() - upload.started > _SLOW_SECONDS:
+        if time.monotonic() - upload.started > _SLOW_SECONDS:
             return 0, upload.started
         return 1 if upload.held >= LARGE_UPLOAD_BYTES else 2, -upload.started
 
