@@ -9,9 +9,10 @@ from sufficio.errors import InvalidInputError
 from sufficio.progress import warn
 
 # What Notepad and Excel write. With Windows-1257 among them, one Western file in ten is taken for Baltic.
+# With all of cp949, and not only its EUC-KR part, "µm" and "°C" are taken for Korean.
 _ENCODINGS = (
     "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1250", "cp1251", "cp1252",
-    "cp1253", "cp1254", "cp1255", "cp1256", "cp874", "cp932", "cp949", "gb18030", "big5hkscs", "euc-jp", "koi8-r",
+    "cp1253", "cp1254", "cp1255", "cp1256", "cp874", "cp932", "euc-kr", "gb18030", "big5hkscs", "euc-jp", "koi8-r",
 )  # fmt: skip
 _WORD_BEYOND_ASCII = re.compile(r"\w{0,15}[^\0-\x7f]\w{0,15}")
 

@@ -117,8 +117,7 @@ def test_a_bad_name_list_names_its_fault(tmp_path, content, message):
 
 def test_a_header_is_not_taken_for_a_name(tmp_path):
     (tmp_path / "n.csv").write_text("index,species\n0,cat\n1,dog\n")
-    with pytest.raises(InvalidInputError, match="none of names"):
-        read_names(tmp_path / "n.csv")
+    assert read_names(tmp_path / "n.csv") == ("cat", "dog")
 
 
 def test_signs_in_a_group_and_a_column_on_who_wears_a_mask(folder):

@@ -49,6 +49,13 @@ def test_images_that_the_folders_table_leaves_out_are_told(tmp_path, capsys):
     assert read(tmp_path, capsys) == (["a.png"], f"In {tmp_path}, skipped 1 not listed in labels.csv (images/b.png).\n")
 
 
+def test_unlisted_subfolders_and_images_known_by_content_are_told(tmp_path, capsys):
+    fill(tmp_path, "a.png", "later/deep/b.png", ".cache/c.png", "notes.xml")
+    (tmp_path / "d.jfif").write_bytes(b"\xff\xd8\xff\xe0\0\x10JFIF\0\1")
+    (tmp_path / "labels.csv").write_text("file\na.png\n")
+    assert "skipped 2 not listed in labels.csv (d.jfif, later/deep/b.png)" in read(tmp_path, capsys)[1]
+
+
 @pytest.mark.parametrize("form", ["IMAGES/É{}.PNG", "C:\\Set\\images\\É{}.png", "{folder}/Images/É{}.png"])
 def test_paths_in_the_wrong_case_list_each_folder_once(form, tmp_path, monkeypatch):
     names = [unicodedata.normalize("NFD", f"images/é{number}.png") for number in range(50)]

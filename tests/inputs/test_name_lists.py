@@ -49,6 +49,19 @@ def read(tmp_path):
         "label, count\nred, 5\ngreen, 6\nblue, 7",
         "n01440764 red\nn01443537 green\nn01484850 blue",
         "red, green, blue\n",
+        "[red, green, blue]\r\n",
+        "path: paint\nnc: 3\nnames: [red, 'green', blue]  # in order",
+        "names:\n  - red\n  - 'green'\n  - blue",
+        "# Classes\n\n* red\n* green\n* blue",
+        "green,1\nred,0\nblue,2",
+        "green: 1\nred: 0\nblue: 2",
+        "id,species\n1,green\n0,red\n2,blue",
+        "class_id,count,description\n0,7,red\n1,7,green\n2,9,blue",
+        "label,display_name\nred,R\ngreen,G\nblue,B",
+        "label,display_name\n0,red\n1,green\n2,blue",
+        "label,2024\nred,1\ngreen,0\nblue,2",
+        ",name\n2,blue\n0,red\n1,green",
+        ",name\n7,red\n3,green\n9,blue",
         '"red"\n"green"\n"blue"\n\x1a',
         "red\n\ngreen\n\n\ufeffblue\u200b\n",
         "{0: 'red',\n 1: 'green',\n 2: 'blue'}",
@@ -111,12 +124,51 @@ def test_a_class_may_be_called_as_a_column_is(read, suffix, form, position, word
         ("none", "0 to 5", "6 to 10"),
         ('5" lens', '7" lens'),
         ("background", "red", "green", "blue"),
+        ("(0, 2)", "(4, 6)", "(8, 12)"),
+        ("[0,10)", "[10,20)"),
+        ("(0.5 mm)", "(1 mm)"),
+        ("{", "}"),
+        (":", "!"),
+        ("1. Klasse", "2. Klasse"),
+        ("0 stars", "1 stars"),
+        ("1 - low", "2 - high"),
+        ("grade 0", "grade 1"),
     ],
 )
 def test_a_plain_list_is_never_cut_to_fit(read, suffix, names):
     for count in (None, len(names)):
         assert read(suffix, "\n".join(names), count) == names
     assert len(read(suffix, "\n".join(COLOURS), 2)) == 3
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("ok", "scratch|dent", "scratch|crack"),
+        ("scratch | dent", "crack | dent"),
+        ("red,large,round", "red,small,round", "blue,small,flat"),
+        ("cat;dog", "bird;fish"),
+    ],
+)
+def test_a_text_files_names_may_hold_delimiters_and_a_note_says_so(read, names, caplog):
+    assert read("txt", "\n".join(names)) == read("txt", "\n".join(names), len(names)) == names
+    assert "each line was taken for one name" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("suffix", "content", "names"),
+    [
+        ("csv", "0,tench, Tinca\n1,cock\n2,shark, man-eater", ("tench, Tinca", "cock", "shark, man-eater")),
+        ("csv", "name\ncat\ndog\nname\nbird", ("cat", "dog", "bird")),
+        ("csv", "name,category\n10,bolt\n20,nut", ("10", "20")),
+        ("txt", "0 crane\n1 cock\n2 crane", ("crane", "cock", "crane")),
+        ("txt", "{0: 2, 1: 0, 2: 1}", ("2", "0", "1")),
+        ("txt", "{20: 1, 10: 0}", ("10", "20")),
+        ("json", '{"0": 2, "1": 0, "2": 1}', ("1", "2", "0")),
+    ],
+)
+def test_names_that_look_like_something_else(read, suffix, content, names):
+    assert read(suffix, content) == read(suffix, content, len(names)) == names
 
 
 def test_gaps_may_group_the_names(read):
@@ -134,8 +186,9 @@ def test_gaps_may_group_the_names(read):
         ("csv", "id,name\n0,tabby, cat\n1,dog", "line 2: more cells"),
         ("csv", "id,name\n0,\n1,dog", "a blank one"),
         ("csv", 'red\n"green\nblue', "line 2: a quote"),
-        ("csv", '"red\ngreen\nblue"\nblack', "line 1: a quote"),
-        ("csv", 'name,note\nred,"5 inch\ngreen,x\nblue,7"', "line 2: a quote"),
+        ("csv", 'id,name,note\n0,red,"5 inch\n1,green,x\n2,blue,7"', "line 2: a quote"),
+        ("csv", "id,colour,shade\n0,red,rose\n1,green,lime\n2,blue,navy", "head the names"),
+        ("csv", "id,count\n0,5\n1,7\n2,9", "head the names"),
         ("txt", "red\ngr\0een\nblue", "line 2 holds a NUL"),
         ("txt", "red\ngr\x1been\nblue", r"U\+001B"),
         ("json", '["red", "gr\\u0000een"]', r"U\+0000"),

@@ -5,14 +5,17 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from sufficio.errors import InvalidInputError
+from sufficio.inputs.folders import IMAGE_SUFFIXES
+from sufficio.progress import warn
 
 DELIMITERS = ",;\t|"
+NUMBER = re.compile(r"[-+]?[\d.,]*\d%?")
 
 _LONGEST_CELL = 2**24
 _LINE = re.compile(r"(?!\Z)([^\r\n]*)(?:\r\n?|\n|\Z)")
 _SEP_LINE = re.compile(r'(?i)\s*"?sep ?=([^\w\s"]|\t)"?[\s,;|]*')
-# Values that fill a table's columns, and seldom start a line of prose: a number, a file's name, and an id.
-_KINDS_OF_VALUE = re.compile(r"([-+]?[\d.,]*\d%?)|(.*\.[a-zA-Z]\w{1,4})|(?=\S*\d)(\S+)")
+_ID = re.compile(r"(?=\S*\d)\S+")
+_LINES_TOLD = 5
 
 
 def lines_of(text: str) -> Iterator[str]:
@@ -31,11 +34,15 @@ def cells_of(line: str, delimiter: str) -> list[str]:
 
 
 def read_records(
-    lines: Iterable[str], name: str, delimiter: str, first_line: int = 1
+    lines: Iterable[str], name: str, delimiter: str, first_line: int = 1, key: int = 0
 ) -> Iterator[tuple[int, list[str]]]:
-    """Each record's cells, with the number of the line on which it starts."""
+    """Each record's cells, with the number of the line on which it starts.
+
+    `key` is the column by which a row is known. A quoted cell that may hide rows is refused, or told of in one note.
+    """
     taken: list[str] = []
-    number, width, is_spaced = first_line, 0, False
+    doubtful: list[str] = []
+    number, width = first_line, 0
 
     def feed() -> Iterator[str]:
         for line in lines:
@@ -46,19 +53,25 @@ def read_records(
 
     try:
         for cells in _reader(feed(), delimiter):
-            if not width:
-                is_spaced = f"{delimiter} " in taken[0]
             width = max(width, len(cells))
-            if len(taken) > 1 and (
-                not _is_well_quoted("\n".join(taken), delimiter) or _holds_rows(cells, delimiter, width, is_spaced)
-            ):
-                end = number + len(taken) - 1
-                raise _stray_quote(name, number, f"is not closed until line {end}, and would swallow the rows between")
+            if len(taken) > 1:
+                end, rows = number + len(taken) - 1, _as_if_unquoted(cells, delimiter)
+                if not _is_well_quoted("\n".join(taken), delimiter) or _repeats_key(rows, key, width):
+                    problem = f"is not closed until line {end}, and would swallow the rows between"
+                    raise _stray_quote(name, number, problem)
+                below = [cell.partition("\n")[2] for cell in cells]
+                if any(below[key : key + 1]) or any(delimiter in each for each in below):
+                    doubtful.append(f"{number} to {end}")
             yield number, cells
             number += len(taken)
             taken.clear()
     except csv.Error as error:
         raise _stray_quote(name, number, f"is not closed within {_LONGEST_CELL:,} characters") from error
+    if doubtful:
+        spans = ", ".join(doubtful[:_LINES_TOLD]) + ", ..." * (len(doubtful) > _LINES_TOLD)
+        warn(
+            f'In {name}, quotes (") join lines {spans} into one row. If those are rows of their own, delete the quotes.'
+        )
 
 
 def _reader(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
@@ -81,25 +94,22 @@ def _is_well_quoted(record: str, delimiter: str) -> bool:
     return bool(re.fullmatch(rf"{cell}(?:{mark}{cell})*+", record))
 
 
-def _holds_rows(cells: Sequence[str], delimiter: str, width: int, is_spaced: bool) -> bool:
-    """Whether a cell of several lines holds rows of the table.
-
-    Two stray quotes can make valid CSV, so only the look of the lines tells them from a note.
-    """
-    for column, cell in enumerate(cells):
-        first, *later = [line.split(delimiter) for line in cell.split("\n")]
-        # Prose has a space after its commas.
-        rows = [row for row in later if is_spaced or not any(each.startswith(" ") for each in row[1:])]
-        if not rows:
-            continue
-        opening, closing = [*cells[:column], *first], [*later[-1], *cells[column + 1 :]]
-        if rows == later and len(opening) == len(closing) == width >= max(map(len, rows)):
-            return True
-        if any(1 < len(row) <= width and any(map(_are_one_kind, row, opening)) for row in rows):
-            return True
-    return False
+def _as_if_unquoted(cells: Sequence[str], delimiter: str) -> list[list[str]]:
+    """The rows that a record would be, if the quotes around its line breaks were strays."""
+    text = delimiter.join(cell if "\n" in cell else cell.replace(delimiter, " ") for cell in cells)
+    return [line.split(delimiter) for line in text.split("\n")]
 
 
-def _are_one_kind(cell: str, other: str) -> bool:
-    first, second = (_KINDS_OF_VALUE.fullmatch(each.strip()[-200:]) for each in (cell, other))
-    return bool(first and second and first.lastindex == second.lastindex)
+def _repeats_key(rows: Sequence[Sequence[str]], key: int, width: int) -> bool:
+    """Whether a later line has a key like the first's. Two stray quotes can make valid CSV, so only this tells."""
+    first, *later = [_kind_of_key(row[key].strip(), len(row), width) if len(row) > key else None for row in rows]
+    return first is not None and first in later
+
+
+def _kind_of_key(cell: str, cells: int, width: int) -> str | None:
+    if cell.lower().endswith(IMAGE_SUFFIXES):
+        return "image" if cells > 1 or width == 1 else None
+    # A line of a note may well start with a number, so these count only in a full row.
+    if cells != width or not _ID.fullmatch(cell):
+        return None
+    return "number" if NUMBER.fullmatch(cell[-200:]) else "id"

@@ -10,7 +10,7 @@ from sufficio.errors import InvalidInputError
 from sufficio.inputs.decoding import has_image_signature
 from sufficio.progress import warn
 
-_IMAGE_SUFFIXES = (
+IMAGE_SUFFIXES = (
     ".jpg", ".jpeg", ".png", ".webp", ".avif", ".heic", ".heif", ".hif", ".tif", ".tiff", ".bmp", ".gif",
 )  # fmt: skip
 # A text that starts with "BM" has a bitmap's signature.
@@ -59,13 +59,15 @@ def tell_of_skipped(folder: Path, skipped: Mapping[str, Sequence[Path]]) -> None
 
 
 def tell_of_unlisted(table: Path, listed: Iterable[Path]) -> None:
-    """Says which images lie beside those that a folder's table lists, and are not in it."""
+    """Says which images are in a table's folder or below it, and are not in the table."""
     # A row may reach its folder by another way than the table's: an absolute path, or a link.
     real = cache(os.path.realpath)
     top, known = Path(real(table.parent)), {Path(real(file.parent), file.name) for file in listed}
-    folders = [each for each in {top, *(file.parent for file in known)} if each.is_relative_to(top)]
-    present = (folder / name for folder in folders for name in _names_in(folder) if _is_visible(name))
-    unlisted = [file for file in present if file.suffix.lower() in _IMAGE_SUFFIXES and file not in known]
+    unlisted: list[Path] = []
+    for parent, subfolders, names in os.walk(top):
+        subfolders[:] = filter(_is_visible, subfolders)
+        files = (Path(parent, name) for name in names if _is_visible(name))
+        unlisted += [file for file in files if file not in known and _is_image(file)]
     tell_of_skipped(top, {f"not listed in {table.name}": unlisted})
 
 
@@ -133,7 +135,7 @@ def _is_visible(name: str) -> bool:
 
 
 def _is_image(file: Path) -> bool:
-    if file.suffix.lower() in _IMAGE_SUFFIXES:
+    if file.suffix.lower() in IMAGE_SUFFIXES:
         return True
     if file.suffix.lower() in _TEXT_SUFFIXES or not file.is_file():
         return False

@@ -7,12 +7,17 @@ from pathlib import Path
 from sufficio.audit.regions import FACE_NAMES
 from sufficio.bundle.names import fold, parse_index
 from sufficio.errors import InvalidInputError
+from sufficio.inputs.csv_records import lines_of
 from sufficio.inputs.datasets import TABLE_SUFFIXES
 from sufficio.inputs.literals import is_literal, parse_literal
-from sufficio.inputs.name_tables import INDEX_COLUMNS, NAME_COLUMNS, Entry, find_entries
+from sufficio.inputs.name_tables import INDEX_COLUMNS, NAME_COLUMNS, Entry, find_entries, unquoted
 from sufficio.inputs.text_files import read_text
 
 _KEYS_OF_A_LIST = ("id2label", "names", "class_names", "label_names", "labels", "classes", "categories", "label2id")
+# Names such as "(0, 2)" start as a literal does. A literal has one line, a string, or a line that ends in a comma.
+_NO_LINES_OF_NAMES = re.compile(r"""(?m)\A.*\Z|[\[({,:\s]['"].|., *$""")
+_YAML_LIST = re.compile(rf"(?m)^(?:{'|'.join(_KEYS_OF_A_LIST)}) *[:=] *(\[[^\[\]]*\]) *(?:#.*)?$")
+_BARE_LIST = re.compile(r"\[([^\[\],]*+,[^\[\]]*+)\]")
 _LINE_BREAKS = re.compile(r" *[\t\n\r]\s*")
 _UNSEEN = " \xa0\u200b\ufeff"
 # Control characters, and half of a surrogate pair, which JSON can spell.
@@ -54,8 +59,13 @@ def clean_names(names: Iterable[str], origin: str) -> tuple[str, ...]:
 
 
 def _parse(text: str, origin: str, count: int | None, suffix: str) -> tuple[str, ...]:
-    if suffix == ".json" or is_literal(text):
+    text = "\n".join(lines_of(text))
+    if found := _YAML_LIST.search(text):
+        text = found[1]
+    if suffix == ".json" or (is_literal(text) and _NO_LINES_OF_NAMES.search(text.strip())):
         entries = _from_literal(parse_literal(text, origin), origin)
+    elif count != 1 and (found := _BARE_LIST.fullmatch(text.strip())):
+        entries = [(None, unquoted(name.strip())) for name in found[1].strip().removesuffix(",").split(",")]
     else:
         entries = find_entries(text, origin, count, is_csv=suffix in TABLE_SUFFIXES)
     return clean_names(_in_order(entries, origin, count), origin)
@@ -66,6 +76,9 @@ def _from_literal(content: object, origin: str) -> list[Entry]:
         case dict() if keys := [key for key in _KEYS_OF_A_LIST if isinstance(content.get(key), dict | list)]:
             return _from_literal(content[keys[0]], origin)
         case dict() if all(isinstance(index, int) for index in content.values()):
+            # Classes may be named by numbers. Keys that count from 0 are then the indices, as in `{0: 20, 1: 10}`.
+            if set(content) == set(range(len(content))):
+                return [(str(index), str(name)) for index, name in content.items()]
             return [(str(index), str(name)) for name, index in content.items()]
         case dict():
             return [(str(index), _entry(value, origin)[1]) for index, value in content.items()]

@@ -11,7 +11,7 @@ from pathlib import Path
 from sufficio.bundle.names import fold
 from sufficio.errors import InvalidInputError
 from sufficio.inputs.csv_records import DELIMITERS, cells_of, declared_delimiter, lines_of, read_records
-from sufficio.text_decoding import decode_text as decode_text
+from sufficio.text_decoding import decode_text
 
 HEADER_WITHIN_LINES = 50
 
@@ -55,8 +55,8 @@ def stream_table(
     for start, line in enumerate(islice(lines, HEADER_WITHIN_LINES), 1):
         declared = declared or declared_delimiter(line)
         for delimiter in sorted((declared or "") + DELIMITERS, key=line.count, reverse=True):
-            if any(fold(cell) in key_columns for cell in cells_of(line, delimiter)):
-                records = read_records(chain([line], lines), name, delimiter, start)
+            if keys := [at for at, cell in enumerate(cells_of(line, delimiter)) if fold(cell) in key_columns]:
+                records = read_records(chain([line], lines), name, delimiter, start, keys[0])
                 columns = [fold(cell) for cell in next(records)[1]]
                 return columns, _read_rows(name, records, delimiter, columns)
     return None

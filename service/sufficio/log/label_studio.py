@@ -9,7 +9,6 @@ from xml.etree import ElementTree
 from sufficio.audit.multi_label import NO_LABEL
 from sufficio.bundle.classes import Classes
 from sufficio.errors import InvalidInputError
-from sufficio.inputs.text_files import decode_text
 from sufficio.log.database import LogDatabase
 from sufficio.log.label_files import LabelFile, import_labels
 from sufficio.log.label_import import Imported
@@ -17,6 +16,7 @@ from sufficio.log.label_queue import draw_queue
 from sufficio.log.labels import Chosen
 from sufficio.log.picture_files import for_a_browser
 from sufficio.log.queries import AuditQuery, read_image
+from sufficio.text_decoding import decode_text
 
 # What `Classes.parse` takes for the punctuation of a list.
 _UNSAFE_IN_A_LIST = re.compile(r"""[;|]|^['"[\]]|['"[\]]$""")
