@@ -235,9 +235,10 @@ def _labels(names: tuple[str, ...] | Path | None, width: int) -> tuple[str, ...]
     if width == 1 and len(names) == 1:
         return (f"not {names[0]}", names[0])
     if len(names) != classes:
+        title = f". The first is {names[0]!r}: if that is a title, delete it" * (len(names) > classes)
         raise ExportError(
             f"there are {len(names)} labels, and the model has {classes} classes; give --labels one name "
-            "for each, in the model's order"
+            f"for each, in the model's order{title}"
         )
     return names
 

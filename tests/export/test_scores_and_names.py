@@ -121,6 +121,43 @@ def test_integer_sigmoids_are_binary_or_multi_label(export):
     assert export(colour_model(tail=tail), labels=LABELS)[1].multi_label.on == ("red", "nothing")
 
 
+def percent(b, chances):
+    return b.op("Mul", chances, b.const(100))
+
+
+@pytest.mark.parametrize(
+    "tail",
+    [
+        lambda b, s: percent(b, b.op("Softmax", s)),
+        lambda b, s: b.op("Round", percent(b, b.op("Softmax", s))),
+        lambda b, s: percent(b, b.op("Mean", b.op("Softmax", s), b.op("Softmax", s))),
+    ],
+    ids=["plain", "rounded", "an ensemble's"],
+)
+def test_percentages_are_not_logits(export, tail):
+    logits = np.array(export(colour_model(tail=tail))[1].logits)
+    assert logits - logits[2] == pytest.approx([1, 4, 0], abs=1e-3)
+
+
+def test_a_temperature_is_no_percentage(export):
+    assert export(colour_model(tail=percent))[1].logits == pytest.approx([100, 400, 0], abs=0.1)
+
+
+def test_integer_scores_do_not_give_way_to_a_float_embedding(export):
+    def with_embedding(b, s):
+        return {"scores": quantise(b, b.op("Softmax", s), 1 / 256, 0, np.uint8), "features": b.nodes[-3].input[0]}
+
+    with pytest.raises(ExportError, match="choose one with --logits"):
+        export(colour_model(tail=with_embedding))
+    assert export(colour_model(tail=with_embedding), logits="scores")[1].logits == pytest.approx([1, 4, 0], abs=1e-3)
+
+    def with_integers(b, s):
+        features = quantise(b, b.nodes[-1].input[0], 0.1, 0, np.uint8)
+        return {"features": features, "percent": cast(b, b.op("Softmax", s), 100, TensorProto.INT32), "out": s}
+
+    assert export(colour_model(tail=with_integers))[1].logits == pytest.approx([1, 4, 0], abs=1e-3)
+
+
 def taking(dtype, read, layout="nchw"):
     """The colour model behind an input of this type, which `read` turns into values from 0 to 1."""
     model, b = colour_model(layout=layout), Builder()
@@ -191,6 +228,12 @@ def test_flat_rows_of_pixels_need_a_size(export):
 def test_names_in_the_metadata(export, metadata):
     summary, _ = export(colour_model(), metadata)
     assert (export.manifest.labels, "named by the file's metadata" in summary) == (LABELS, True)
+
+
+def test_a_row_too_many_is_named(export, tmp_path):
+    (tmp_path / "labels.txt").write_text("colour\nnothing\nred\nblue\n")
+    with pytest.raises(ExportError, match="The first is 'colour'"):
+        export(colour_model(), labels=tmp_path / "labels.txt")
 
 
 def test_which_names_win(export, tmp_path):
@@ -271,4 +314,7 @@ def test_other_refusals_give_the_true_reason(export):
         export(colour_model(), {"task": "pose"})
     with pytest.raises(ExportError, match="is string, which cannot hold pixels"):
         export(Builder().model(["n"], {"y": "pixels"}, input_type=TensorProto.STRING))
-    assert export(colour_model(tail=lambda b, s: {"box_type": s}))[1].prediction.index == 1
+    for name in ("box_type", "boxes_or_bags"):
+        assert export(colour_model(tail=lambda b, s, name=name: {name: s}))[1].prediction.index == 1
+    with pytest.raises(ExportError, match="is a detector"):
+        export(colour_model(tail=lambda b, s: {"bbox": b.op("MatMul", s, b.const(np.ones((3, 4))))}))

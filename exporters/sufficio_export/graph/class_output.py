@@ -9,7 +9,7 @@ import onnx
 
 from sufficio.errors import ExportError
 from sufficio_export.graph.editor import COPIES, RESHAPES, Array, GraphEditor, tensor_type
-from sufficio_export.graph.quantisation import Quantisation, quantisation_of, written_out_quantisation
+from sufficio_export.graph.quantisation import ROUNDINGS, Quantisation, quantisation_of, written_out_quantisation
 
 Activation = Literal["none", "softmax", "log_softmax", "sigmoid", "exp"]
 
@@ -20,7 +20,7 @@ _ACTIVATIONS: dict[str, Activation] = {
     "Sigmoid": "sigmoid",
     "QLinearSigmoid": "sigmoid",
 }
-_ROUNDINGS = frozenset({"QuantizeLinear", "DequantizeLinear", "Clip"})
+_QUANTISERS = frozenset({"QuantizeLinear", "DequantizeLinear", "Clip"})
 _SELECTIONS = frozenset({"Gather", "Slice"})
 _LINEAR = frozenset({"Gemm", "MatMul", "Conv", "QGemm", "QLinearMatMul", "QLinearConv", "MatMulInteger", "ConvInteger"})
 _SQUASHING = frozenset(
@@ -35,8 +35,9 @@ _UNSCALED = Quantisation(np.ones(1, np.float32), np.zeros(1, np.float32))
 class ClassOutput:
     """The source graph's output of class scores (`name`), and the `logits` added for it: float32, batch × `width`.
 
-    `rounded` says that the source quantises or clips its probabilities, so they match only roughly. `integers` is what
-    an integer output stands for. `logit_step` is the least by which the logits can differ, if they are rounded.
+    `rounded` says that the source quantises or clips its probabilities, so they match only roughly. `units` is what
+    an output of integers or percentages stands for, and `integers` is the same if it has only whole numbers.
+    `logit_step` is the least by which the logits can differ, if they are rounded.
     """
 
     name: str
@@ -45,6 +46,7 @@ class ClassOutput:
     activation: Activation
     rounded: bool
     multi_label: bool
+    units: Quantisation | None
     integers: Quantisation | None
     logit_step: float
     margins_note: str | None
@@ -52,7 +54,7 @@ class ClassOutput:
     def scores(self, outputs: Array) -> Array:
         """The source's own outputs as numbers, one row for each image."""
         rows = outputs.reshape(len(outputs), -1)
-        return self.integers.values(rows) if self.integers else rows
+        return self.units.values(rows) if self.units else rows
 
     def activate(self, logits: Array) -> Array:
         """What the source's own output should be, for these logits."""
@@ -68,8 +70,14 @@ class ClassOutput:
 def find_class_output(graph: GraphEditor, name: str, scores: Array, multi_label: bool) -> ClassOutput:
     """Adds the logits behind the source's output `name` to the graph. `scores` are its rows for one batch."""
     width, dtype = scores.shape[1], scores.dtype
-    integers, unrounded = _meaning_of_integers(graph, name) if dtype.kind != "f" else (None, name)
-    scores = integers.values(scores) if integers else scores
+    if dtype.kind == "f":
+        units, unrounded = _meaning_of_percentages(graph, name, scores, multi_label)
+        ending = graph.producers.get(graph.upstream(name, COPIES | RESHAPES))
+        integers = units if ending and ending.op_type in ROUNDINGS else None
+    else:
+        units, unrounded = _meaning_of_integers(graph, name)
+        integers = units
+    scores = units.values(scores) if units else scores
     last, after = _last_real_step(graph, unrounded)
     floats = partial(graph.constant, dtype=np.float32)
     steps = {node.op_type for node in after}
@@ -90,9 +98,9 @@ def find_class_output(graph: GraphEditor, name: str, scores: Array, multi_label:
     else:
         tensor, activation = graph.add("Cast", name, to=tensor_type(np.float32)), "none"
         step = logit_step = integers.step if integers else _step_of(graph, name)
-        if integers:
-            centred = graph.add("Sub", graph.add("Reshape", tensor, graph.constant([-1, width])), floats(integers.zero))
-            tensor = graph.add("Mul", centred, floats(integers.scale))
+        if units:
+            centred = graph.add("Sub", graph.add("Reshape", tensor, graph.constant([-1, width])), floats(units.zero))
+            tensor = graph.add("Mul", centred, floats(units.scale))
         if behind := _activation_behind(graph, name, scores, multi_label, step):
             tensor, activation = _to_logits(graph, tensor, behind, step), behind
             # Where two probabilities are near a half, as at a tie.
@@ -100,10 +108,10 @@ def find_class_output(graph: GraphEditor, name: str, scores: Array, multi_label:
     if "logits" in graph.producers:
         graph.rename("logits", "source_logits")
     logits = graph.add("Reshape", tensor, graph.constant([-1, width]), output=graph.fresh_name("logits"))
-    rounded = activation != "none" and bool(steps & _ROUNDINGS or integers)
+    rounded = activation != "none" and bool(steps & _QUANTISERS or integers)
     multi_label = width > 1 and (multi_label or activation == "sigmoid")
     note = _margins_note(dtype, integers, activation, logit_step)
-    return ClassOutput(name, logits, width, activation, rounded, multi_label, integers, logit_step, note)
+    return ClassOutput(name, logits, width, activation, rounded, multi_label, units, integers, logit_step, note)
 
 
 def _meaning_of_integers(graph: GraphEditor, name: str) -> tuple[Quantisation, str]:
@@ -111,6 +119,16 @@ def _meaning_of_integers(graph: GraphEditor, name: str) -> tuple[Quantisation, s
     if found := quantisation_of(graph, name):
         return found, name
     return written_out_quantisation(graph, name) or (_UNSCALED, graph.upstream(name, COPIES | {"Round"}))
+
+
+def _meaning_of_percentages(
+    graph: GraphEditor, name: str, scores: Array, multi_label: bool
+) -> tuple[Quantisation | None, str]:
+    """As `_meaning_of_integers`, for floats that are probabilities times 100, or times any other number over 1."""
+    units, inner = written_out_quantisation(graph, name) or (_UNSCALED, name)
+    if units.step < 1 and _activation_behind(graph, inner, units.values(scores), multi_label, units.step):
+        return units, inner
+    return None, name
 
 
 def _step_of(graph: GraphEditor, name: str) -> float:
@@ -141,7 +159,7 @@ def _margins_note(
 def _last_real_step(graph: GraphEditor, name: str) -> tuple[onnx.NodeProto | None, list[onnx.NodeProto]]:
     """The last node that computes anything, and those after it that only move, pick or round its values."""
     after: list[onnx.NodeProto] = []
-    while (node := graph.producers.get(name)) and node.op_type in COPIES | RESHAPES | _ROUNDINGS | _SELECTIONS:
+    while (node := graph.producers.get(name)) and node.op_type in COPIES | RESHAPES | _QUANTISERS | _SELECTIONS:
         after.insert(0, node)
         name = node.input[0]
     return node, after

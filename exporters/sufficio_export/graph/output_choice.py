@@ -7,6 +7,7 @@ import numpy as np
 
 from sufficio.errors import ExportError
 from sufficio_export.graph.editor import COPIES, RESHAPES, Array, GraphEditor, reads
+from sufficio_export.graph.quantisation import written_out_quantisation
 
 CLASSIFIERS_ONLY = "Sufficio audits classifiers of whole images"
 
@@ -14,6 +15,8 @@ CLASSIFIERS_ONLY = "Sufficio audits classifiers of whole images"
 _DECISIONS = frozenset(
     {"ArgMax", "ArgMin", "TopK", "Hardmax", "Binarizer", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal"}
 )
+# Logits and their own softmax are one answer, not two.
+_SAME_ANSWER = COPIES | RESHAPES | {"Softmax", "LogSoftmax", "QLinearSoftmax", "QuantizeLinear", "DequantizeLinear"}
 _KINDS_BY_TASK = {"detect": "a detector", "obb": "a detector", "segment": "a segmenter", "pose": "a pose estimator"}
 
 
@@ -25,31 +28,47 @@ def choose_output(
     if chosen is not None and chosen not in outputs:
         raise ExportError(f"the model has no output {chosen!r}; it has {shapes}")
     if chosen is None and (kind := _KINDS_BY_TASK.get("detect" if _finds_boxes(graph, outputs) else task)):
-        raise ExportError(f"the model is {kind} (its outputs are {shapes}), and {CLASSIFIERS_ONLY}")
+        raise ExportError(
+            f"the model is {kind} (its outputs are {shapes}), and {CLASSIFIERS_ONLY}. If an output does hold class "
+            "scores, name it with --logits"
+        )
     offered = {name: value for name, value in outputs.items() if chosen in (None, name)}
     rows = [name for name, value in offered.items() if _is_one_row_each(value, batch)]
     decided = {name: _decision_behind(graph, image, name) for name in rows}
     scores = [name for name in rows if offered[name].dtype.kind in "fiu" and decided[name] is None]
-    names = [name for name in scores if offered[name].dtype.kind == "f"] or scores
+    names = [name for name in scores if offered[name].dtype.kind == "f"]
+    # Integers that only round a float output, or a step on the way to one, are no rival to it.
+    passed = {tensor for node in graph.ancestors(names) for tensor in node.output}
+    names += [name for name in scores if name not in names and _before_rounding(graph, name) not in passed]
     if not names:
         raise ExportError(_why_no_scores(offered, decided, f"the output {chosen}" if chosen else "the model", shapes))
-    # Logits and their own softmax are one answer, not two.
-    same_answer = COPIES | RESHAPES | {"Softmax", "LogSoftmax", "QLinearSoftmax", "QuantizeLinear", "DequantizeLinear"}
     named = [name for name in names if re.search("logit|prob", name, re.IGNORECASE)]
-    if len({graph.upstream(name, same_answer) for name in names}) > 1 and len(named) != 1:
+    if len({graph.upstream(name, _SAME_ANSWER) for name in names}) > 1 and len(named) != 1:
         raise ExportError(f"several outputs could be the class scores ({shapes}); choose one with --logits")
     return (named or names)[0]
+
+
+def _before_rounding(graph: GraphEditor, name: str) -> str:
+    found = written_out_quantisation(graph, name)
+    return graph.upstream(found[1] if found else name, _SAME_ANSWER | {"Sigmoid", "Round"})
 
 
 def _finds_boxes(graph: GraphEditor, outputs: Mapping[str, Array]) -> bool:
     if any(node.op_type == "NonMaxSuppression" for node in graph.producers.values()):
         return True
-    # A classifier of cartons may well call its one row of scores `box_type`.
+    # A classifier of cartons may well call its one row of scores `box_type`, or `boxes_or_bags`.
     return any(
-        re.search("box" if np.ndim(value) > 2 else "boxes|bbox", name, re.IGNORECASE)
+        "box" in name.lower() and _are_boxes(name.lower(), value.shape)
         for name, value in outputs.items()
         if isinstance(value, np.ndarray)
     )
+
+
+def _are_boxes(name: str, shape: tuple[int, ...]) -> bool:
+    if name.endswith(("boxes", "bbox")) or (len(shape) > 2 and shape[-1] != 1):
+        return True
+    # Four sides, and perhaps a score and a class.
+    return bool(re.search("boxes|bbox", name)) and len(shape) > 1 and 4 <= shape[1] <= 6
 
 
 def _is_one_row_each(value: object, batch: int) -> bool:

@@ -20,7 +20,8 @@ OUTPUT_SCALE_AT = {
 }
 # These move or pick values, and make no new ones.
 MOVES = COPIES | RESHAPES | {"Transpose", "Gather", "Slice", "MaxPool", "GlobalMaxPool", "ReduceMax", "Pad", "Relu"}
-_ROUNDINGS = frozenset({"Round", "Floor", "Ceil", "Clip", "Max", "Min"})
+ROUNDINGS = frozenset({"Round", "Floor", "Ceil"})
+_LIMITS = frozenset({"Clip", "Max", "Min"})
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ def input_quantisation(graph: GraphEditor, name: str) -> Quantisation | None:
 def written_out_quantisation(graph: GraphEditor, name: str) -> tuple[Quantisation, str] | None:
     """Reads one that is spelt out, as in `Cast(Round(255 × x))`. Returns it with the tensor `x`."""
     zero = 0.0
-    while node := graph.producers.get(graph.upstream(name, COPIES | RESHAPES | _ROUNDINGS)):
+    while node := graph.producers.get(graph.upstream(name, COPIES | RESHAPES | ROUNDINGS | _LIMITS)):
         if node.op_type not in ("Add", "Sub", "Mul", "Div"):
             break
         name, other = sorted(node.input, key=lambda each: each in graph.constants)
