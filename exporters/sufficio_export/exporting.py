@@ -25,7 +25,7 @@ from sufficio.bundle.references import keep_references_from_new_proxy
 from sufficio.bundle.writing import staged_bundle, write_manifest
 from sufficio.errors import BundleError, ExportError, InvalidInputError
 from sufficio.inputs.datasets import TABLE_SUFFIXES, Row
-from sufficio.inputs.name_lists import clean_names, read_names
+from sufficio.inputs.name_lists import read_names
 from sufficio.inputs.name_tables import NAME_COLUMNS
 from sufficio.inputs.tensors import normalise
 from sufficio.runtime.early_layers import write_early_layers
@@ -231,7 +231,8 @@ def _labels(names: tuple[str, ...] | Path | None, width: int) -> tuple[str, ...]
         # One name will do for one output, so a heading above it is no class.
         if width == 1 and is_table and len(names) == classes and fold(names[0]) in NAME_COLUMNS:
             names = names[1:]
-    names = clean_names(names, "the list of labels")
+    if unstorable := [name for name in names if "\0" in name]:
+        raise InvalidInputError(f"the label {unstorable[0][:60]!r} holds a NUL (U+0000); delete that")
     if width == 1 and len(names) == 1:
         return (f"not {names[0]}", names[0])
     if len(names) != classes:

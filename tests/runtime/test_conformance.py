@@ -105,7 +105,8 @@ def test_masks_maps_and_embeddings_are_those_of_the_cpu(load, bundles, model):
     assert backend.max_batch == (3 if model == "fixed-batch" else MAX_BATCH)
     passes = mixed_passes(bundle.manifest, MAX_BATCH + 5)
     assert_same(outcomes := backend.run(passes), expected(bundle, passes), TOLERANCES.get(model, 1e-4))
-    assert np.shape(outcomes[0].early_layers) == (() if model == "black-box" else (8 + 16,))
+    # Inside a graph that came quantised, the first layer is not read.
+    assert np.shape(outcomes[0].early_layers) == {"black-box": (), "int8": (16,)}.get(model, (8 + 16,))
 
 
 @pytest.mark.parametrize("kind", [*LOCAL, "remote"])

@@ -83,7 +83,10 @@ def _candidates(model: onnx.ModelProto, bundle: Bundle) -> list[_Layer]:
         if is_layer or not after_a_layer.isdisjoint(node.input):
             after_a_layer.update(node.output)
     unreadable = _fused_only_if_unread(model)
-    names = [name for name in channels_first if name not in unreadable][:_CANDIDATES]
+    # An fp16 head has a float twin for Grad-CAM, which reads a cast of the same tensor.
+    casts = (node for node in model.graph.node if node.op_type == "Cast")
+    copies = {node.output[0] for node in casts if node.input[0] in channels_first}
+    names = [name for name in channels_first if name not in unreadable and name not in copies][:_CANDIDATES]
     if not names:
         return []
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
