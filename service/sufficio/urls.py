@@ -23,7 +23,10 @@ def without_secrets(location: str | os.PathLike[str]) -> str:
     scheme, _, rest = url.partition("://")
     # A password may hold a / or a ? that was not escaped, and then what follows the colon is no port.
     has_password = re.match(r"[^/:@?\[]*:(?!\d+(?:[/?#]|$))", rest)
-    rest = re.sub(r"^.*@" if has_password else r"^[^/?#]*@", "", rest, flags=re.DOTALL)
+    # Or it may start with digits and a /. A name with no dot, other than localhost, may then be a user's.
+    may_have_one = re.match(r"(?!localhost:)[^/:@?\[.]*:\d+/", rest)
+    user = r"^.*@" if has_password else r"^[^?#]*@" if may_have_one else r"^[^/?#]*@"
+    rest = re.sub(user, "", rest, flags=re.DOTALL)
     return f"{scheme}://{re.split('[?#]', rest)[0]}"
 
 

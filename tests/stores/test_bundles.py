@@ -25,10 +25,12 @@ from sufficio.bundle.writing import write_manifest
 from sufficio.errors import UnavailableError
 from sufficio.stores import store as store_module
 from sufficio.stores.bundles import local_bundle
+from sufficio.stores.locations import Location
 from sufficio.stores.store import Store
 from sufficio.urls import split_locations, without_secrets
 from tests.compatibility.copies import FORMAT_1
 from tests.support.servers import free_port
+from tests.support.traffic import write_dataset
 
 
 def contents(folder):
@@ -92,6 +94,38 @@ def test_an_archive_writes_only_a_bundles_files_and_only_so_much(https, bundle, 
     monkeypatch.setattr(store_module, "MAX_BYTES", len(stream.getvalue()))
     with pytest.raises(BundleError, match="the limit"):
         local_bundle(https.put("b.zip", stream.getvalue()))
+
+
+@pytest.mark.parametrize("name", ["colours/model.onnx", "colours/manifest.json", "colours/references", "colours"])
+def test_a_link_in_an_archive_is_named_as_the_cause_and_tar_h_mends_it(https, bundle, tmp_path, name):
+    whole, link = contents(bundle), bundle.parent / name
+    link.symlink_to(link.rename(tmp_path / "elsewhere"))
+
+    def packed(flags):
+        return https.put(f"{flags}.tgz", subprocess.check_output(["tar", flags, "-", "colours"], cwd=bundle.parent))
+
+    with pytest.raises(BundleError, match=f"^{name} in .* is a link.*tar -h"):
+        local_bundle(packed("czf"))
+    assert contents(local_bundle(packed("czhf"))) == whole
+
+
+@pytest.mark.parametrize("checksums", ["none", "exported", "by hand"])
+def test_a_bundle_whose_early_layers_a_calibration_wrote_comes_whole(https, colours, tmp_path, checksums):
+    bundle = shutil.copytree(colours, tmp_path / "colours")
+    (early,) = bundle.glob("early-layers-*")
+    if checksums == "none":
+        early.unlink(), (bundle / "SHA256SUMS").unlink()
+    elif checksums == "exported":
+        # As before an edit of the threshold, which changes the model's version, and so that file's name.
+        old = early.rename(bundle / "early-layers-0.onnx")
+        (bundle / "SHA256SUMS").write_text((bundle / "SHA256SUMS").read_text().replace(early.name, old.name))
+    else:
+        early.write_bytes(b"as another release made it")
+        subprocess.run("sha256sum *.onnx > SHA256SUMS", shell=True, cwd=bundle, check=True)
+    sufficio.calibrate(bundle, write_dataset(tmp_path / "normal", 100), budget=4, threads=1)
+    if checksums != "none":
+        subprocess.run(["sha256sum", "--check", "--strict", "--quiet", "SHA256SUMS"], cwd=bundle, check=True)
+    assert open_bundle(local_bundle(https.upload("colours", bundle))).read_early_layers()
 
 
 def flip(file):
@@ -226,6 +260,7 @@ def test_a_signature_and_a_password_are_sent_as_written_and_never_shown(https, b
         with pytest.raises(SufficioError) as refusal:
             local_bundle(wrong)
         errors += traceback.format_exception(refusal.value)
+    assert ("the connection was refused" in "".join(errors), "SSLContext" in "".join(errors)) == (True, False)
     stored = [f"{file} {file.is_file() and file.read_bytes()}" for file in (tmp_path / "cache").rglob("*")]
     assert [text for text in (*errors, caplog.text, *stored) if "SECRET" in text] == []
 
@@ -243,7 +278,9 @@ def test_refusals_give_the_true_reason(https, colours, photo, dataset, cli, tmp_
         (["reference", "list", url], local),
         (["audit", colours, url], local),
         (["audit", "az://box/colours", photo], "they are s3://, gs://, https://"),
-        (["audit", "models:/colours/1", photo], "`sufficio export` makes a bundle"),
+        (["audit", "models:/colours/1", photo], "only the SOURCE of `sufficio export`"),
+        (["export", colours / "model.onnx", "--labels", "runs:/1/a.txt", "-o", "out"], "any other file as a path"),
+        (["audit", f"{https.url}/a.versions.toml", photo], "only `sufficio serve` follows"),
         (["export", "ftp://127.0.0.1/a.onnx", "-o", "out"], "no kind of store"),
         (["export", "s3://bucket/a.pth", "-o", "out"], "--checkpoint"),
         (["audit", "s3://bucket/colours", photo], "[cpu,s3]"),
@@ -278,6 +315,15 @@ def test_a_list_of_paths_and_urls_splits_as_it_was_joined(locations, tmp_path, m
     assert split_locations(":".join(locations) + ":") == locations
 
 
-@pytest.mark.parametrize("text", ["timm:resnet18", "hf:/models/a", "models:/a@b", "C:/a?b", "https://a:1/b@2/c", "a/b"])
+def test_a_password_that_looks_like_a_port_is_not_shown():
+    url = "http://me:12/SECRET@store.example/a.zip?by=a@b&sig=SECRET"
+    assert without_secrets(url) == "http://store.example/a.zip"
+    with pytest.raises(SufficioError, match=r"^http://store\.example/a\.zip is not a valid URL.*percent-encode"):
+        Location.of(url)
+
+
+@pytest.mark.parametrize(
+    "text", ["timm:resnet18", "hf:/models/a", "models:/a@b", "C:/a?b", "https://a.example:1/b@2/c", "s3://a/b@2", "a/b"]
+)
 def test_what_holds_no_secret_is_shown_as_it_is(text):
     assert without_secrets(text) == text

@@ -81,7 +81,7 @@ def mlflow_run(mlflow_store, monkeypatch):
 def test_mlflows_uris_are_exported_and_an_alias_is_pinned(mlflow_run, split_model, tmp_path):
     run, client = mlflow_run
     client.log_artifacts(run, split_model, "files")
-    for uri in ("models:/parts/1", "models:/parts@champion"):
+    for uri in ("models:/parts/1", "models:/parts@champion", "models:/parts/latest"):
         assert source_of(export(uri, tmp_path / "out", **QUICK)) == "models:/parts/1"
     for uri in (f"runs:/{run}/model", f"runs:/{run}/files", f"runs:/{run}/files/m.onnx"):
         assert source_of(export(uri, tmp_path / "out", **QUICK)) == uri

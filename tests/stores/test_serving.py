@@ -106,6 +106,44 @@ def test_a_prefix_skips_what_is_broken_and_outlives_being_emptied(request, kind,
     assert ("no bundle at" in str(mirror.outage), version_of(mirror.path / "good")) == (True, version_of(colours))
 
 
+@pytest.mark.external
+@pytest.mark.parametrize("strays", [["model.onnx"], ["manifest.json"], ["model.onnx", "manifest.json"]])
+def test_stray_files_do_not_turn_a_prefix_into_a_bundle(s3, colours, strays):
+    s3.upload("models/good", colours)
+    mirror = Mirror(url := f"{s3.url}/models")
+    for name in strays:
+        s3.put(f"models/{name}", (colours / name).read_bytes())
+    look_twice(mirror)
+    assert (mirror.failures, version_of(mirror.path / "good")) == ({}, version_of(colours))
+    if len(strays) == 1:
+        assert Mirror(url).failures == {}
+        s3.delete("models/good")
+        look_twice(mirror)
+        assert version_of(mirror.path / "good") == version_of(Mirror(url).path / "good") == version_of(colours)
+
+
+@pytest.mark.external
+def test_the_last_good_live_bundle_stays_until_the_next_is_whole(s3, colours, second):
+    s3.upload("v1", colours), s3.put("w.versions.toml", versions("v1"))
+    mirror = Mirror(s3.url)
+    s3.delete("v1"), s3.put("v2/manifest.json", (second / "manifest.json").read_bytes())
+    s3.put("w.versions.toml", versions("v2"))
+    look_twice(mirror), look_twice(mirror)
+    assert (version_of(Mirror(s3.url).path / "v1"), mirror.is_settling) == (version_of(colours), False)
+    s3.upload("v2", second)
+    look_twice(mirror)
+    assert (sorted(each.name for each in mirror.path.iterdir()), mirror.failures) == (["v2", "w.versions.toml"], {})
+
+
+@pytest.mark.parametrize(
+    ("live", "message"), [("v1.tgz", "names the archive v1.tgz"), ("v1", "makes https://.*/v1 live.*there is none")]
+)
+def test_a_versions_file_with_no_live_folder_stops_the_start_and_is_named_by_url(https, colours, live, message):
+    https.upload("w", colours), https.put("v1.tgz", b"")
+    with pytest.raises(BundleError, match=f"^{https.url}/w.versions.toml {message}"):
+        Mirror(https.put("w.versions.toml", versions(live)))
+
+
 def test_a_broken_upload_is_downloaded_and_logged_once_and_a_restart_gets_the_last_good_one(https, colours, caplog):
     mirror = Mirror(url := https.upload("parts", colours))
     https.put("parts/model.onnx", b"broken")

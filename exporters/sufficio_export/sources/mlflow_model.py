@@ -27,9 +27,12 @@ def load_mlflow(uri: str, options: ExportOptions) -> SourceModel:
     with TemporaryDirectory() as folder, with_variables(variables):
         mlflow = _mlflow(uri)
         with _explained(uri):
-            # An alias moves, so the manifest names the version that it stood for.
-            if alias := re.fullmatch(r"models:/([^/]+)@([^/@]+)", uri):
-                uri = f"models:/{alias[1]}/{mlflow.MlflowClient().get_model_version_by_alias(*alias.groups()).version}"
+            # An alias, a stage and `latest` move, so the manifest names the version that they stood for.
+            if re.fullmatch(r"models:/[^/]+[@/][^/@]+/?", uri):
+                from mlflow.store.artifact.utils.models import get_model_name_and_version
+
+                name, version = get_model_name_and_version(mlflow.MlflowClient(), uri.rstrip("/"))
+                uri = f"models:/{name}/{version}"
             path = Path(mlflow.artifacts.download_artifacts(uri, dst_path=folder))
             # The loader refuses any other place for a lone file's data.
             for name in (each for each in external_data_of(path) if Path(each).name == each):

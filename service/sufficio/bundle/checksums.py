@@ -7,11 +7,13 @@ The other fields and the references are left out, since operators and `calibrate
 import hashlib
 import json
 import re
+from fnmatch import fnmatch
 from pathlib import Path
 
 from sufficio.bundle.manifest import Manifest
-from sufficio.bundle.reading import earlier_manifest
+from sufficio.bundle.reading import EARLY_LAYERS_FILES, earlier_manifest
 from sufficio.errors import BundleError
+from sufficio.files import write_atomically
 
 CHECKSUMS_FILE = "SHA256SUMS"
 MANIFEST_FIELDS = "manifest-fields"
@@ -40,6 +42,20 @@ def write_checksums(folder: Path) -> None:
             *(f"{sha256_of(each)}  {each.name}" for each in files),
         ]
         (folder / CHECKSUMS_FILE).write_bytes("\n".join([*lines, ""]).encode())
+
+
+def relist_early_layers(folder: Path) -> None:
+    """Corrects the line of the one listed file that a calibration may rewrite or rename. The others stay."""
+    if not (file := folder / CHECKSUMS_FILE).is_file():
+        return
+    try:
+        lines = file.read_bytes().decode("utf-8-sig", "replace").strip().splitlines()
+        kept = [line for line in lines if not fnmatch(line, f"*{EARLY_LAYERS_FILES}")]
+        listed = [*kept, *(f"{sha256_of(each)}  {each.name}" for each in folder.glob(EARLY_LAYERS_FILES))]
+        if kept and set(listed) != set(lines):
+            write_atomically(file, "\n".join([*listed, ""]).encode())
+    except OSError as error:
+        raise BundleError(f"cannot write {file}: {error.strerror}. Use a writable copy of the bundle") from error
 
 
 def parse_checksums(content: bytes) -> dict[str, str]:

@@ -13,6 +13,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from sufficio.audit.reference import Reference
+from sufficio.bundle.checksums import relist_early_layers
 from sufficio.bundle.manifest import describe_errors
 from sufficio.bundle.reading import Bundle, open_bundle
 from sufficio.bundle.reference_history import keep_reference, prune_history
@@ -75,6 +76,8 @@ def parse_reference(text: str, origin: str) -> StoredReference:
 
 def write_reference(bundle_folder: Path, reference: Reference) -> Path:
     """Replaces the search id's reference in one step, and keeps the earlier one."""
+    # A new reference was measured with the early layers that the bundle has now.
+    relist_early_layers(bundle_folder)
     return install_reference(bundle_folder, StoredReference(reference, _to_document(reference).decode()))
 
 

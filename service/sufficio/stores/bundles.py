@@ -3,16 +3,18 @@
 import logging
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Self
 
 from sufficio.bundle.reading import MANIFEST_FILE, MODEL_FILE
+from sufficio.bundle.versions import VERSIONS_SUFFIX
 from sufficio.errors import BundleError, UnavailableError
 from sufficio.stores.archives import ARCHIVE_SUFFIX, unpack_bundle
 from sufficio.stores.cache import CachedFolder, Versions, versions_of
 from sufficio.stores.locations import Location
-from sufficio.stores.store import RemoteFile
+from sufficio.stores.store import AccessDeniedError, RemoteFile
 from sufficio.stores.verification import is_bundle_file, verify_bundle
 from sufficio.urls import as_url
 
@@ -73,16 +75,25 @@ def local_bundle(bundle: str | os.PathLike[str]) -> Path:
     if (url := as_url(bundle)) is None:
         return Path(bundle)
     location = Location.of(url)
+    if location.key.name.endswith(VERSIONS_SUFFIX):
+        raise _only_for_serving(str(location))
     try:
         stored = StoredBundle.at(location)
     except UnavailableError as error:
         return last_copy(error, CachedFolder(bundle_folder(location)))
     if stored is None:
+        with suppress(AccessDeniedError, UnavailableError):
+            if location.key.name and location.store.stat(key := PurePosixPath(f"{location.key}{VERSIONS_SUFFIX}")):
+                raise _only_for_serving(location.store.url(key))
         raise no_bundle_at(location)
     if not (stored.copy.versions == stored.versions and stored.copy.is_intact()):
         stored.download()
     stored.copy.mark_used()
     return stored.copy.path
+
+
+def _only_for_serving(url: str) -> BundleError:
+    return BundleError(f"{url} is a versions file, which only `sufficio serve` follows; give a bundle's own URL")
 
 
 def last_copy(outage: UnavailableError, copy: CachedFolder) -> Path:

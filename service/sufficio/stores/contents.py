@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
+from sufficio.bundle.reading import MANIFEST_FILE, MODEL_FILE
 from sufficio.bundle.versions import VERSIONS_SUFFIX, ServedName
 from sufficio.stores.bundles import StoredBundle, names_archive
 from sufficio.stores.locations import Location
@@ -15,6 +16,7 @@ class Contents:
 
     bundles: dict[Path, StoredBundle] = field(default_factory=dict)
     versions_files: dict[Path, RemoteFile] = field(default_factory=dict)
+    is_prefix: bool = False
 
     def __bool__(self) -> bool:
         return bool(self.bundles or self.versions_files)
@@ -24,8 +26,11 @@ class Contents:
             self.bundles[bundle.copy.path] = bundle
 
 
-def contents_of(location: Location) -> Contents:
+def contents_of(location: Location, *, was_prefix: bool) -> Contents:
     """As with a local path, a URL is one name's bundle or versions file, or else a folder of those."""
+    if was_prefix:
+        # A server goes on reading it as one, whatever is dropped into it.
+        return _children(location, location.store.files_under(location.key))
     contents = Contents()
     if names_archive(location):
         contents.add(StoredBundle.in_archive(location))
@@ -33,16 +38,19 @@ def contents_of(location: Location) -> Contents:
     if file := _versions_file_beside(location):
         contents.versions_files[ServedName(location.cached).file] = file
     listing = location.store.files_under(location.key)
-    contents.add(StoredBundle.among(location, listing))
+    own, children = StoredBundle.among(location, listing), _children(location, listing)
+    # One stray file beside other bundles is no bundle.
+    if own and (not children or own.files.keys() >= {MANIFEST_FILE, MODEL_FILE} or own.copy.exists):
+        contents.add(own)
     if not (contents or listing):
         # An archive whose URL has no suffix.
         contents.add(StoredBundle.in_archive(location))
-    return contents or _children(location, listing)
+    return contents or children
 
 
 def _children(prefix: Location, listing: list[RemoteFile]) -> Contents:
-    contents, children = Contents(), dict[str, list[RemoteFile]]()
-    for file in listing:
+    contents, children = Contents(is_prefix=True), dict[str, list[RemoteFile]]()
+    for file in (each for each in listing if prefix.key in each.key.parents):
         children.setdefault(file.key.relative_to(prefix.key).parts[0], []).append(file)
     for name, files in children.items():
         if not name.startswith(".") and is_plain(PurePosixPath(name)):

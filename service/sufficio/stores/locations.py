@@ -30,7 +30,11 @@ STORES: dict[str, Callable[[SplitResult], Store]] = {
 }
 _OTHER_SCHEMES = {
     "file": "write its path without file://",
-    **dict.fromkeys(("models", "runs", "oip", "oips"), "it names a model, which `sufficio export` makes a bundle of"),
+    **dict.fromkeys(
+        ("models", "runs", "oip", "oips"),
+        "only the SOURCE of `sufficio export` may be written so. Give a bundle or any other file as a path, or as an "
+        "s3://, gs:// or https:// URL",
+    ),
 }
 
 
@@ -50,12 +54,15 @@ class Location:
             raise InvalidInputError(f"{shown} is in no kind of store that Sufficio reads; {advice}")
         try:
             parts = urlsplit(url)
-            is_valid = parts.port != 0 and re.fullmatch(r"[\w:][\w.:-]*", parts.hostname or "")
+            # They differ where the host may be a user's name, and the port the start of a password.
+            is_clear = urlsplit(shown).netloc == parts.netloc.rpartition("@")[2]
+            is_valid = is_clear and parts.port != 0 and re.fullmatch(r"[\w:][\w.:-]*", parts.hostname or "")
         except ValueError:
             is_valid = False
         if not is_valid:
             raise InvalidInputError(
-                f"{shown} is not a valid URL; check its host or bucket, and percent-encode any password in it"
+                f"{shown} is not a valid URL; check its host or bucket, and percent-encode any password in it, "
+                "and an @ in its path (%40)"
             )
         key = PurePosixPath((unquote(parts.path) if scheme.startswith("http") else parts.path).strip("/"))
         if not is_plain(key):

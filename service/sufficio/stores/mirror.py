@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from sufficio.bundle.versions import VERSIONS_SUFFIX, ServedName, parse_versions
 from sufficio.errors import BundleError, SetupError, SufficioError, UnavailableError
 from sufficio.files import write_atomically
-from sufficio.stores.bundles import StoredBundle, bundle_folder, no_bundle_at
+from sufficio.stores.bundles import StoredBundle, bundle_folder, names_archive, no_bundle_at
 from sufficio.stores.cache import CachedFolder, writing_to_cache
 from sufficio.stores.contents import Contents, contents_of
 from sufficio.stores.locations import Location
@@ -40,6 +40,7 @@ class Mirror:
         self._seen: dict[Path, object] = {}
         self._tried: dict[Path, object] = {}
         self._texts: dict[RemoteFile, bytes] = {}
+        self._is_prefix = False
         self._start()
 
     @property
@@ -83,15 +84,20 @@ class Mirror:
             self._note_outage(error)
         if not self._has_something:
             raise next(iter(self.failures.values()), no_bundle_at(self.location))
+        for path, failure in self.failures.items():
+            # To go on without it would leave its name unserved, or put an old bundle back.
+            if path.name.endswith(VERSIONS_SUFFIX) and not path.exists():
+                raise failure
 
     @property
     def _has_something(self) -> bool:
         return bool(self._copies() or self._copied_versions_files())
 
     def _update(self, at_once: bool) -> None:
-        contents = contents_of(self.location)
+        contents = contents_of(self.location, was_prefix=self._is_prefix)
         if not contents:
             raise no_bundle_at(self.location)
+        self._is_prefix = contents.is_prefix
         self._last_seen, self._seen, self._waiting = self._seen, {}, set()
         self._texts = {file: text for file, text in self._texts.items() if file in contents.versions_files.values()}
         failures: dict[Path, SufficioError] = {}
@@ -109,8 +115,9 @@ class Mirror:
         # After the bundles, so that a server never reads of one that is not there yet.
         for path, file in contents.versions_files.items():
             if path not in failures:
-                attempt(path, self._update_versions_file, path, file)
-        self._remove_all_but(contents, at_once)
+                attempt(path, self._update_versions_file, contents, path, file)
+        if self.path not in failures:
+            self._remove_all_but(contents, at_once)
         self.failures = failures
 
     def _named_by(self, file: RemoteFile) -> list[Location]:
@@ -123,7 +130,12 @@ class Mirror:
             key = PurePosixPath(posixpath.normpath(file.key.parent / written))
             if not is_plain(key):
                 raise BundleError(f"{store.url(file.key)} names {written}, which is outside {store.root}")
-            locations.append(Location(store, key))
+            if names_archive(location := Location(store, key)):
+                raise BundleError(
+                    f"{store.url(file.key)} names the archive {written}, and a versions file can name only folders; "
+                    "upload the bundle as a folder, or serve the archive's own URL"
+                )
+            locations.append(location)
         return locations
 
     def _add_named_bundles(self, contents: Contents, file: RemoteFile) -> None:
@@ -155,28 +167,45 @@ class Mirror:
             copy.delete()
         self._checked.add(copy.path)
 
-    def _update_versions_file(self, path: Path, file: RemoteFile) -> None:
+    def _update_versions_file(self, contents: Contents, path: Path, file: RemoteFile) -> None:
         live, *_ = named = self._named_by(file)
+        makes_live = f"{self.location.store.url(file.key)} makes {live} live, which is not a whole bundle"
+        if live.cached not in contents.bundles:
+            raise BundleError(f"{makes_live}: there is none at that URL. Upload it, or correct the line live")
         with suppress(OSError):
             if path.read_bytes() == self._texts[file]:
                 return
         if any(each.cached in self._waiting for each in named):
             return
         # A restart must still find the last good version in the cache.
-        if path.exists() and not CachedFolder(live.cached).exists:
-            raise BundleError(f"{self.location.store.url(file.key)} makes {live} live, which is not a whole bundle")
+        if not CachedFolder(live.cached).exists:
+            raise BundleError(f"{makes_live}; the error about that bundle says why")
         with writing_to_cache():
             path.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(path, self._texts[file])
 
     def _remove_all_but(self, contents: Contents, at_once: bool) -> None:
-        for copy in self._copies():
-            if copy.path not in contents.bundles and self._is_due(copy.path, "gone", at_once):
-                copy.delete()
         for path in self._copied_versions_files():
             if path not in contents.versions_files and self._is_due(path, "gone", at_once):
                 with writing_to_cache():
                     path.unlink(missing_ok=True)
+        in_use = self._named_in_cache()
+        for copy in self._copies():
+            if (
+                copy.path not in contents.bundles
+                and self._is_due(copy.path, "gone", at_once)
+                and copy.path not in in_use
+            ):
+                copy.delete()
+
+    def _named_in_cache(self) -> set[Path]:
+        """The live bundles and candidates of the cached versions files, which may be behind the store's."""
+        folders = set[Path]()
+        for name in map(ServedName.at, self._copied_versions_files()):
+            with suppress(BundleError):
+                versions = name.read()
+                folders.update(name.folder(each) for each in (versions.live, versions.candidate) if each)
+        return folders
 
     def _is_due(self, path: Path, state: object, at_once: bool) -> bool:
         self._seen[path] = state

@@ -1,5 +1,6 @@
 """A web server as a store. It cannot list a folder, so a bundle's files are asked for by name."""
 
+import errno
 import hashlib
 import html
 import logging
@@ -16,7 +17,7 @@ from fsspec.implementations.http import HTTPFileSystem
 
 from sufficio.bundle.backgrounds import BACKGROUNDS_FOLDER, INDEX_FILE
 from sufficio.bundle.checksums import CHECKSUMS_FILE
-from sufficio.bundle.reading import EXPORTED_FILES, MANIFEST_FILE, MODEL_FILE
+from sufficio.bundle.reading import EARLY_LAYERS_FILES, EXPORTED_FILES, MANIFEST_FILE, MODEL_FILE
 from sufficio.bundle.references import REFERENCES_FOLDER
 from sufficio.stores.store import STAT_SECONDS, AccessDeniedError, RemoteFile, Store
 
@@ -40,6 +41,7 @@ class WebServer(Store):
     def __init__(self, url: SplitResult) -> None:
         self._url = url
         self._warned: set[PurePosixPath] = set()
+        self._early_layers: dict[PurePosixPath, tuple[RemoteFile, list[str]]] = {}
         filesystem = HTTPFileSystem(
             # A signature covers the URL as it was written.
             encoded=True,
@@ -74,9 +76,10 @@ class WebServer(Store):
         texts = {file.key: self.read(file).decode(errors="replace") for file in small}
         checksums, index = texts.get(key / CHECKSUMS_FILE, ""), texts.get(key / INDEX_FILE, "")
         weights = re.findall(r"[\w-]+\.(?:onnx|safetensors)", checksums or " ".join(EXPORTED_FILES))
-        names = dict.fromkeys([MODEL_FILE, *weights, *self._references(key)])
+        references = list(filter(None, (self._stat_if_there(key / name) for name in self._references(key))))
+        names = dict.fromkeys([MODEL_FILE, *weights, *(n for each in references for n in self._early_layers_of(each))])
         files = []
-        for file in (*small, *filter(None, (self._stat_if_there(key / name) for name in names))):
+        for file in (*small, *references, *filter(None, (self._stat_if_there(key / name) for name in names))):
             # Last-Modified has only whole seconds, and some servers give no version at all.
             listed = (line for line in checksums.splitlines() if line.endswith(f" {file.key.name}"))
             known = hashlib.sha256((texts.get(file.key) or next(listed, "")).encode()).hexdigest()[:16]
@@ -97,6 +100,15 @@ class WebServer(Store):
             _log.warning("no index page lists the references of %s, %s", self.url(key), advice)
         return sorted({f"{REFERENCES_FOLDER}/{unquote(html.unescape(link)).rpartition('/')[2]}" for link in links})
 
+    def _early_layers_of(self, reference: RemoteFile) -> list[str]:
+        """That file is named by the model's version, which without checksums only a reference tells."""
+        seen, names = self._early_layers.get(reference.key, (None, []))
+        if seen != reference:
+            versions = re.findall(rb'"model_version"\s*:\s*"(\w+)"', self.read(reference))
+            names = [EARLY_LAYERS_FILES.replace("*", each.decode()) for each in versions]
+            self._early_layers[reference.key] = reference, names
+        return names
+
     def _stat_if_there(self, key: PurePosixPath) -> RemoteFile | None:
         # A site in front of a bucket answers 403 for a file that it lacks.
         with suppress(AccessDeniedError):
@@ -115,10 +127,14 @@ class WebServer(Store):
         if isinstance(error, aiohttp.ClientConnectorCertificateError):
             problem = getattr(error.certificate_error, "verify_message", "")
             return f"its certificate is not trusted: {problem}. SSL_CERT_FILE names your own authority"
+        if isinstance(error, aiohttp.ClientConnectorError):
+            cause = error.os_error
+            reason = "the connection was refused" if cause.errno == errno.ECONNREFUSED else cause.strerror
+            return f"cannot connect: {reason or type(cause).__name__}"
         if isinstance(error, aiohttp.ClientResponseError):
             return f"HTTP {error.status}" if error.status else "too many redirects"
         if isinstance(error, aiohttp.ClientPayloadError):
             return "the download was cut short"
         # Any other may quote the URL in part, where its secrets cannot be told from the rest.
-        is_safe = isinstance(error, aiohttp.ClientConnectorError | FileNotFoundError | TimeoutError)
+        is_safe = isinstance(error, FileNotFoundError | TimeoutError)
         return super()._reason(error) if is_safe else type(error).__name__
