@@ -19,6 +19,7 @@ _TRANSIENT = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, gr
 # As gRPC's C, Go, Java and Rust servers put it. The first three use the code that also means an overload.
 _TOO_LARGE = re.compile(r"message (after decompression )?larger than max|exceeds maximum size|length too large")
 _RESTRICTED = re.compile(r"protocol is restricted, expecting header '([^']+)'")
+_UNTRUSTED = re.compile(r"CERTIFICATE_VERIFY_FAILED|not in peer certificate|Hostname Verification Check failed")
 _FIRST_BACKOFF_SECONDS = 0.2
 _LEAST_PING_SECONDS = 5
 _OPTIONS = [
@@ -82,6 +83,12 @@ class RemoteServer:
                     ) from error
                 if error.code() not in _TRANSIENT:
                     raise ModelError(f"the server at {connection.address} answered {answer}.") from error
+                # Tried again like an outage, since one replica's certificate may be wrong, or about to be renewed.
+                if attempt == connection.retries and _UNTRUSTED.search(error.details() or ""):
+                    raise UnavailableError(
+                        f"the certificate of the server at {connection.address} is not trusted ({answer}); put its "
+                        "authority in SUFFICIO_REMOTE_CA_FILE, and check that it is in date and names this host"
+                    ) from error
                 if attempt == connection.retries:
                     raise UnavailableError(
                         f"the server at {connection.address} did not answer in {attempt + 1} tries ({answer}); "
