@@ -17,12 +17,11 @@ ENV PATH=/opt/sufficio/bin:$PATH \
     MPLCONFIGDIR=/tmp/matplotlib \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility \
     SUFFICIO_GRPC=0.0.0.0:50051 \
-    SUFFICIO_HTTP=0.0.0.0:8000 \
     SUFFICIO_METRICS=0.0.0.0:9464
 USER 10001:10001
 # The log's default file and the cache of fetched bundles lie here, so the rest of the root may be read-only.
 WORKDIR /var/lib/sufficio
 VOLUME /var/lib/sufficio
-EXPOSE 50051 8000 9464
+EXPOSE 50051 9464
 ENTRYPOINT ["sufficio"]
 CMD ["serve", "/models"]

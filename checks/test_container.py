@@ -45,11 +45,10 @@ def test_the_command_audits_a_photo(buildah, container, inputs, expected):
     assert audit["mps"]["area"] == pytest.approx(expected.mps.area, rel=0.2)
 
 
-def test_the_default_command_serves_grpc_and_http_and_keeps_a_log(buildah, container, inputs, expected):
+def test_the_default_command_serves_grpc_and_http_if_asked_and_keeps_a_log(buildah, container, inputs, expected):
     photo = (inputs / "cat.jpg").read_bytes()
-    with serving(
-        buildah, container, buildah.configuration(IMAGE)["Cmd"], None, {"/models": inputs / "models"}
-    ) as server:
+    command, variables = buildah.configuration(IMAGE)["Cmd"], {"SUFFICIO_HTTP": "127.0.0.1:0"}
+    with serving(buildah, container, command, variables, {"/models": inputs / "models"}) as server:
         with Client(server.address) as client:
             over_grpc = client.audit(photo)
         status, body = fetch(f"http://{server.ports['HTTP']}/v1/audit", photo)

@@ -3,7 +3,7 @@ $schema: http://json-schema.org/draft-07/schema#
 type: object
 additionalProperties: false
 # Helm deletes a key that is given no value.
-required: [image, bundles, serviceAccount, tls, shadow, versions, gpu, console, prometheusOperator, autoscaling, replicas,
+required: [image, bundles, serviceAccount, http, tls, shadow, versions, gpu, console, prometheusOperator, autoscaling, replicas,
   cacheSize, service, networkPolicy]
 definitions:
   name: {type: string, maxLength: 253, pattern: "^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$"}
@@ -39,8 +39,8 @@ properties:
       image: {type: string, pattern: "^\\S*$"}
       volume: {type: object, maxProperties: 1, additionalProperties: {type: object}}
       subPath: {type: string, pattern: "^([^/].*)?$"}
-      # No user or password: a pod's arguments are no place for them.
-      urls: {type: array, uniqueItems: true, items: {type: string, pattern: "^(s3|gs|https)://[^\\s/@]+(/.*)?$"}}
+      urls: {type: array, uniqueItems: true, items: {type: string, pattern: "^(s3|gs|https)://[^\\s/]+(/.*)?$"}}
+      urlsSecret: {$ref: "#/definitions/name"}
       s3Endpoint: {type: string, pattern: "^(https?://[^\\s/@]+(/\\S*)?)?$"}
       credentialsSecret: {$ref: "#/definitions/name"}
       googleKeySecret: {$ref: "#/definitions/name"}
@@ -59,6 +59,13 @@ properties:
     additionalProperties: {type: [string, number, boolean]}
   secret: {$ref: "#/definitions/name"}
   tokensSecret: {$ref: "#/definitions/name"}
+  http:
+    type: object
+    additionalProperties: false
+    required: [enabled, port]
+    properties:
+      enabled: {$ref: "#/definitions/flag"}
+      port: {type: integer, minimum: 1024, maximum: 65535}
   tls:
     type: object
     additionalProperties: false

@@ -4,6 +4,7 @@ image:
   repository: localhost/sufficio
   # Default: cpu, or gpu with gpu.enabled.
   tag: ""
+  # Also for bundles.image.
   pullPolicy: ""
 imagePullSecrets: []
 
@@ -15,8 +16,10 @@ bundles:
   volume: {}
   # The volume's folder that holds the bundles.
   subPath: ""
-  # s3://, gs:// or https://.
+  # s3://, gs:// or https://, with no password or query.
   urls: []
+  # A Secret whose key `urls` has signed URLs, or URLs with a password, separated by colons.
+  urlsSecret: ""
   # The URL of an S3 store other than Amazon's.
   s3Endpoint: ""
   # A Secret whose keys become variables, such as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
@@ -35,13 +38,18 @@ serviceAccount:
 settings:
   log: /var/lib/sufficio/log.db
   log-max-audits: 500000
-# Other variables of the server, such as OTEL_TRACES_SAMPLER.
+# Other variables of the server, such as OTEL_TRACES_SAMPLER. They go in a ConfigMap, so put credentials in `secret`.
 env: {}
 # A Secret whose keys become variables, and override `settings`: SUFFICIO_LOG with a PostgreSQL URL, and SUFFICIO_TOKEN.
 # One that is named here must exist. Default: NAME, if it exists.
 secret: ""
 # A Secret whose key `tokens` has a token on each line. Changing it needs no restart.
 tokensSecret: ""
+
+# The REST APIs. Move them, or turn them off, if a sidecar has this port.
+http:
+  enabled: true
+  port: 8000
 
 tls:
   enabled: false
@@ -94,7 +102,8 @@ autoscaling:
 # Without autoscaling.
 replicas: 2
 
-# Default: 2 cores and 1 to 2 GiB, or with gpu.enabled 4 cores and 4 to 8 GiB. The GPU is added to what you give.
+# Merged over 2 cores and 1 to 2 GiB, or with gpu.enabled 4 cores, 4 to 8 GiB and a GPU.
+# Where a request would then be over its limit, the one that you give is both.
 resources: {}
 # Room for fetched bundles, GPU kernels and TensorRT engines.
 cacheSize: 8Gi

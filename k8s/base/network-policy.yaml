@@ -26,9 +26,10 @@ spec:
   egress:
     - to:
         - podSelector: {}
-    # DNS, PostgreSQL and an OpenTelemetry collector, wherever they are.
+    # DNS, PostgreSQL, PgBouncer and an OpenTelemetry collector, wherever they are.
     - ports:
         - {port: 53, protocol: UDP}
         - {port: 53}
         - {port: 5432}
+        - {port: 6432}
         - {port: 4317}

@@ -17,6 +17,7 @@ EVERYTHING = yaml.safe_load("""
       volume: {persistentVolumeClaim: {claimName: models}}
       subPath: "2026"
       urls: ["s3://bucket/a b#c", "gs://bucket/models", "https://store.example:8443/parts"]
+      urlsSecret: "0"
       s3Endpoint: http://minio.storage:9000
       credentialsSecret: "1"
       googleKeySecret: "2"
@@ -25,6 +26,7 @@ EVERYTHING = yaml.safe_load("""
     env: {OTEL_SDK_DISABLED: true, HTTP_RETRIES: 3}
     secret: "3"
     tokensSecret: "4"
+    http: {port: 8100}
     tls: {enabled: true, mutual: true, secret: "5"}
     shadow: {enabled: true, tokenSecret: "6"}
     versions: {enabled: true, configMap: "7"}

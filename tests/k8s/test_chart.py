@@ -10,6 +10,7 @@ import yaml
 
 from charts.generate import generated_files
 from sufficio.server.settings import ServerSettings, variable_of
+from sufficio.urls import split_locations
 from tests.k8s.chart import CHART, EVERYTHING, RefusedValuesError, by_name, render, selected_by
 from tests.support.images import ROOT
 from tests.support.servers import program
@@ -113,8 +114,47 @@ def test_a_gpu_rollout_needs_no_spare_gpu_whatever_the_resources(everything):
         "maxUnavailable": 1,
     }
     assert pod_of(everything)["containers"][0]["resources"] == {
-        "limits": {"cpu": 8, "memory": "16Gi", "nvidia.com/gpu": "1"}
+        "requests": {"cpu": "4", "memory": "4Gi"},
+        "limits": {"cpu": 8, "memory": "16Gi", "nvidia.com/gpu": "1"},
     }
+
+
+@pytest.mark.parametrize(
+    ("given", "requests", "limits"),
+    [
+        ({"limits": {"memory": "4Gi"}}, ["2", "1Gi"], ["2", "4Gi"]),
+        ({"limits": {"cpu": "500m", "memory": "1G"}}, ["500m", "1G"], ["500m", "1G"]),
+        ({"requests": {"cpu": 2.5, "memory": "1500Mi"}}, [2.5, "1500Mi"], [2.5, "2Gi"]),
+    ],
+)
+def test_resources_are_merged_over_the_defaults_and_no_request_passes_its_limit(given, requests, limits):
+    resources = pod_of(render({"resources": given}))["containers"][0]["resources"]
+    assert [[resources[part][name] for name in ("cpu", "memory")] for part in ("requests", "limits")] == [
+        requests,
+        limits,
+    ]
+
+
+def test_urls_from_a_secret_are_served_beside_the_rest_and_are_no_arguments(everything):
+    container, signed = pod_of(everything)["containers"][0], ["https://me:a@b.example/c.zip", "https://d/e?se=10:30"]
+    secret, bundles, _ = container["env"]
+    assert (container["args"], secret["valueFrom"]) == (["serve"], {"secretKeyRef": {"name": "0", "key": "urls"}})
+    expanded = bundles["value"].replace(f"$({secret['name']})", ":".join(signed))
+    assert split_locations(expanded) == ["/models", *EVERYTHING["bundles"]["urls"], *signed, "/versions"]
+    alone = render({"bundles": {"urlsSecret": "signed"}})
+    assert "initContainers" not in pod_of(alone)
+    assert {"ports": [{"port": 443}]} in alone["NetworkPolicy", "sufficio"]["spec"]["egress"]
+
+
+def test_the_http_port_can_be_moved_or_turned_off(everything):
+    assert (json.dumps(list(everything.values())).count("8100"), "8000" in str(pod_of(everything))) == (3, False)
+    assert "http" not in json.dumps(list(render({"http": {"enabled": False}}).values())).lower()
+
+
+def test_the_pull_policy_is_also_the_bundles_images_and_a_harmless_variable_passes():
+    variables = {"HTTPS_PROXY": "http://proxy:3128/a@b", "PGPASSFILE": "/a", "AWS_WEB_IDENTITY_TOKEN_FILE": "/b"}
+    pod = pod_of(render({"image": {"pullPolicy": "Never"}, "env": variables}))
+    assert [each["imagePullPolicy"] for each in (*pod["initContainers"], *pod["containers"])] == ["Never"] * 2
 
 
 @pytest.mark.parametrize(
@@ -135,7 +175,7 @@ def test_each_source_of_bundles_is_served_and_can_be_reached(bundles, paths, cop
     assert pod["containers"][0]["args"] == ["serve", *paths, *bundles.get("urls", [])]
     assert ("initContainers" in pod, "models" in [each["name"] for each in pod["volumes"]]) == (copied, bool(paths))
     rules = resources["NetworkPolicy", "sufficio"]["spec"]["egress"]
-    assert {each["port"] for rule in rules for each in rule.get("ports", [])} == {53, 5432, 4317} | ports
+    assert {each["port"] for rule in rules for each in rule.get("ports", [])} == {53, 5432, 6432, 4317} | ports
 
 
 def test_only_a_service_account_opens_the_way_to_a_clouds_identity_agent(everything):
@@ -168,7 +208,13 @@ def test_the_autoscaler_and_the_policies_can_be_left_out():
         ("env: {XDG_CACHE_HOME: /cache}", "env.XDG_CACHE_HOME"),
         ("image: {repository: 'sufficio:cpu'}", "repository"),
         ("bundles: {urls: ['ftp://store/parts']}", "urls"),
-        ("bundles: {urls: ['https://user:password@store/parts']}", "urls"),
+        ("bundles: {urls: ['https://user:password@store/parts']}", "bundles.urlsSecret"),
+        ("bundles: {urls: ['https://store/a.zip?sig=sesame']}", "bundles.urlsSecret"),
+        ("env: {SUFFICIO_BUNDLES: 's3://bucket'}", "bundles.urls"),
+        ("env: {AWS_SESSION_TOKEN: sesame}", "env.AWS_SESSION_TOKEN"),
+        ("env: {PGPASSWORD: sesame}", "env.PGPASSWORD"),
+        ("env: {HTTPS_PROXY: 'http://user:sesame@proxy:3128'}", "env.HTTPS_PROXY has a credential"),
+        ("http: {port: 9464}", "http.port"),
         ("bundles: {image: 'bundles:1', volume: {emptyDir: {}}}", "give one"),
         ("bundles: {credentialsSecret: keys}", "bundles.urls"),
         ("tls: {mutual: true}", "tls.enabled=true"),

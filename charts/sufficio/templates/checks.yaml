@@ -6,8 +6,16 @@
 {{- if and $bundles.subPath (not $bundles.volume) -}}
 {{- fail "bundles.subPath is a folder of bundles.volume; give that too" -}}
 {{- end -}}
-{{- if and (or $bundles.s3Endpoint $bundles.credentialsSecret $bundles.googleKeySecret) (not $bundles.urls) -}}
+{{- if and (or $bundles.s3Endpoint $bundles.credentialsSecret $bundles.googleKeySecret) (not (or $bundles.urls $bundles.urlsSecret)) -}}
 {{- fail "a store's endpoint or credentials are given, but no bundles.urls; give the URLs too" -}}
+{{- end -}}
+{{- range $bundles.urls -}}
+{{- if regexMatch `[?]|^\w+://([^/]*@|[^/.\[]*:.*@|[^/\[]*:[^/]*[^/0-9].*@)` . -}}
+{{- fail "one of bundles.urls has a password or a query, which the pod's arguments would show; put it in the key `urls` of a Secret, and name that in bundles.urlsSecret" -}}
+{{- end -}}
+{{- end -}}
+{{- if and .Values.http.enabled (has (int .Values.http.port) (list 50051 50052 9464 (.Values.shadow.enabled | ternary 8080 0))) -}}
+{{- fail "http.port is one of the server's other ports; choose another" -}}
 {{- end -}}
 {{- if and (or .Values.tls.mutual .Values.tls.secret) (not .Values.tls.enabled) -}}
 {{- fail "tls.mutual or tls.secret is given, but the ports would have no TLS; set tls.enabled=true" -}}
@@ -19,9 +27,6 @@
 {{- fail "autoscaling.minReplicas is over autoscaling.maxReplicas; lower the one or raise the other" -}}
 {{- end -}}
 {{- $settings := .Values.settings | default dict -}}
-{{- if regexMatch "://[^/]*:[^/]*@|[?&]password=" (get $settings "log") -}}
-{{- fail "settings.log has a password, which a ConfigMap would show; put the URL in the SUFFICIO_LOG of the Secret that `secret` names" -}}
-{{- end -}}
 {{- if and (not (has (get $settings "backend") (list "" "cpu" "torch-cpu"))) (not .Values.gpu.enabled) -}}
 {{- fail (printf "settings.backend=%s needs a GPU; set gpu.enabled=true" $settings.backend) -}}
 {{- end -}}

@@ -1,6 +1,7 @@
 {{- $name := include "sufficio.name" . -}}
 {{- $bundles := .Values.bundles -}}
 {{- $bundlesImage := include "sufficio.bundlesImage" . -}}
+{{- $locations := include "sufficio.locations" . | fromJsonArray -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -67,6 +68,9 @@ spec:
         # Built by k8s/bundles.Dockerfile.
         - name: bundles
           image: {{ . }}
+          {{- with $.Values.image.pullPolicy }}
+          imagePullPolicy: {{ . }}
+          {{- end }}
           command: [cp, -R, /bundles/., /models/]
           resources:
             requests: {cpu: 100m, memory: 64Mi}
@@ -80,14 +84,8 @@ spec:
           {{- include "sufficio.image" . | nindent 10 }}
           args:
             - serve
-            {{- if or $bundlesImage $bundles.volume }}
-            - /models
-            {{- end }}
-            {{- range $bundles.urls }}
-            - {{ quote . }}
-            {{- end }}
-            {{- if .Values.versions.enabled }}
-            - /versions
+            {{- if not $bundles.urlsSecret }}
+            {{- toYaml $locations | nindent 12 }}
             {{- end }}
           envFrom:
             - configMapRef: {name: {{ $name }}}
@@ -96,8 +94,17 @@ spec:
             {{- with $bundles.credentialsSecret }}
             - secretRef: {name: {{ quote . }}}
             {{- end }}
-          {{- if .Values.shadow.enabled }}
+          {{- if or $bundles.urlsSecret .Values.shadow.enabled }}
           env:
+          {{- end }}
+          {{- with $bundles.urlsSecret }}
+            - name: SECRET_URLS
+              valueFrom:
+                secretKeyRef: {name: {{ quote . }}, key: urls}
+            # Not arguments, which any user of the node can read.
+            - {name: SUFFICIO_BUNDLES, value: {{ join ":" $locations | quote }}}
+          {{- end }}
+          {{- if .Values.shadow.enabled }}
             # KServe logs its logger's URL, so the token in it must open nothing else.
             - name: SUFFICIO_SHADOW_TOKEN
               valueFrom:
@@ -110,7 +117,9 @@ spec:
             - {name: grpc, containerPort: 50051}
             - {name: health, containerPort: 50052}
             - {name: metrics, containerPort: 9464}
-            - {name: http, containerPort: 8000}
+            {{- if .Values.http.enabled }}
+            - {name: http, containerPort: {{ int .Values.http.port }}}
+            {{- end }}
             {{- if .Values.shadow.enabled }}
             - {name: shadow, containerPort: 8080}
             {{- end }}

@@ -17,7 +17,9 @@ spec:
             matchLabels: {sufficio-client: "true"}
       ports:
         - {port: grpc}
+        {{- if .Values.http.enabled }}
         - {port: http}
+        {{- end }}
         {{- if .Values.shadow.enabled }}
         - {port: shadow}
         {{- end }}
@@ -33,13 +35,14 @@ spec:
   egress:
     - to:
         - podSelector: {}
-    # DNS, PostgreSQL and an OpenTelemetry collector, wherever they are.
+    # DNS, PostgreSQL, PgBouncer and an OpenTelemetry collector, wherever they are.
     - ports:
         - {port: 53, protocol: UDP}
         - {port: 53}
         - {port: 5432}
+        - {port: 6432}
         - {port: 4317}
-    {{- if .Values.bundles.urls }}
+    {{- if or .Values.bundles.urls .Values.bundles.urlsSecret }}
     # The bundles' stores. A policy cannot name a host.
     - ports:
         {{- range include "sufficio.storePorts" . | fromJsonArray }}

@@ -13,7 +13,9 @@ spec:
   selector: {app.kubernetes.io/name: {{ $name }}}
   ports:
     - {name: grpc, port: 50051, targetPort: grpc, appProtocol: grpc}
-    - {name: http, port: 8000, targetPort: http{{ if .Values.tls.enabled }}, appProtocol: https{{ end }}}
+    {{- if .Values.http.enabled }}
+    - {name: http, port: {{ int .Values.http.port }}, targetPort: http{{ if .Values.tls.enabled }}, appProtocol: https{{ end }}}
+    {{- end }}
     {{- if .Values.shadow.enabled }}
     - {name: shadow, port: 8080, targetPort: shadow}
     {{- end }}

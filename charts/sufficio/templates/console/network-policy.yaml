@@ -20,11 +20,12 @@ spec:
   egress:
     - to:
         - podSelector: {}
-    # DNS and PostgreSQL, wherever they are.
+    # DNS, PostgreSQL and PgBouncer, wherever they are.
     - ports:
         - {port: 53, protocol: UDP}
         - {port: 53}
         - {port: 5432}
+        - {port: 6432}
     {{- range .Values.networkPolicy.extraEgress }}
     - {{ toJson . }}
     {{- end }}
