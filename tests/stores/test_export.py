@@ -1,6 +1,7 @@
 """Exports from stores, and from a local MLflow store."""
 
 import json
+import logging
 import zipfile
 from fractions import Fraction
 
@@ -111,7 +112,7 @@ def test_mlflows_refusals_name_the_cause(mlflow_run, tmp_path, monkeypatch):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_a_torch_program_is_exported_but_nothing_is_unpickled(mlflow_run, https, tmp_path):
+def test_a_torch_program_is_exported_but_nothing_is_unpickled(mlflow_run, https, tmp_path, monkeypatch):
     import mlflow.pytorch
     import torch
 
@@ -130,6 +131,8 @@ def test_a_torch_program_is_exported_but_nothing_is_unpickled(mlflow_run, https,
     with zipfile.ZipFile(tmp_path / "pt2/data/model.pt2") as old, zipfile.ZipFile(https.folder / "m.pt2", "w") as new:
         for name in old.namelist():
             new.writestr(name, (tmp_path / "inputs.pt").read_bytes() if "sample_inputs" in name else old.read(name))
+    # Its warning that it unpickled has a bad format, which pytest's log capture raises.
+    monkeypatch.setattr(logging.getLogger("torch._export.serde.serialize"), "disabled", True)
     assert torch.export.load(https.folder / "m.pt2").example_inputs[1] == {"object": Fraction(1, 3)}
     with pytest.raises(ExportError, match="holds Python objects"):
         export(f"{https.url}/m.pt2", tmp_path / "out")
