@@ -5,10 +5,12 @@ connection: the bytes that have arrived on it, less those of the messages that i
 """
 
 import asyncio
+import math
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from itertools import islice
 
 from sufficio.server.socket_counters import SocketCounters
 from sufficio.server.uploads import Upload, Uploads
@@ -20,6 +22,8 @@ WINDOW_OPTIONS = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 2*
 _OVERHEAD_SHARE, _OVERHEAD_BYTES = 0.01, 1024
 # Connections are measured often enough that this rate cannot fill the room unseen, within these bounds in seconds.
 _FASTEST_BYTES_A_SECOND, _SOONEST, _LATEST = 2 * 10**9, 0.01, 0.1
+# Measuring hundreds in one go would hold up the calls being answered.
+_MEASURED_AT_ONCE = 32
 _TURNS, _FAST_BYTES_A_SECOND, _LONGEST_TURN_SECONDS = 8, 8 * 2**20, 1
 
 
@@ -33,6 +37,13 @@ class _Connection:
     streams: set[Upload] = field(default_factory=set)
 
 
+@dataclass
+class _Turn:
+    peer: str
+    since: float = 0.0
+    begun: asyncio.Event = field(default_factory=asyncio.Event)
+
+
 class _ReadingTurns:
     """Lets only a few calls send at full speed at once, since gRPC goes on reading while we are too busy to measure.
 
@@ -41,35 +52,35 @@ class _ReadingTurns:
     """
 
     def __init__(self) -> None:
-        self._taken_at: dict[Upload, float] = {}
-        self.waiting: dict[Upload, asyncio.Event] = {}
+        self.taken: dict[Upload, _Turn] = {}
+        self.waiting: dict[Upload, _Turn] = {}
 
     @property
     def are_all_taken(self) -> bool:
-        return len(self._taken_at) >= _TURNS
+        return len(self.taken) >= _TURNS
 
-    async def take(self, upload: Upload) -> None:
-        self.waiting[upload] = turn = asyncio.Event()
+    async def take(self, upload: Upload, peer: str) -> None:
+        self.waiting[upload] = turn = _Turn(peer)
         self._hand_out()
-        await turn.wait()
+        await turn.begun.wait()
 
     def give_back(self, upload: Upload) -> None:
-        self._taken_at.pop(upload, None)
+        self.taken.pop(upload, None)
         self.waiting.pop(upload, None)
         self._hand_out()
 
     def take_from_slow_calls(self) -> None:
-        for upload, since in list(self._taken_at.items()):
-            seconds = time.monotonic() - since
+        for upload, turn in list(self.taken.items()):
+            seconds = time.monotonic() - turn.since
             is_fast = upload.held >= seconds * _FAST_BYTES_A_SECOND and seconds < _LONGEST_TURN_SECONDS
             if seconds >= _SOONEST / 2 and not is_fast:
                 self.give_back(upload)
 
     def _hand_out(self) -> None:
-        while self.waiting and len(self._taken_at) < _TURNS:
+        while self.waiting and not self.are_all_taken:
             upload, turn = self.waiting.popitem()
-            self._taken_at[upload] = time.monotonic()
-            turn.set()
+            self.taken[upload], turn.since = turn, time.monotonic()
+            turn.begun.set()
 
 
 class GrpcUploads:
@@ -91,7 +102,7 @@ class GrpcUploads:
             try:
                 self._measure_soon(is_urgent=not is_stream and self._turns.are_all_taken)
                 if not is_stream:
-                    await self._turns.take(upload)
+                    await self._turns.take(upload, peer)
                 yield upload
             finally:
                 self._turns.give_back(upload)
@@ -109,24 +120,34 @@ class GrpcUploads:
 
     def _measure_soon(self, *, is_urgent: bool) -> None:
         loop = asyncio.get_running_loop()
-        seconds = 0 if is_urgent else min(self._uploads.room / _FASTEST_BYTES_A_SECOND, _LATEST)
-        due = loop.time() + max(seconds, _SOONEST)
+        round_seconds = min(max(self._uploads.room / _FASTEST_BYTES_A_SECOND, _SOONEST), _LATEST)
+        seconds = round_seconds / math.ceil(len(self._connections) / _MEASURED_AT_ONCE)
+        due = loop.time() + (min(seconds, _SOONEST) if is_urgent else seconds)
         if self._timer is None or due < self._timer.when():
             if self._timer:
                 self._timer.cancel()
-            self._timer = loop.call_at(due, self._measure)
+            self._timer = loop.call_at(due, self._measure_some)
 
-    def _measure(self) -> None:
+    def _measure_some(self) -> None:
         self._timer = None
-        for peer, connection in self._connections.items():
-            connection.arrived = self._counters.bytes_received(peer) or connection.arrived
-            connection.settled = min(connection.settled, connection.arrived)
-            # A stream is mostly idle, so the calls being read beside it are the likelier holders.
-            holders = connection.calls.difference(self._turns.waiting) or connection.calls or connection.streams
-            share = (connection.arrived - connection.settled) // len(holders)
-            for upload in connection.calls | connection.streams:
-                self._uploads.set_held(upload, share if upload in holders else 0)
+        for peer in {
+            *islice(self._connections, _MEASURED_AT_ONCE),
+            *(turn.peer for turn in self._turns.taken.values()),
+        }:
+            # It goes to the back of the line.
+            connection = self._connections[peer] = self._connections.pop(peer)
+            self._measure(peer, connection)
         self._uploads.drop_excess()
         self._turns.take_from_slow_calls()
         if self._connections:
             self._measure_soon(is_urgent=bool(self._turns.waiting))
+
+    def _measure(self, peer: str, connection: _Connection) -> None:
+        connection.arrived = self._counters.bytes_received(peer) or connection.arrived
+        connection.settled = min(connection.settled, connection.arrived)
+        # A stream is mostly idle, so the calls being read beside it are the likelier holders.
+        being_read = {call for call in connection.calls if call not in self._turns.waiting}
+        holders = being_read or connection.calls or connection.streams
+        share = (connection.arrived - connection.settled) // len(holders)
+        for upload in connection.calls | connection.streams:
+            self._uploads.set_held(upload, share if upload in holders else 0)

@@ -3,11 +3,10 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Mapping
-from contextlib import closing
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, closing
 from functools import partial
 from http import HTTPStatus
-from typing import TypeVar
 
 from aiohttp import web
 
@@ -27,8 +26,6 @@ from sufficio.server.uploads import Uploads
 
 _log = logging.getLogger(__name__)
 
-Result = TypeVar("Result")
-
 # Parsing may take this share of the time, and this many seconds beyond it in a burst.
 _PARSING_SHARE, _PARSING_BURST_SECONDS = 0.5, 0.5
 
@@ -42,19 +39,22 @@ class _RationedParser:
 
     def __init__(self) -> None:
         # Parsed JSON takes many times its text's memory.
-        self.turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._rested_at = 0.0
 
     def check_room(self) -> None:
         if (self._rested_at - time.monotonic()) * _PARSING_SHARE > _PARSING_BURST_SECONDS:
             raise OverloadedError("events come faster than they can be parsed; log binary tensors, or add replicas")
 
-    def timed(self, parse: Callable[[], Result]) -> Result:
-        started = time.monotonic()
-        try:
-            return parse()
-        finally:
-            self._rested_at = max(self._rested_at, started) + (time.monotonic() - started) / _PARSING_SHARE
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        async with self._lock:
+            self.check_room()
+            started = time.monotonic()
+            try:
+                yield
+            finally:
+                self._rested_at = max(self._rested_at, started) + (time.monotonic() - started) / _PARSING_SHARE
 
 
 class ShadowReceiver:
@@ -102,16 +102,18 @@ class ShadowReceiver:
         name_in_path, from_headers = request.match_info.get("model"), CloudEvent.from_headers(headers)
         if from_headers and not from_headers.is_request:
             return "ignored"
-        self._check_room(name_in_path, from_headers)
+        self._parser.check_room()
+        self._waiting.check_room()
+        self._check_queue(name_in_path, from_headers)
         body = await self._bodies.read(request)
         with closing(self._waiting.take_slot(len(body))):
-            async with self._parser.turn:
-                self._check_room(name_in_path, from_headers)
-                event = await asyncio.to_thread(self._parser.timed, partial(CloudEvent.read, headers, body))
+            async with self._parser.turn():
+                self._check_queue(name_in_path, from_headers)
+                event = await asyncio.to_thread(CloudEvent.read, headers, body)
                 if not event.is_request:
                     return "ignored"
                 served = self._engine.repository.get(self._model_name(name_in_path, event))
-                requests = await asyncio.to_thread(self._parser.timed, partial(_requests_in, event, served))
+                requests = await asyncio.to_thread(_requests_in, event, served)
         self._last_batch_sizes[served.name] = len(requests)
         tasks = self._engine.start_audits(requests, CallInfo("shadow", headers, size=len(body), is_shadow=True))
         self._audits.update(tasks)
@@ -119,9 +121,7 @@ class ShadowReceiver:
             task.add_done_callback(partial(self._note_end, each))
         return "accepted"
 
-    def _check_room(self, name_in_path: str | None, from_headers: CloudEvent | None) -> None:
-        self._parser.check_room()
-        self._waiting.check_room()
+    def _check_queue(self, name_in_path: str | None, from_headers: CloudEvent | None) -> None:
         if served := self._engine.repository.find(self._model_name(name_in_path, from_headers)):
             self._engine.check_shadow_room(served, self._last_batch_sizes.get(served.name, 1))
 

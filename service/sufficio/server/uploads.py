@@ -8,16 +8,17 @@ from dataclasses import dataclass, field
 
 from sufficio.errors import OverloadedError, UploadTimeoutError
 from sufficio.inputs.decoding import MAX_BYTES
-from sufficio.runtime.allocator import release_free_memory
+from sufficio.runtime.allocator import trim_heap
 
 # Room for an image and a mask, and for our own clear refusal of one that is somewhat too large.
 MAX_REQUEST_BYTES = 2 * MAX_BYTES + 2**20
 MOST_UPLOADS = 1024
-LARGE_UPLOAD_BYTES = 2**20
 
-_SLOW_SECONDS = 1
-# Memory is handed back once so much has come in large or dropped uploads, and no more has for so long.
-_BURST_BYTES, _QUIET_SECONDS = 64 * 2**20, 2
+_LARGE_BYTES, _SLOW_SECONDS = 2**20, 1
+# About what a connection costs, apart from its request.
+_CONNECTION_BYTES = 2**17
+# Memory is handed back once so much has come in large, slow or dropped uploads, and no more has for so long.
+_BURST_BYTES, _QUIET_SECONDS = 32 * 2**20, 2
 
 
 @dataclass(eq=False)
@@ -28,6 +29,10 @@ class Upload:
     started: float = field(default_factory=time.monotonic)
     held: int = 0
     is_dropped: bool = False
+
+    @property
+    def is_slow(self) -> bool:
+        return time.monotonic() - self.started > _SLOW_SECONDS
 
 
 class Uploads:
@@ -71,6 +76,8 @@ class Uploads:
             ) from None
         finally:
             self._forget(upload)
+            if upload.held >= _LARGE_BYTES or upload.is_dropped or upload.is_slow:
+                self._note_burst(upload.held + _CONNECTION_BYTES)
 
     def _start_clock(self, upload: Upload) -> None:
         self._timed[upload] = None
@@ -81,7 +88,7 @@ class Uploads:
     def set_held(self, upload: Upload, size: int) -> None:
         if not upload.is_dropped:
             self.bytes, upload.held = self.bytes + size - upload.held, size
-            if size < LARGE_UPLOAD_BYTES and upload not in self._timed:
+            if size < _LARGE_BYTES and upload not in self._timed:
                 # It may not have begun yet.
                 upload.started = time.monotonic()
             (self._holding.add if size else self._holding.discard)(upload)
@@ -96,9 +103,9 @@ class Uploads:
 
     def _dropping_order(self, upload: Upload) -> tuple[int, float]:
         """Slow ones go first, from the oldest. In a burst of large ones, those that are furthest along stay."""
-        if time.monotonic() - upload.started > _SLOW_SECONDS:
+        if upload.is_slow:
             return 0, upload.started
-        return 1 if upload.held >= LARGE_UPLOAD_BYTES else 2, -upload.started
+        return 1 if upload.held >= _LARGE_BYTES else 2, -upload.started
 
     def _drop(self, upload: Upload) -> None:
         upload.is_dropped = True
@@ -111,8 +118,6 @@ class Uploads:
         if upload in self._holding:
             self._holding.remove(upload)
             self.bytes -= upload.held
-            if upload.held >= LARGE_UPLOAD_BYTES or upload.is_dropped or upload.deadline.expired():
-                self._note_burst(upload.held)
 
     def _note_burst(self, size: int) -> None:
         self._burst_bytes += size
@@ -123,4 +128,4 @@ class Uploads:
 
     def _release_memory(self) -> None:
         self._burst_bytes = 0
-        asyncio.get_running_loop().run_in_executor(None, release_free_memory)
+        asyncio.get_running_loop().run_in_executor(None, trim_heap)
