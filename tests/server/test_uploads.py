@@ -2,12 +2,17 @@
 
 import asyncio
 import sys
+from contextlib import suppress
 
+import grpc
 import pytest
 
 from sufficio.errors import OverloadedError
+from sufficio.server import handlers
 from sufficio.server.grpc_uploads import GrpcUploads
+from sufficio.server.handlers import Rpc
 from sufficio.server.uploads import Uploads
+from sufficio_client.v1 import audit_pb2 as pb
 from tests.support.events import HEADERS
 from tests.support.images import encode, patch_image
 from tests.support.in_process import metric, served, until
@@ -141,3 +146,35 @@ async def test_a_few_calls_are_read_at_once_and_then_the_newest():
     assert reading[8:] == [*range(19, 7, -1)]
     finish.set()
     await asyncio.gather(*calls)
+
+
+async def test_a_stream_that_fails_during_a_write_still_gets_its_status(colours, monkeypatch):
+    is_writing, events = asyncio.Event(), []
+
+    class SlowContext:
+        def __init__(self, context):
+            self._context = context
+
+        def __getattr__(self, name):
+            return getattr(self._context, name)
+
+        async def write(self, message):
+            is_writing.set()
+            await asyncio.sleep(0.2)
+            await self._context.write(message)
+
+    async def messages():
+        yield pb.AuditStreamRequest(request={"image": encode(patch_image())}).SerializeToString()
+        await is_writing.wait()
+        yield b"\xff"
+
+    monkeypatch.setattr(handlers, "Rpc", lambda context, uploads: Rpc(SlowContext(context), uploads))
+    async with (
+        served([colours], "off") as (_, server),
+        grpc.aio.insecure_channel(str(server.addresses["grpc"])) as channel,
+    ):
+        call = channel.stream_stream(STREAM)(messages(), timeout=60)
+        with suppress(grpc.RpcError):
+            async for answer in call:
+                events.append(pb.AuditStreamResponse.FromString(answer).response.prediction.label)
+        assert (events, await call.code()) == (["red"], grpc.StatusCode.INVALID_ARGUMENT)

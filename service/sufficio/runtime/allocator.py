@@ -17,12 +17,7 @@ def return_large_buffers_to_the_system() -> None:
 
 
 def release_free_memory() -> None:
-    """Hands back what an unloaded model held."""
+    """Hands back what an unloaded model held, which glibc would otherwise keep in scattered pieces."""
     gc.collect()
-    trim_heap()
-
-
-def trim_heap() -> None:
-    """Hands back freed memory, which glibc would otherwise keep in scattered pieces."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

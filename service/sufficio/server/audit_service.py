@@ -63,9 +63,18 @@ class AuditServicer:
     async def _audit_stream(self, rpc: Rpc) -> None:
         answers: asyncio.Queue[asyncio.Task[pb.AuditStreamResponse] | None] = asyncio.Queue()
         window = asyncio.Semaphore(STREAM_WINDOW)
+        # A failed read must not cancel a write: gRPC could then send no status, and the caller would hang.
+        writing = asyncio.Lock()
+
+        async def next_message() -> Any:
+            try:
+                return await rpc.next_in_stream(pb.AuditStreamRequest)
+            except Exception:
+                await writing.acquire()
+                raise
 
         async def read(tasks: asyncio.TaskGroup) -> None:
-            while await window.acquire() and (message := await rpc.next_in_stream(pb.AuditStreamRequest)) is not None:
+            while await window.acquire() and (message := await next_message()) is not None:
                 answers.put_nowait(tasks.create_task(self._answer_in_stream(rpc, message.request, rpc.size)))
                 del message
             answers.put_nowait(None)
@@ -75,7 +84,9 @@ class AuditServicer:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(read(tasks))
                 while result := await answers.get():
-                    await rpc.context.write(await result)
+                    answer = await result
+                    async with writing:
+                        await rpc.context.write(answer)
                     window.release()
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None

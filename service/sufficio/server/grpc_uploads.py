@@ -90,7 +90,7 @@ class GrpcUploads:
         self._timer: asyncio.TimerHandle | None = None
 
     @asynccontextmanager
-    async def receiving(self, peer: str, *, is_stream: bool) -> AsyncIterator[Upload]:
+    async def receiving(self, peer: str, *, is_stream: bool, is_first: bool = True) -> AsyncIterator[Upload]:
         """Goes around the reading of one message, after which the caller gives its size to `delivered`."""
         if peer not in self._connections:
             arrived = self._counters.bytes_received(peer) or 0
@@ -100,8 +100,9 @@ class GrpcUploads:
         async with self._uploads.receiving(may_be_idle=is_stream) as upload:
             readers.add(upload)
             try:
-                self._measure_soon(is_urgent=not is_stream and self._turns.are_all_taken)
-                if not is_stream:
+                self._measure_soon(is_urgent=is_first and self._turns.are_all_taken)
+                # A stream that has begun would spend its turns waiting for the camera's next frame.
+                if is_first:
                     await self._turns.take(upload, peer)
                 yield upload
             finally:
@@ -146,8 +147,8 @@ class GrpcUploads:
         connection.arrived = self._counters.bytes_received(peer) or connection.arrived
         connection.settled = min(connection.settled, connection.arrived)
         # A stream is mostly idle, so the calls being read beside it are the likelier holders.
-        being_read = {call for call in connection.calls if call not in self._turns.waiting}
-        holders = being_read or connection.calls or connection.streams
+        likeliest = connection.calls or connection.streams
+        holders = {upload for upload in likeliest if upload not in self._turns.waiting} or likeliest
         share = (connection.arrived - connection.settled) // len(holders)
         for upload in connection.calls | connection.streams:
             self._uploads.set_held(upload, share if upload in holders else 0)

@@ -1,6 +1,7 @@
 """Wraps methods as gRPC handlers, which check the caller's token, bound its upload and turn errors into statuses."""
 
 import asyncio
+import traceback
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -36,7 +37,7 @@ class Rpc:
         return await self._read(kind, is_stream=True)
 
     async def _read(self, kind: Any, *, is_stream: bool) -> Any:
-        async with self._uploads.receiving(self.context.peer(), is_stream=is_stream) as upload:
+        async with self._uploads.receiving(self.context.peer(), is_stream=is_stream, is_first=not self.size) as upload:
             # gRPC never frees a message that arrives for a read that was cancelled.
             reading = asyncio.ensure_future(self.context.read())
             reading.add_done_callback(lambda done: done.cancelled() or done.exception())
@@ -69,6 +70,8 @@ def service_handler(
                 raise
             except Exception as error:
                 status = status_of(error)
+                # They may hold whole messages, in cycles that would last until Python next collects them.
+                traceback.clear_frames(error.__traceback__)
             await context.abort(*status)
             return None
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from sufficio.errors import OverloadedError, UploadTimeoutError
 from sufficio.inputs.decoding import MAX_BYTES
-from sufficio.runtime.allocator import trim_heap
+from sufficio.runtime.allocator import release_free_memory
 
 # Room for an image and a mask, and for our own clear refusal of one that is somewhat too large.
 MAX_REQUEST_BYTES = 2 * MAX_BYTES + 2**20
@@ -128,4 +128,4 @@ class Uploads:
 
     def _release_memory(self) -> None:
         self._burst_bytes = 0
-        asyncio.get_running_loop().run_in_executor(None, trim_heap)
+        asyncio.get_running_loop().run_in_executor(None, release_free_memory)
