@@ -64,3 +64,10 @@ def _swap_by_renames(staging: Path, target: Path) -> None:
         aside.rename(target)
         raise
     aside.rename(staging)
+
+
+def cache_root() -> Path:
+    """The folder under which Sufficio keeps what it can fetch or build again."""
+    # The XDG specification says to ignore a relative path.
+    root = Path(os.environ.get("XDG_CACHE_HOME", ""))
+    return (root if root.is_absolute() else Path.home() / ".cache") / "sufficio"

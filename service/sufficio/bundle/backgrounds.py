@@ -15,6 +15,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from sufficio.audit.backgrounds import Background
 from sufficio.audit.probes import Pixels
+from sufficio.bundle.formats import refuse_newer_format
 from sufficio.bundle.manifest import Manifest, describe_errors
 from sufficio.errors import BundleError, first_line
 from sufficio.files import replacing
@@ -86,10 +87,7 @@ def read_backgrounds(bundle_folder: Path, manifest: Manifest) -> StoredBackgroun
 def _read_index(file: Path) -> _Index | None:
     try:
         content = file.read_text(encoding="utf-8-sig")
-        if (version := _Versioned.model_validate_json(content).format_version) > FORMAT_VERSION:
-            raise BundleError(
-                f"{file} has format version {version}, and this Sufficio reads up to {FORMAT_VERSION}; upgrade it"
-            )
+        refuse_newer_format(_Versioned.model_validate_json(content).model_dump(), FORMAT_VERSION, file)
         return _Index.model_validate_json(content)
     except (FileNotFoundError, NotADirectoryError):
         return None

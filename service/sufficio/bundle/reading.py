@@ -9,6 +9,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from sufficio.bundle.backgrounds import StoredBackgrounds, read_backgrounds
+from sufficio.bundle.formats import refuse_newer_format
 from sufficio.bundle.manifest import FORMAT_VERSION, Manifest, describe_errors
 from sufficio.errors import BundleError, InvalidInputError
 from sufficio.urls import as_url, why_not_a_url
@@ -86,11 +87,7 @@ def _read_manifest(file: Path) -> Manifest:
         fields = json.loads(file.read_bytes())
     except (ValueError, RecursionError) as error:
         raise BundleError(f"{file} is not valid JSON: {error}. Mend it, or export again") from error
-    version = fields.get("format_version") if isinstance(fields, dict) else None
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        raise BundleError(
-            f"{file} has format version {version}, and this Sufficio reads up to {FORMAT_VERSION}; upgrade it"
-        )
+    refuse_newer_format(fields, FORMAT_VERSION, file)
     try:
         return Manifest.model_validate(fields)
     except ValidationError as error:

@@ -14,6 +14,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from sufficio.audit.reference import Reference
 from sufficio.bundle.checksums import relist_early_layers
+from sufficio.bundle.formats import refuse_newer_format
 from sufficio.bundle.manifest import describe_errors
 from sufficio.bundle.reading import Bundle, open_bundle
 from sufficio.bundle.reference_history import keep_reference, prune_history
@@ -62,11 +63,7 @@ def parse_reference(text: str, origin: str) -> StoredReference:
     fix = "Delete it, and run `sufficio calibrate` again"
     try:
         fields = json.loads(text)
-        version = fields.get("format_version") if isinstance(fields, dict) else None
-        if isinstance(version, int) and version > FORMAT_VERSION:
-            raise BundleError(
-                f"{origin} has format version {version}, and this Sufficio reads up to {FORMAT_VERSION}; upgrade it"
-            )
+        refuse_newer_format(fields, FORMAT_VERSION, origin)
         return StoredReference(_Document.model_validate(fields).reference, text)
     except ValidationError as error:
         raise BundleError(f"{origin} is not a reference: {describe_errors(error)}. {fix}") from error

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, ValidationError, model_validator
 
+from sufficio.bundle.formats import refuse_newer_format
 from sufficio.bundle.manifest import describe_errors
 from sufficio.bundle.reading import MANIFEST_FILE
 from sufficio.errors import BundleError, InvalidInputError
@@ -124,10 +125,7 @@ def file_that_serves(bundle: Path) -> Path | None:
 def parse_versions(content: bytes, origin: Path | str) -> Versions:
     """Reads a versions file's bytes. `origin` names it in errors."""
     fields = _parse_toml(content, origin)
-    if isinstance(version := fields.get("format_version"), int) and version > FORMAT_VERSION:
-        raise BundleError(
-            f"{origin} has format version {version}, and this Sufficio reads up to {FORMAT_VERSION}; upgrade it"
-        )
+    refuse_newer_format(fields, FORMAT_VERSION, origin)
     try:
         return Versions.model_validate(fields)
     except ValidationError as error:

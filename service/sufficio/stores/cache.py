@@ -14,7 +14,7 @@ from pathlib import Path
 
 from sufficio.bundle.checksums import sha256_of
 from sufficio.errors import SetupError
-from sufficio.files import replacing
+from sufficio.files import cache_root, replacing
 from sufficio.stores.store import RemoteFile, Store, check_size
 
 KEPT_DAYS = 30
@@ -27,9 +27,7 @@ Versions = dict[str, str]
 
 
 def cache_folder() -> Path:
-    # The XDG specification says to ignore a relative path.
-    root = Path(os.environ.get("XDG_CACHE_HOME", ""))
-    return (root if root.is_absolute() else Path.home() / ".cache") / "sufficio" / "stores"
+    return cache_root() / "stores"
 
 
 def versions_of(files: Mapping[str, RemoteFile]) -> Versions:

@@ -53,12 +53,11 @@ class CudaMemory:
     """A model's CUDA stream, device buffers and pinned host buffers: allocated once, and freed with the model."""
 
     def __init__(self, signature: GraphSignature) -> None:
-        releases: list[Callable[[], object]] = []
-        self._releases = releases
+        self._releases: list[Callable[[], object]] = []
         # At exit the driver frees it all, and may be gone before we could.
-        weakref.finalize(self, _release, releases).atexit = False
+        weakref.finalize(self, _release, self._releases).atexit = False
         self._stream = _checked(cudart.cudaStreamCreateWithFlags(cudart.cudaStreamNonBlocking))
-        releases.append(partial(cudart.cudaStreamDestroy, self._stream))
+        self._releases.append(partial(cudart.cudaStreamDestroy, self._stream))
         self.stream = int(self._stream)
         self.host: dict[str, NDArray[Any]] = {}
         self.addresses: dict[str, int] = {}
@@ -68,7 +67,7 @@ class CudaMemory:
             staged, whole = (math.prod(sides) * tensor.dtype.itemsize for sides in (shape, tensor.shape))
             self.addresses[name] = self.allocate(whole)
             self._pinned[name] = int(_checked(cudart.cudaMallocHost(staged)))
-            releases.append(partial(cudart.cudaFreeHost, self._pinned[name]))
+            self._releases.append(partial(cudart.cudaFreeHost, self._pinned[name]))
             buffer = (ctypes.c_byte * staged).from_address(self._pinned[name])
             self.host[name] = np.frombuffer(memoryview(buffer), tensor.dtype).reshape(shape)
 

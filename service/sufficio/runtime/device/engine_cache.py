@@ -2,17 +2,14 @@
 
 import hashlib
 import json
-import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from sufficio.files import write_atomically
+from sufficio.files import cache_root, write_atomically
 
 
 def cache_folder() -> Path:
-    # The XDG specification says to ignore a relative path.
-    root = Path(os.environ.get("XDG_CACHE_HOME", ""))
-    return (root if root.is_absolute() else Path.home() / ".cache") / "sufficio" / "engines"
+    return cache_root() / "engines"
 
 
 @dataclass(frozen=True)
