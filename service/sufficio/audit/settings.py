@@ -30,6 +30,13 @@ class SearchMode(StrEnum):
     BACKGROUND = "background"
 
 
+class Occlusion(StrEnum):
+    """Which of a black box's requests get an occlusion map, which costs passes. It does not change areas."""
+
+    ALWAYS = "always"
+    SEARCHED = "searched"
+
+
 MAX_BUDGET = 100_000
 MAX_WIDTH = 64
 GPU_WIDTH = 8

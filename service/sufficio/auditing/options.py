@@ -31,6 +31,7 @@ class ModelOptions:
     threads: int | None = None
     max_budget: int = MAX_BUDGET
     max_batch: int | None = None
+    occlusion: str | None = None
 
     def __post_init__(self) -> None:
         check_range("threads", self.threads, 1)

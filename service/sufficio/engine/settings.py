@@ -7,7 +7,7 @@ from typing import Self
 from pydantic import Field, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from sufficio.audit.settings import MAX_BUDGET, MAX_WIDTH, Baseline, SearchMethod, SearchMode
+from sufficio.audit.settings import MAX_BUDGET, MAX_WIDTH, Baseline, Occlusion, SearchMethod, SearchMode
 from sufficio.auditing.options import DEFAULT_MAX_BUDGET, ModelOptions
 from sufficio.log.database import DEFAULT_LOG
 from sufficio.monitor.sources.source_monitor import DEFAULT_HARM_THRESHOLD, DEFAULT_MAX_SOURCES
@@ -43,6 +43,9 @@ class EngineSettings(BaseSettings):
     )
     search_mode: SearchMode | None = Field(None, description="Whether answers wait for their search.")
     sample_rate: float | None = Field(None, ge=0, le=1, description="The share of requests that get a search.")
+    occlusion: Occlusion | None = Field(
+        None, description="Which of a black box's requests get an occlusion map: `always`, or only those `searched`."
+    )
 
     max_queue: int = Field(128, ge=1, description="The most requests waiting for a prediction.")
     max_queue_megabytes: int = Field(

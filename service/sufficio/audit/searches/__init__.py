@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from sufficio.audit.probes import Floats, Steps
-from sufficio.audit.searches import v1
+from sufficio.audit.searches import v1, v2
 from sufficio.audit.settings import SearchMethod, SearchSettings
 from sufficio.audit.verifier import MaskVerifier
 
@@ -33,4 +33,4 @@ class Search(Protocol):
         """
 
 
-SEARCHES: dict[int, Search] = {1: v1}
+SEARCHES: dict[int, Search] = {1: v1, 2: v2}
