@@ -1,7 +1,7 @@
 """Attribution per region: IoR = Σ(G·M) / ΣM, for a heat map G and a region's mask M (arXiv 2412.07313)."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,6 +33,25 @@ class RegionMap:
     names: tuple[str, ...]
     source: RegionSource
 
+    @cached_property
+    def pixel_counts(self) -> list[int]:
+        starts, regions = self._runs
+        lengths = np.diff(starts, append=self.indices.size)
+        return [int(count) for count in np.bincount(regions, lengths, len(self.names))]
+
+    def totals(self, values: Floats) -> list[float]:
+        """Each region's sum of a value that every pixel has."""
+        starts, regions = self._runs
+        totals: list[float] = np.bincount(regions, np.add.reduceat(values.ravel(), starts), len(self.names)).tolist()
+        return totals
+
+    @cached_property
+    def _runs(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """Where each run of pixels in one region starts, and its region. Runs add up far faster than single pixels."""
+        indices = self.indices.ravel()
+        starts = np.append(0, np.flatnonzero(indices[1:] != indices[:-1]) + 1)
+        return starts, indices[starts]
+
 
 @lru_cache(maxsize=16)
 def grid_regions(shape: tuple[int, int]) -> RegionMap:
@@ -41,18 +60,15 @@ def grid_regions(shape: tuple[int, int]) -> RegionMap:
 
 
 def profile(regions: RegionMap, heat_map: Floats, mps: Mask | None) -> tuple[Region, ...]:
-    indices, count = regions.indices.ravel(), len(regions.names)
-    pixels = np.bincount(indices, minlength=count)
-    heat = np.bincount(indices, heat_map.ravel(), minlength=count)
-    shares = None
-    if mps is not None and mps.any():
-        shares = np.bincount(indices[mps.ravel()], minlength=count) / np.count_nonzero(mps)
+    pixels, heat, shares = regions.pixel_counts, regions.totals(heat_map), None
+    if mps is not None and len(kept := regions.indices[mps]):
+        shares = (np.bincount(kept, minlength=len(regions.names)) / len(kept)).tolist()
     return tuple(
         Region(
             name=name,
-            ior=float(heat[index] / pixels[index]),
-            mps_share=None if shares is None else float(shares[index]),
-            area=float(pixels[index] / indices.size),
+            ior=heat[index] / pixels[index],
+            mps_share=None if shares is None else shares[index],
+            area=pixels[index] / regions.indices.size,
         )
         for index, name in enumerate(regions.names)
         if pixels[index]

@@ -5,7 +5,7 @@
 
 import copy
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TypeVar
 
 import numpy as np
@@ -15,7 +15,7 @@ from sufficio.audit.areas import flag_for
 from sufficio.audit.backgrounds import Backgrounds
 from sufficio.audit.baselines import make_maskable
 from sufficio.audit.classifier import Classifier
-from sufficio.audit.image_properties import ImageProperties
+from sufficio.audit.image_properties import ImageProperties, middle_of
 from sufficio.audit.observation import Observation
 from sufficio.audit.probes import Floats, Mask, MaskableImage, Outcome, Probe, Steps, drive
 from sufficio.audit.procedure import PartialAudit, start_audit
@@ -31,7 +31,7 @@ from sufficio.errors import BundleError, InvalidInputError, ModelError
 from sufficio.inputs.decoding import OpenedImage, open_image
 from sufficio.inputs.framing import Frame, Geometry
 from sufficio.inputs.region_masks import RegionMask, name_regions, open_region_mask
-from sufficio.inputs.tensors import DecodedImage, InputTensor, decode_for, normalise, to_picture
+from sufficio.inputs.tensors import DecodedImage, InputTensor, decode_for, normalise, properties_of, to_picture
 from sufficio.runtime.backend import blank_pass
 from sufficio.runtime.backends import open_backend
 from sufficio.runtime.onnx_backend import ProxiedBackend
@@ -58,18 +58,24 @@ class OpenedRequest:
 
 @dataclass(frozen=True)
 class PreparedImage:
-    """An image at its model's input size, ready to be audited. The full-size image is no longer held."""
+    """An image at its model's input size, ready to be audited. Of the full-size image, only its `middle` is held."""
 
     model: "LoadedModel"
     maskable: MaskableImage
     regions: RegionMap
     geometry: Geometry
-    properties: ImageProperties
+    middle: Image.Image
     search: SearchSettings
     top_k: int
     request_id: str
     target_label: int | None = None
     return_evidence: bool = False
+
+    @cached_property
+    def properties(self) -> ImageProperties:
+        """Measured on first use, since only monitoring and calibration read them."""
+        size = self.geometry.image_width, self.geometry.image_height
+        return properties_of(self.maskable.image, self.model.manifest.preprocessing, self.middle, size)
 
     def start(self, reseed: int = 0) -> Steps[PartialAudit]:
         classifier, image = self.model.classifier, self.maskable.image
@@ -213,8 +219,7 @@ class LoadedModel:
         maskable, geometry = make_maskable(tensor, opened.search.baseline), frame.geometry(decoded.orientation)
         request = opened.request
         options = request.top_k, request.request_id, opened.target_label, request.return_evidence
-        properties = decoded.properties(tensor, preprocessing)
-        return PreparedImage(self, maskable, regions, geometry, properties, opened.search, *options)
+        return PreparedImage(self, maskable, regions, geometry, middle_of(decoded.picture), opened.search, *options)
 
     def label_index(self, target: str | None) -> int | None:
         """The label that a request's `target` names."""

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from sufficio.audit.image_properties import ImageProperties, measure_properties
+from sufficio.audit.image_properties import ImageProperties, measure_properties, middle_of
 from sufficio.audit.probes import Floats, Pixels
 from sufficio.bundle.manifest import Preprocessing
 from sufficio.errors import InvalidInputError
@@ -80,9 +80,17 @@ def to_picture(tensor: Floats, preprocessing: Preprocessing) -> Image.Image:
     return Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
 
 
-def _mean_and_std(preprocessing: Preprocessing) -> tuple[Floats, Floats]:
-    mean, std = (np.array(row, np.float32)[:, None, None] for row in (preprocessing.mean, preprocessing.std))
-    return mean, std
+def properties_of(
+    tensor: Floats, preprocessing: Preprocessing, middle: Image.Image, size: tuple[int, int]
+) -> ImageProperties:
+    """Measures an image from the model's input, `middle_of` its decoded picture, and its full size."""
+    offset, gain = _mean_and_std(preprocessing) / np.float32(preprocessing.scale)
+    in_rgb_order = tensor[::-1] if preprocessing.bgr else tensor
+    return measure_properties(in_rgb_order, gain, offset, middle, math.sqrt(math.prod(size)))
+
+
+def _mean_and_std(preprocessing: Preprocessing) -> Floats:
+    return np.array([preprocessing.mean, preprocessing.std], np.float32)[:, :, None, None]
 
 
 @dataclass(frozen=True)
@@ -102,9 +110,7 @@ class DecodedImage:
 
     def properties(self, tensor: Floats, preprocessing: Preprocessing) -> ImageProperties:
         """`tensor` is this image as the model's input."""
-        offset, gain = (each / np.float32(preprocessing.scale) for each in _mean_and_std(preprocessing))
-        in_rgb_order = tensor[::-1] if preprocessing.bgr else tensor
-        return measure_properties(in_rgb_order, gain, offset, self.picture, math.sqrt(math.prod(self.size)))
+        return properties_of(tensor, preprocessing, middle_of(self.picture), self.size)
 
 
 def decode_for(image: OpenedImage, preprocessing: Preprocessing, parser: Preprocessing | None = None) -> DecodedImage:
