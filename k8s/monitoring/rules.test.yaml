@@ -220,7 +220,7 @@ tests:
     input_series:
       - {series: 'sufficio_requests_total{model="m",version="v",pod="a",code="OK"}', values: 0+100x90}
       - {series: 'sufficio_monitored_searches_total{model="m",version="v",pod="a",status="found"}', values: 0+20x90}
-      - {series: 'sufficio_sample_rate{model="m",version="v",pod="a"}', values: 1+0x90}
+      - {series: 'sufficio_expected_searches_total{model="m",version="v",pod="a"}', values: 0+100x90}
     alert_rule_test:
       - alertname: SufficioAuditCoverageFalling
         eval_time: 80m
@@ -234,7 +234,18 @@ tests:
     input_series:
       - {series: 'sufficio_requests_total{model="m",version="v",pod="a",code="OK"}', values: 0+100x90}
       - {series: 'sufficio_monitored_searches_total{model="m",version="v",pod="a",status="found"}', values: 0+10x90}
-      - {series: 'sufficio_sample_rate{model="m",version="v",pod="a"}', values: 0.1+0x90}
+      - {series: 'sufficio_expected_searches_total{model="m",version="v",pod="a"}', values: 0+10x90}
+    alert_rule_test:
+      - alertname: SufficioAuditCoverageFalling
+        eval_time: 80m
+        exp_alerts: []
+  - name: a share of the CPU, when the traffic falls and every request gets a search
+    interval: 1m
+    input_series:
+      - {series: 'sufficio_requests_total{model="m",version="v",pod="a",code="OK"}', values: 0+1000x59 59050+50x30}
+      - {series: 'sufficio_monitored_searches_total{model="m",version="v",pod="a",status="found"}', values: 0+50x90}
+      - {series: 'sufficio_expected_searches_total{model="m",version="v",pod="a"}', values: 0+50x90}
+      - {series: 'sufficio_sample_rate{model="m",version="v",pod="a"}', values: 0.05+0x59 1+0x30}
     alert_rule_test:
       - alertname: SufficioAuditCoverageFalling
         eval_time: 80m
@@ -244,7 +255,7 @@ tests:
     input_series:
       - {series: 'sufficio_requests_total{model="m",version="v",pod="a",code="OK"}', values: 0+100x90}
       - {series: 'sufficio_monitored_searches_total{model="m",version="v",pod="a",status="found"}', values: 0+0x90}
-      - {series: 'sufficio_sample_rate{model="m",version="v",pod="a"}', values: 0+0x90}
+      - {series: 'sufficio_expected_searches_total{model="m",version="v",pod="a"}', values: 0+0x90}
     alert_rule_test:
       - alertname: SufficioAuditCoverageFalling
         eval_time: 80m

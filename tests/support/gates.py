@@ -11,11 +11,11 @@ class Gate:
     def __init__(self, monkeypatch, *, searches, only=lambda metered: True):
         self.open, self._arrivals, run = asyncio.Event(), asyncio.Queue(), ModelQueues.run
 
-        async def gated(queues, metered, image, steps, urgency, search=None):
+        async def gated(queues, metered, image, steps, urgency, search=None, cost=None):
             if (search is not None) == searches and only(metered):
                 self._arrivals.put_nowait(None)
                 await self.open.wait()
-            return await run(queues, metered, image, steps, urgency, search)
+            return await run(queues, metered, image, steps, urgency, search, cost)
 
         monkeypatch.setattr(ModelQueues, "run", gated)
 

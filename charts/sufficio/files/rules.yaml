@@ -58,6 +58,9 @@ groups:
           / (sum by (namespace, model, version) (sufficio_source_labelled_audits) > 0)
       - record: model:sufficio_answers:increase30m
         expr: sum by (namespace, model, version) (increase(sufficio_requests_total{code="OK"}[30m]))
+      # Not from the sample rate, which under a share of the CPU moves with the traffic, and differs between replicas.
+      - record: model:sufficio_expected_searches:increase30m
+        expr: sum by (namespace, model, version) (increase(sufficio_expected_searches_total[30m]))
       - record: model:sufficio_coverage:ratio30m
         expr: >-
           sum by (namespace, model, version) (increase(sufficio_monitored_searches_total[30m]))
@@ -436,8 +439,9 @@ groups:
     rules:
       - alert: SufficioAuditCoverageFalling
         expr: >-
-          model:sufficio_coverage:ratio30m < 0.5 * avg by (namespace, model, version) (sufficio_sample_rate)
-          and model:sufficio_answers:increase30m * avg by (namespace, model, version) (sufficio_sample_rate) >= 100
+          model:sufficio_coverage:ratio30m
+          < 0.5 * model:sufficio_expected_searches:increase30m / model:sufficio_answers:increase30m
+          and model:sufficio_expected_searches:increase30m >= 100
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import math
-import random
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -28,6 +27,7 @@ from sufficio.engine.decoding_pool import SMALL_PIXELS, DecodingPool
 from sufficio.engine.queues import ModelQueues, QueuedSearch, QueueSlot, RequestQueue
 from sufficio.engine.recorder import PredictedRequest, Recorder
 from sufficio.engine.repository import ModelRepository
+from sufficio.engine.search_sampler import SearchDraw, SearchSampler
 from sufficio.engine.served_model import ServedModel
 from sufficio.engine.settings import EngineSettings
 from sufficio.engine.shortcut_checks import ShortcutChecks
@@ -38,7 +38,8 @@ from sufficio.log.labels import Chosen, Label, models_that_know
 from sufficio.monitor.metrics.sets import MetricSet, registry_of
 from sufficio.monitor.metrics.traffic import RequestMetrics, ServerMetrics
 from sufficio.monitor.sources.source_state import Frame, SourceReading
-from sufficio.runtime.batcher import Urgency
+from sufficio.runtime.batcher import CpuCost, Urgency
+from sufficio.runtime.cpus import cpu_quota
 
 _log = logging.getLogger(__name__)
 
@@ -86,7 +87,9 @@ class Engine:
     ) -> None:
         self._settings, self._tracer = settings, tracer or trace.NoOpTracer()
         self._recorder = Recorder(settings)
-        self.repository = ModelRepository(paths, settings, self._recorder.describe)
+        share = settings.search_cpu
+        self._sampler = None if share is None else SearchSampler(share * cpu_quota(), settings.max_sources)
+        self.repository = ModelRepository(paths, settings, self._welcome)
         self._decoding = DecodingPool(settings.threads, settings.decode_megapixels * 10**6)
         # Under "" are those of the local models.
         self._queues = {"": ModelQueues(settings)}
@@ -175,22 +178,25 @@ class Engine:
         models = models_that_know(label.strip(), [(served.name, served.model.manifest.classes) for served in versions])
         await self._recorder.log.add_labels([Label(request_id, name, label.strip(), chosen) for name in sorted(models)])
 
+    def _welcome(self, served: ServedModel) -> None:
+        served.sampler = self._sampler
+        self._recorder.describe(served)
+
     async def _audit(self, served: ServedModel, request: AuditRequest, call: CallInfo) -> Audit:
         trial = self.repository.trials.get(served.name)
         with_image = replace(request) if trial else request
-        # A caller may ask for more searches on the images that it doubts. Those extra areas are no fair sample.
-        draw, rate = random.random(), served.sample_rate if request.sample_rate is None else request.sample_rate
+        draw = served.draw_search(request.source, request.sample_rate)
         with closing(call.slot or self._prediction_queue(served, call).take_slot(call.size + served.input_bytes)):
-            predicted = await self._predict(served, request, call, is_extra=served.sample_rate <= draw < rate)
+            predicted = await self._predict(served, request, call, draw)
         copied = self._candidates.draw(trial, predicted, with_image)
         del with_image
         record = partial(self._candidates.record_both, copied) if copied else partial(self._recorder.record, predicted)
-        if predicted.prepared.search.budget and draw < rate:
+        if predicted.prepared.search.budget and draw.is_searched:
             return await self._search(predicted, call, record)
         return record(predicted.prepared.conclude(predicted.partial.evidence))
 
     async def _predict(
-        self, served: ServedModel, request: AuditRequest, call: CallInfo, *, is_extra: bool
+        self, served: ServedModel, request: AuditRequest, call: CallInfo, draw: SearchDraw
     ) -> PredictedRequest:
         model = served.model
         with self._tracer.start_as_current_span("decode", record_exception=False):
@@ -204,7 +210,7 @@ class Engine:
             begun = await self._queues_of(served).run(served.metered, prepared.maskable, prepared.start(), urgency)
         is_default = prepared.search == model.default_search
         monitored = is_default and not request.unmonitored and served.monitor.is_new_image(name.hash)
-        extra_search = is_extra and prepared.search.budget > 0
+        extra_search = draw.is_extra and prepared.search.budget > 0
         inputs = InputFeatures.of(prepared.properties, begun.early_layers, begun.evidence.embedding)
         source = None if request.unmonitored else served.sources.state_of(request.source)
         frame = Frame(Observation.of(begun.evidence), inputs, request.request_id, (prepared.search, request.target))
@@ -213,6 +219,9 @@ class Engine:
         predicted = PredictedRequest(
             served, request, prepared, begun, name, monitored, extra_search, now, inputs, source, scene, reading
         )
+        if prepared.search.budget:
+            served.count_draw(request.source, draw, "input" in (reading.source_alarms or ()) if source else None)
+            predicted = replace(predicted, oversampled=True) if draw.is_oversampled else predicted
         if original is not None:
             self._recorder.keep_original(predicted, original)
         return predicted
@@ -244,10 +253,14 @@ class Engine:
     async def _run_search(self, predicted: PredictedRequest, search: QueuedSearch) -> Audit:
         served, prepared, steps = predicted.served, predicted.prepared, predicted.partial.search()
         urgency = Urgency.INLINE_SEARCH if search.inline else Urgency.BACKGROUND_SEARCH
+        queues, cost = self._queues_of(served), CpuCost()
         with self._tracer.start_as_current_span("search", record_exception=False):
-            evidence = await self._queues_of(served).run(served.metered, prepared.maskable, steps, urgency, search)
-        audit = prepared.conclude(evidence)
-        self._shortcut_checks.submit(predicted, audit, self._queues_of(served), urgency)
+            evidence = await queues.run(served.metered, prepared.maskable, steps, urgency, search, cost)
+        with cost.on_this_thread():
+            audit = prepared.conclude(evidence)
+        if not predicted.extra_search:
+            served.charge(predicted.request.source, cost.seconds)
+        self._shortcut_checks.submit(predicted, audit, queues, urgency)
         return audit
 
     def _record_search(self, predicted: PredictedRequest, record: _Record, task: asyncio.Task[Audit]) -> None:

@@ -12,7 +12,7 @@ from sufficio.audit.probes import MaskableImage, Steps
 from sufficio.auditing.request import Audit
 from sufficio.engine.settings import EngineSettings
 from sufficio.errors import OverloadedError
-from sufficio.runtime.batcher import Batcher, MeteredBackend, Urgency
+from sufficio.runtime.batcher import Batcher, CpuCost, MeteredBackend, Urgency
 
 Result = TypeVar("Result")
 
@@ -173,13 +173,21 @@ class ModelQueues:
         steps: Steps[Result],
         urgency: Urgency,
         search: QueuedSearch | None = None,
+        cost: CpuCost | None = None,
     ) -> Result:
-        """Runs steps of an audit, with each round's passes merged into the batches of other audits."""
+        """Runs steps of an audit, with each round's passes merged into the batches of other audits.
+
+        `cost` gets the CPU time of the steps and of their passes.
+        """
+        timed = cost.on_this_thread if cost else nullcontext
         try:
             with nullcontext() if urgency is Urgency.CANDIDATE else self.batcher.live_work():
-                probes = next(steps)
+                with timed():
+                    probes = next(steps)
                 while True:
-                    probes = steps.send(await self.batcher.evaluate(metered, image, probes, urgency))
+                    outcomes = await self.batcher.evaluate(metered, image, probes, urgency, cost)
+                    with timed():
+                        probes = steps.send(outcomes)
                     urgency = max(urgency, Urgency.OCCLUSION_MAP)
                     if search:
                         search.advance()

@@ -44,7 +44,8 @@ class PredictedRequest:
     """A request that has its prediction, and may still get a search.
 
     `monitored` says that it counts towards drift. With `extra_search` its area does not: only the caller's own, higher
-    sample rate gets it a search. `source` is None for an unmonitored request, and `scene` for a repeat too.
+    sample rate gets it a search. An `oversampled` one counts for its source, but not in statistics that pool sources.
+    `source` is None for an unmonitored request, and `scene` for a repeat too.
     `reading` is the source's state at the prediction. `is_candidate` marks a copy that a candidate version audits.
     """
 
@@ -61,6 +62,7 @@ class PredictedRequest:
     scene: Scene | None
     reading: SourceReading
     is_candidate: bool = False
+    oversampled: bool = False
 
     def without_mps(self, status: MpsStatus) -> Audit:
         evidence = self.partial.evidence
@@ -117,10 +119,11 @@ class Recorder:
         """Counts and logs an audit, and returns it. Call it once, when the search has ended or will not run."""
         served, seen = predicted.served, Observation.of(audit)
         if not predicted.is_candidate:
-            served.metrics.observe_audit(audit, default_search=predicted.prepared.search == served.model.default_search)
+            is_default = predicted.prepared.search == served.model.default_search
+            served.metrics.observe_audit(audit, default_search=is_default and not predicted.oversampled)
         if predicted.monitored:
             fair = seen.without_search() if predicted.extra_search else seen
-            served.monitor.add(fair, audit.error_risk)
+            served.monitor.add(fair, audit.error_risk, oversampled=predicted.oversampled)
             if predicted.source and served.model.reference:
                 predicted.source.add_area(fair, served.model.reference.reference)
         if self.log and not predicted.request.unmonitored:
@@ -151,6 +154,7 @@ class Recorder:
             reference_id=served.reference_id if audit.model.search_id == served.search_id else None,
             monitored=predicted.monitored,
             extra_search=predicted.extra_search or explains_another,
+            oversampled=predicted.oversampled,
             image_hash=predicted.image.hash,
             image_kind=predicted.image.kind,
             class_index=audit.prediction.index,

@@ -3,6 +3,7 @@
 import copy
 import logging
 import math
+import random
 import time
 from functools import cached_property
 from pathlib import Path
@@ -11,8 +12,10 @@ from typing import Self
 from sufficio.audit.input_features import EARLY_LAYERS
 from sufficio.auditing.model import LoadedModel
 from sufficio.bundle.reading import open_bundle
+from sufficio.engine.search_sampler import SearchDraw, SearchSampler
 from sufficio.engine.settings import EngineSettings
 from sufficio.monitor.drift_monitor import DriftMonitor
+from sufficio.monitor.metrics.search_chances import SearchChanceMetrics
 from sufficio.monitor.metrics.sets import MetricSet
 from sufficio.monitor.metrics.traffic import ModelMetrics
 from sufficio.monitor.sources.shortcuts import ShortcutDetector
@@ -27,7 +30,8 @@ _NEWEST_BATCH_WEIGHT = 0.1
 class ServedModel:
     """A model in a server, with its metrics and its monitors.
 
-    `name` is the one that it answers to, if not its bundle's. `earlier` is the model that it replaces.
+    `name` is the one that it answers to, if not its bundle's. `earlier` is the model that it replaces. The engine
+    gives it the `sampler` that all models share, if searches have a share of the CPU.
     """
 
     def __init__(
@@ -40,10 +44,15 @@ class ServedModel:
         self.search_id = model.default_search.search_id
         stored = model.manifest.audit
         self.mode = settings.search_mode or stored.mode
-        self.sample_rate = stored.sample_rate if settings.sample_rate is None else settings.sample_rate
+        self._fixed_rate = stored.sample_rate if settings.sample_rate is None else settings.sample_rate
+        self.sampler: SearchSampler | None = None
+        normals = model.any_reference.inputs if model.any_reference else None
+        self._known_sources = normals.sources if normals else {}
         self.input_bytes = 4 * model.manifest.preprocessing.channels * math.prod(model.manifest.preprocessing.size)
         self.pass_seconds = 0.0
-        self.metered = MeteredBackend(model.backend, self._observe_batch)
+        self.metered = MeteredBackend(
+            model.backend, self._observe_batch, 1 if model.manifest.remote else settings.threads
+        )
         # Counters go on, and alarms stay raised, unless what they measure has changed.
         same_version = earlier if earlier and earlier.version == self.version else None
         self.metrics: ModelMetrics = same_version.metrics if same_version else ModelMetrics(self.name, self.version)
@@ -64,7 +73,7 @@ class ServedModel:
             if model.any_reference and (known := model.any_reference.evidence):
                 level_steps = model.manifest.preprocessing.level_steps
                 self.shortcuts = ShortcutDetector(known, model.classifier, level_steps, model.has_embedding)
-        self.monitor.sample_rate.set(self.sample_rate if model.default_search.budget else 0)
+        self.monitor.sample_rate.set_function(lambda: self.sample_rate if model.default_search.budget else 0)
 
     @classmethod
     def load(cls, folder: Path, settings: EngineSettings) -> Self:
@@ -76,7 +85,30 @@ class ServedModel:
 
     @property
     def metric_sets(self) -> list[MetricSet]:
-        return [self.metrics, self.sources, *self.monitor.metric_sets]
+        chances = SearchChanceMetrics(self.name, self.version, self.sampler.chances(self.name) if self.sampler else {})
+        return [self.metrics, self.sources, chances, *self.monitor.metric_sets]
+
+    @property
+    def sample_rate(self) -> float:
+        """The share of requests that now get a search by default."""
+        return self.sampler.mean_chance(self.name) if self.sampler else self._fixed_rate
+
+    def draw_search(self, source: str, asked: float | None) -> SearchDraw:
+        """Decides on a request's search, before its image is seen. `asked` is its own sample rate."""
+        if self.sampler:
+            return self.sampler.draw(self.name, source, asked, self._known_sources)
+        return SearchDraw(random.random(), self._fixed_rate, self._fixed_rate, asked)
+
+    def count_draw(self, source: str, draw: SearchDraw, has_changed: bool | None) -> None:
+        """Takes a request that has its prediction and a budget. `has_changed` is its source's input alarm."""
+        if self.model.default_search.budget:
+            self.monitor.expected_searches.inc(draw.chance)
+        if self.sampler:
+            self.sampler.count(self.name, source, draw, has_changed, self._known_sources)
+
+    def charge(self, source: str, cpu_seconds: float, searches: int = 1) -> None:
+        if self.sampler:
+            self.sampler.charge(self.name, source, cpu_seconds, searches)
 
     @cached_property
     def uncounted(self) -> Self:

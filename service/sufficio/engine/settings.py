@@ -43,6 +43,9 @@ class EngineSettings(BaseSettings):
     )
     search_mode: SearchMode | None = Field(None, description="Whether answers wait for their search.")
     sample_rate: float | None = Field(None, ge=0, le=1, description="The share of requests that get a search.")
+    search_cpu: float | None = Field(
+        None, ge=0, le=1, description="The share of the CPU quota to spend on searches, in place of a sample rate."
+    )
     occlusion: Occlusion | None = Field(
         None, description="Which of a black box's requests get an occlusion map: `always`, or only those `searched`."
     )
@@ -72,6 +75,15 @@ class EngineSettings(BaseSettings):
     def _check_budget(self) -> Self:
         if self.budget is not None and self.budget > self.max_budget:
             raise ValueError(f"--budget {self.budget} is over the cap of {self.max_budget}; raise --max-budget too")
+        return self
+
+    @model_validator(mode="after")
+    def _check_sampling(self) -> Self:
+        if self.search_cpu is not None and self.sample_rate is not None:
+            raise ValueError(
+                "--search-cpu and --sample-rate both say how many requests get a search; give only one, "
+                "as a flag or as its SUFFICIO_ variable"
+            )
         return self
 
     @property

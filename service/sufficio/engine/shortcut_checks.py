@@ -8,7 +8,7 @@ from sufficio.engine.queues import ModelQueues, finish_or_cancel
 from sufficio.engine.recorder import PredictedRequest
 from sufficio.errors import SufficioError
 from sufficio.monitor.sources.shortcuts import SearchedFrame
-from sufficio.runtime.batcher import Urgency
+from sufficio.runtime.batcher import CpuCost, Urgency
 
 _log = logging.getLogger(__name__)
 
@@ -33,10 +33,11 @@ class ShortcutChecks:
 
         async def examine() -> None:
             try:
-                steps = detector.examine(frame)
-                source.hold_shortcut(
-                    await queues.run(predicted.served.metered, predicted.prepared.maskable, steps, urgency)
-                )
+                served, steps, cost = predicted.served, detector.examine(frame), CpuCost()
+                held = await queues.run(served.metered, predicted.prepared.maskable, steps, urgency, cost=cost)
+                source.hold_shortcut(held)
+                if not predicted.extra_search:
+                    served.charge(predicted.request.source, cost.seconds, searches=0)
             except SufficioError as error:
                 _log.warning("a check for a shortcut failed: %s", error, extra={"request_id": audit.request_id})
 

@@ -89,9 +89,8 @@ def diagnose_areas(
         return None
     searched = replace(own, search_id=reference.search_id, version=reference.model_version, has_fair_area=True)
     newest = list(read_audits(database, searched, limit=min(most_audits, MOST_AREAS), with_inputs=True))
-    ranked = [
-        (each, rank) for each in newest[::-1] if (rank := reference.areas.drift_rank(each.observation())) is not None
-    ]
+    every = ((each, reference.areas.drift_rank(each.source_observation())) for each in newest[::-1])
+    ranked = [(each, rank) for each, rank in every if rank is not None]
     audits, ranks = [each for each, _ in ranked], [rank for _, rank in ranked]
     rows, normal = (
         reference.areas.blended.effective_rows([each.class_index for each in audits]),

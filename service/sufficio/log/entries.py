@@ -68,6 +68,7 @@ class LoggedAudit:
     source_accuracy: float | None = None
     source_accuracy_low: float | None = None
     source_accuracy_high: float | None = None
+    oversampled: bool | None = None
 
     def input_features(self) -> InputFeatures | None:
         """None in a row from an earlier release. A query must ask for the model's features."""
@@ -77,7 +78,12 @@ class LoggedAudit:
         return InputFeatures(properties, self.early_layers or b"", self.embedding or b"")
 
     def observation(self) -> Observation:
-        """The audit as the drift signals were given it."""
+        """The audit as the model's drift signals were given it, to be pooled with other sources' audits."""
+        seen = self.source_observation()
+        return seen.without_search() if self.oversampled else seen
+
+    def source_observation(self) -> Observation:
+        """The audit as its own source's signals were given it."""
         scores = LogitScores(self.margin, self.probability, self.entropy, self.top_logit)
         profiles = {RegionSource(self.region_source): self.regions}
         search = MpsStatus(self.status), self.area, self.coarse_area

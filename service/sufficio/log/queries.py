@@ -29,8 +29,8 @@ _EVIDENCE_COLUMNS, _INPUT_COLUMNS = ("mask", "crop", "evidence"), ("properties",
 class AuditQuery:
     """Which audits to read. What is None is not filtered on, and every bound is inclusive.
 
-    `predicted` is a class's name or index. `has_fair_area` asks for an area that drift statistics may use.
-    `alarmed` asks whether the audit's source had an alarm.
+    `predicted` is a class's name or index. `has_fair_area` asks for an area that drift statistics may use:
+    an oversampled one is fair only within a `source`. `alarmed` asks whether the audit's source had an alarm.
     """
 
     since: datetime | None = None
@@ -202,10 +202,13 @@ def served_folders(database: LogDatabase) -> dict[tuple[str, str], str]:
 
 def conditions_of(database: LogDatabase, query: AuditQuery) -> list[sql.ColumnElement[bool]]:
     column = audits.c
+    has_fair_area = column.area.is_not(None) & ~column.extra_search
+    if query.source is None:
+        has_fair_area &= database.readable(column.oversampled).is_not(True)
     equal: dict[str, sql.ColumnElement[Any]] = {
         **{name: column[name] for name in ("model", "version", "source", "search_id", "monitored", "flagged")},
         "labelled": sql.exists().where(SAME_REQUEST).correlate(audits),
-        "has_fair_area": column.area.is_not(None) & ~column.extra_search,
+        "has_fair_area": has_fair_area,
     }
     at_least = {"since": column.time, "min_risk": column.error_risk, "min_percentile": column.percentile}
     at_most = {"until": column.time, "max_percentile": column.percentile}

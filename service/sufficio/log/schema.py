@@ -91,6 +91,7 @@ def _audit_columns() -> list[Column[Any]]:
             Column(name, Double)
             for name in ("input_shift", "source_accuracy", "source_accuracy_low", "source_accuracy_high")
         ),
+        Column("oversampled", Boolean),
     ]
 
 

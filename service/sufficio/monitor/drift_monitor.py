@@ -61,6 +61,7 @@ class DriftMonitor(MetricSet):
         self._signals = SignalSet(reference, model=model, version=version) if reference else None
         self._classes = ClassMetrics(reference, class_names, model=model, version=version) if reference else None
         self.sample_rate = self.gauge("sample_rate", "The share of requests that should get a search by default.")
+        self.expected_searches = self.counter("expected_searches", "The sum of the requests' chances of a search.")
         self._repeats = self.counter("repeats", "Audits kept out of the drift statistics as repeats of an image.")
         searches = self.counter("monitored_searches", "Searches that count towards drift, by outcome.", "status")
         self._searches = {status: searches.labels(status) for status in _SEARCHED}
@@ -91,9 +92,11 @@ class DriftMonitor(MetricSet):
         self._repeats.inc(is_repeat)
         return not is_repeat
 
-    def add(self, seen: Observation, error_risk: float | None) -> None:
+    def add(self, seen: Observation, error_risk: float | None, *, oversampled: bool = False) -> None:
+        """The area of an `oversampled` search is left out, so that each source weighs as much as its traffic."""
         if seen.status in self._searches:
             self._searches[seen.status].inc()
+        seen = seen.without_search() if oversampled else seen
         if self._signals and self._classes:
             self._signals.observe(seen)
             self._classes.observe(seen)

@@ -71,9 +71,10 @@ def model_details(
     signals = [each for each in SignalSet(reference).signals if each.detectors] if reference else []
     episodes = alarm_episodes(rows)
     alarms = {episode.alarm for episode in episodes}
-    searched = [row.audit.status for row in rows if row.audit.area is not None]
+    searched = [row.audit.status for row in rows if row.audit.area is not None and row.is_pooled]
     yardstick = reference.areas.blended if reference and reference.areas else sum(row.rank is not None for row in rows)
-    by_source = slices_by([*rows, *traffic.top_up], lambda row: row.audit.source, yardstick)
+    of_sources = [replace(row, is_pooled=True) for row in (*rows, *traffic.top_up)]
+    by_source = slices_by(of_sources, lambda row: row.audit.source, yardstick)
     by_class = slices_by(rows, lambda row: str(row.audit.class_index), yardstick)
     if not any(incident.model == window.model for incident in incidents):
         # Without an incident, a class's difference has nothing to explain.

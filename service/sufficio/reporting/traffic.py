@@ -20,11 +20,19 @@ _LEAST_OF_A_SOURCE = 40
 
 @dataclass(frozen=True)
 class RankedAudit:
-    """An audit with its area's rank: in the reference or, with none, in the window. `truth` needs a label."""
+    """An audit with its area's rank: in the reference or, with none, in the window. `truth` needs a label.
+
+    An oversampled audit has only a `source_rank`, which is not to be pooled with other sources'.
+    """
 
     audit: LoggedAudit
-    rank: float | None
+    source_rank: float | None
     truth: Truth | None
+    is_pooled: bool = True
+
+    @property
+    def rank(self) -> float | None:
+        return self.source_rank if self.is_pooled else None
 
 
 @dataclass(frozen=True)
@@ -61,17 +69,18 @@ def read_traffic(database: LogDatabase, window: ModelWindow, sample_size: int) -
     reference = reference_of(database, reversed(sample))
     classes = logged_classes(database).get((series.model, series.version), Classes())
     ranked = zip(sample + top_up, _ranks(sample + top_up, reference), strict=True)
-    rows = [RankedAudit(audit, rank, classes.truth(audit.true_label)) for audit, rank in ranked]
+    rows = [RankedAudit(audit, rank, classes.truth(audit.true_label), not audit.oversampled) for audit, rank in ranked]
     others = [each for each in found if each is not series]
     return Traffic(series, others, chosen, counted, rows[: len(sample)], rows[len(sample) :], reference, classes)
 
 
 def _ranks(sample: list[LoggedAudit], reference: Reference | None) -> list[float | None]:
-    seen = [audit.observation() for audit in sample]
+    seen = [audit.source_observation() for audit in sample]
     if reference and reference.areas:
         return list(map(reference.areas.drift_rank, seen))
     sizes = [blend(s.area, s.coarse_area, COARSE_WEIGHT) if s.area and s.coarse_area else None for s in seen]
-    if all(size is None for size in sizes):
-        return sizes
-    own = Distribution.of(size for size in sizes if size is not None)
+    pooled = [size for size, audit in zip(sizes, sample, strict=True) if size is not None and not audit.oversampled]
+    if not pooled:
+        return [None] * len(sample)
+    own = Distribution.of(pooled)
     return [None if size is None else own.rank(size) for size in sizes]

@@ -33,10 +33,26 @@ class Urgency(IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class MeteredBackend:
-    """A model's backend, and the callback that records each batch's size and seconds."""
+    """A model's backend, and the callback that records each batch's size and seconds. A batch runs on `threads`."""
 
     backend: Backend
     observe: Callable[[int, float], None]
+    threads: int = 1
+
+
+@dataclass
+class CpuCost:
+    """Adds up the CPU time of one piece of work."""
+
+    seconds: float = 0.0
+
+    @contextmanager
+    def on_this_thread(self) -> Iterator[None]:
+        started = time.thread_time()
+        try:
+            yield
+        finally:
+            self.seconds += time.thread_time() - started
 
 
 @dataclass(eq=False)
@@ -49,6 +65,7 @@ class _QueuedRound:
     maskable: MaskableImage = field(repr=False)
     probes: Sequence[Probe] = field(repr=False)
     finished: asyncio.Future[None]
+    cost: CpuCost | None
     taken: int = 0
     outcomes: list[Outcome] = field(default_factory=list, repr=False)
 
@@ -90,13 +107,21 @@ class Batcher:
                 self._idle_timer = loop.call_later(_IDLE_AFTER_SECONDS, self._become_idle)
 
     async def evaluate(
-        self, metered: MeteredBackend, maskable: MaskableImage, probes: Sequence[Probe], urgency: Urgency
+        self,
+        metered: MeteredBackend,
+        maskable: MaskableImage,
+        probes: Sequence[Probe],
+        urgency: Urgency,
+        cost: CpuCost | None = None,
     ) -> list[Outcome]:
-        """Queues probes of one image, and awaits their outcomes. If it is cancelled, those not started never run."""
+        """Queues probes of one image, and awaits their outcomes. If it is cancelled, those not started never run.
+
+        `cost` gets their share of their batches' CPU time.
+        """
         if not probes:
             return []
         key, arrival = (urgency, metered), next(self._arrivals)
-        waiting = _QueuedRound(maskable, probes, asyncio.get_running_loop().create_future())
+        waiting = _QueuedRound(maskable, probes, asyncio.get_running_loop().create_future(), cost)
         self._queues.setdefault(key, OrderedDict())[arrival] = waiting
         self.queued += len(probes)
         self._wake()
@@ -152,7 +177,7 @@ class Batcher:
     async def _run(self, metered: MeteredBackend, batch: _Batch) -> None:
         passes = [(probe.image or waiting.maskable, probe) for waiting, probe in batch]
         try:
-            outcomes = await asyncio.wrap_future(self._thread.submit(_timed_run, metered, passes))
+            outcomes, cpu_seconds = await asyncio.wrap_future(self._thread.submit(_timed_run, metered, passes))
         except Exception as error:
             for waiting, probe in (item for item in batch if not item[0].finished.done()):
                 if len(batch) == 1 or isinstance(error, UnavailableError):
@@ -163,12 +188,17 @@ class Batcher:
             return
         for (waiting, _), outcome in zip(batch, outcomes, strict=True):
             waiting.outcomes.append(outcome)
+            if waiting.cost:
+                waiting.cost.seconds += cpu_seconds / len(batch)
             if len(waiting.outcomes) == len(waiting.probes) and not waiting.finished.done():
                 waiting.finished.set_result(None)
 
 
-def _timed_run(metered: MeteredBackend, passes: list[Pass]) -> list[Outcome]:
-    started = time.perf_counter()
+def _timed_run(metered: MeteredBackend, passes: list[Pass]) -> tuple[list[Outcome], float]:
+    """Also gives the batch's CPU seconds."""
+    started, in_process, on_thread = time.perf_counter(), time.process_time(), time.thread_time()
     outcomes = metered.backend.run(passes)
     metered.observe(len(passes), time.perf_counter() - started)
-    return outcomes
+    # The runtime's own threads cannot be asked. Both of these are upper bounds: the process may be decoding too, and no
+    # thread of the runtime works for longer than the one that called it.
+    return outcomes, min(time.process_time() - in_process, (time.thread_time() - on_thread) * metered.threads)
