@@ -1,5 +1,6 @@
 """What a model's traffic normally looks like, for the pool of all sources and for each source by itself."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -37,11 +38,11 @@ class InputSpace:
 
     def whiten(self, features: Vector, predicted: int) -> Vector:
         mean, projection, offsets = self._arrays
-        point: Vector = projection @ (features - mean) - offsets.get(predicted, 0.0)
-        return point
+        point: Vector = projection.dot(features - mean)
+        return point - offsets[predicted] if predicted in offsets else point
 
     def length(self, point: Vector) -> float:
-        return float(np.abs(point).max() if self.separate_axes else (point @ point) ** 0.5)
+        return max(map(abs, point.tolist())) if self.separate_axes else math.sqrt(point.dot(point))
 
     @cached_property
     def _arrays(self) -> tuple[Vector, Vector, dict[int, Vector]]:

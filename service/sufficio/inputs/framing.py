@@ -80,6 +80,8 @@ class Frame:
         # Two steps, as the source libraries take them: one step rounds differently.
         left, top = self.offset
         resized = picture.resize(self.resized, resampling, extent)
+        if self.resized == self.crop:
+            return resized
         return resized.crop((left, top, left + self.crop[0], top + self.crop[1]))
 
     def sample(self, labels: NDArray[np.integer]) -> NDArray[np.intp]:

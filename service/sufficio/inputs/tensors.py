@@ -148,6 +148,8 @@ def _shrink(image: OpenedImage, readers: list[Preprocessing]) -> int:
         return 1
     # The longer side that any reader needs, since EXIF may yet turn the picture.
     needed = _LEAST_OVERSAMPLING * max(max(r.resize.size if r.resize else r.size) for r in readers)
+    if min(picture.size) < 2 * needed:
+        return 1
     width = picture.width
     picture.draft(None, (needed, needed))
     return round(width / picture.width)

@@ -5,6 +5,7 @@ sampling error would pass for drift in a long stream. `docs/benchmarks.md` has t
 """
 
 import math
+from functools import lru_cache
 
 LOW_RANK = 0.1
 RANK_BUCKETS = (LOW_RANK, 0.25, 0.5, 0.75, 0.9)
@@ -12,6 +13,8 @@ RANK_BUCKETS = (LOW_RANK, 0.25, 0.5, 0.75, 0.9)
 # A larger reference is trusted no further, so that a shift too small to matter never alarms.
 _TRUSTED_ROWS = 2000
 _CAP, _CLEAR = 1.5, 0.5
+# Every audit asks for a dozen allowances, which depend only on its class.
+_ALLOWANCES_KEPT = 1024
 
 
 class Cusum:
@@ -28,7 +31,8 @@ class Cusum:
     def add(self, value: float, allowance: float | None = None) -> None:
         """A value may bring an `allowance` of its own, as one does whose class has few rows in the reference."""
         excess = value - (self._allowance if allowance is None else allowance)
-        self._sum = min(max(self._sum + excess, 0.0), _CAP * self._threshold)
+        total = self._sum + excess
+        self._sum = 0.0 if total < 0 else min(total, _CAP * self._threshold)
         self.firing = self._sum >= self._threshold * (_CLEAR if self.firing else 1)
 
     def reset(self) -> None:
@@ -55,6 +59,7 @@ def rising_ranks(reference_rows: int, *, one_of_many: bool = False) -> Cusum:
     return Cusum(rank_allowance(reference_rows, one_of_many=one_of_many), 6.0 if one_of_many else 3.7)
 
 
+@lru_cache(_ALLOWANCES_KEPT)
 def rank_allowance(reference_rows: int, *, one_of_many: bool = False) -> float:
     return max(0.59, 0.56 + 0.9 * _sampling_error(reference_rows)) + 0.02 * one_of_many
 
@@ -64,6 +69,7 @@ def more_low_ranks(reference_rows: int) -> Cusum:
     return Cusum(_low_allowance(reference_rows), 10.0)
 
 
+@lru_cache(_ALLOWANCES_KEPT)
 def _low_allowance(reference_rows: int) -> float:
     return 0.085 + 0.67 * _sampling_error(reference_rows)
 
@@ -81,6 +87,7 @@ def rising_rate(rate: float, reference_rows: int) -> Cusum:
     return Cusum(rate_allowance(rate, reference_rows), 4 + 25 * _smoothed(rate, reference_rows)[1])
 
 
+@lru_cache(_ALLOWANCES_KEPT)
 def rate_allowance(rate: float, reference_rows: int) -> float:
     smoothed, spread = _smoothed(rate, reference_rows)
     return smoothed + 0.01 + spread * (0.08 + 3.5 * _sampling_error(reference_rows))

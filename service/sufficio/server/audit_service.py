@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import asdict
+from functools import cache
 from typing import Any
 
 import grpc
@@ -232,6 +233,7 @@ def _image(message: pb.AuditRequest | pb.RegionMask, role: str) -> ImageSource:
     return raw_pixels(pixels.data, pixels.width, pixels.height, pixels.channels, role)
 
 
+@cache
 def _choice(enum: Any, prefix: str, number: int) -> str | None:
     if number not in enum.values():
         raise InvalidInputError(f"this server knows no {enum.DESCRIPTOR.name} numbered {number}; upgrade it")
