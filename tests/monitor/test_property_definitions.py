@@ -4,7 +4,7 @@ from dataclasses import asdict
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
@@ -48,6 +48,8 @@ def by_definition(levels, picture):
     (across, down), wide = (
         [mean(np.maximum(abs(each[:, gap:] - each[:, :-gap]) - 3 * noise, 0)) for each in lines] for gap in (1, 4)
     )
+    # On a threshold, rounding decides.
+    assume(abs(np.append(cell_detail, [spread, cell_detail.max() / 2]) - 2).min() > 1e-4)
     is_blank = spread < 2 and cell_detail.max() < max(4, 1.5 * detail)
     properties = {
         "brightness": brightness,

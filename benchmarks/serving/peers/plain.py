@@ -1,34 +1,44 @@
-"""What a team would write without Sufficio: ResNet-18's preprocessing, and its ONNX file in ONNX Runtime."""
+"""What a team would write without Sufficio: Pillow and NumPy for the preprocessing, and ONNX Runtime for the model."""
 
 import os
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import io
+import json
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
 from PIL import Image
 
-MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
-
-
-def preprocess(data):
-    picture = Image.open(io.BytesIO(data)).convert("RGB")
-    picture = picture.resize([235 * side // min(picture.size) for side in picture.size], Image.Resampling.BICUBIC)
-    left, top = ((side - 224) // 2 for side in picture.size)
-    pixels = np.asarray(picture.crop((left, top, left + 224, top + 224)), np.float32)
-    return np.ascontiguousarray(((pixels / 255 - MEAN) / STD).transpose(2, 0, 1))
-
 
 class Classifier:
+    """An ONNX file on one thread. The JSON file beside it has the preprocessing, as a bundle's manifest gives it."""
+
     def __init__(self, file):
+        steps = json.loads(Path(file).with_suffix(".json").read_text())
+        self._size, self._short_side = steps["size"][::-1], steps["resize"] and min(steps["resize"]["size"])
+        self._resampling = Image.Resampling[steps["interpolation"].upper()]
+        self._mean, self._std = (np.float32(steps[name])[:, None, None] for name in ("mean", "std"))
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = len(os.sched_getaffinity(0))
+        options.intra_op_num_threads = 1
         self._session = onnxruntime.InferenceSession(file, options)
+        self._input = self._session.get_inputs()[0].name
+
+    def preprocess(self, data):
+        picture, (width, height) = Image.open(io.BytesIO(data)).convert("RGB"), self._size
+        if self._short_side:
+            resized = [self._short_side * side // min(picture.size) for side in picture.size]
+            left, top = round((resized[0] - width) / 2), round((resized[1] - height) / 2)
+            picture = picture.resize(resized, self._resampling).crop((left, top, left + width, top + height))
+        else:
+            picture = picture.resize(self._size, self._resampling)
+        pixels = np.ascontiguousarray(np.asarray(picture).transpose(2, 0, 1), np.float32)
+        return (pixels / 255 - self._mean) / self._std
 
     def logits(self, batch):
-        return self._session.run(["logits"], {self._session.get_inputs()[0].name: batch})[0]
+        return self._session.run(["logits"], {self._input: batch})[0]
 
     def classify(self, data):
-        return self.logits(preprocess(data)[None])
+        return self.logits(self.preprocess(data)[None])
