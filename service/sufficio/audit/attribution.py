@@ -31,7 +31,7 @@ def make_attribution(signed: Floats, shape: tuple[int, int], method: Attribution
     with np.errstate(invalid="ignore", over="ignore"):
         # Row by row: one large product would wake BLAS's threads, which then spin on the model's cores.
         rows = down[:, None] @ (np.maximum(signed, 0) @ across.T)
-    heat_map = scale_to_unit(rows.reshape(shape))
+    heat_map = scale_to_unit(np.asarray(rows, np.float32).reshape(shape))
     return Attribution(method, flat=not heat_map.max(), passes=passes, heat_map=heat_map)
 
 
