@@ -105,7 +105,7 @@ replicas: 2
 # Merged over 2 cores and 1 to 2 GiB, or with gpu.enabled 4 cores, 4 to 8 GiB and a GPU.
 # Where a request would then be over its limit, the one that you give is both.
 resources: {}
-# Room for fetched bundles, GPU kernels and TensorRT engines.
+# Room for fetched bundles, GPU kernels and TensorRT engines; and with settings.workers, as much again for their copies.
 cacheSize: 8Gi
 
 service:

@@ -6,13 +6,11 @@ from types import SimpleNamespace
 import numpy as np
 
 from sufficio.audit.probes import MaskableImage, Outcome, Probe
-from sufficio.engine.queues import ModelQueues
-from sufficio.engine.settings import EngineSettings
-from sufficio.runtime.batcher import MeteredBackend, Urgency
+from sufficio.runtime.batcher import Batcher, MeteredBackend, Urgency
 
 
 async def test_no_pass_slips_in_between_the_rounds_of_a_live_search():
-    queues, ran = ModelQueues(EngineSettings()), []
+    batcher, ran = Batcher(), []
 
     def run(urgency):
         def rounds():
@@ -24,8 +22,8 @@ async def test_no_pass_slips_in_between_the_rounds_of_a_live_search():
             return [Outcome(image.image) for image, _ in passes]
 
         metered = MeteredBackend(SimpleNamespace(max_batch=4, run=answer), lambda size, seconds: None)
-        return queues.run(metered, MaskableImage(np.float32([0]), np.float32([0])), rounds(), urgency)
+        return batcher.run(metered, MaskableImage(np.float32([0]), np.float32([0])), rounds(), urgency)
 
     await asyncio.gather(run(Urgency.CANDIDATE), run(Urgency.BACKGROUND_SEARCH))
-    await queues.batcher.close()
+    await batcher.close()
     assert ran == 3 * [Urgency.BACKGROUND_SEARCH] + 3 * [Urgency.CANDIDATE]

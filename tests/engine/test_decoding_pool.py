@@ -2,11 +2,12 @@ import asyncio
 import threading
 from functools import partial
 
-from sufficio.engine.decoding_pool import DecodingPool
+from sufficio.engine.decoding_pool import DecodingPool, PixelBudget
 
 
 async def test_large_images_take_turns_and_small_ones_pass():
-    pool, loop = DecodingPool(threads=4, pixel_limit=25 * 10**6), asyncio.get_running_loop()
+    budget = PixelBudget(25 * 10**6)
+    pool, loop = DecodingPool(4, budget.take), asyncio.get_running_loop()
     started, decoding, gates = asyncio.Queue(), set(), {name: threading.Event() for name in ("a", "b", "huge", "c")}
 
     def decode(name):
@@ -23,7 +24,7 @@ async def test_large_images_take_turns_and_small_ones_pass():
         call.cancel()
     await asyncio.wait(calls[:2])
     assert await pool.run(lambda: "small", 10**5) == "small"
-    assert pool._pixels == 24 * 10**6
+    assert budget.taken == 24 * 10**6
     gates["a"].set()
     gates["b"].set()
     for name in ("huge", "c"):

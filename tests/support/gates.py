@@ -2,22 +2,22 @@
 
 import asyncio
 
-from sufficio.engine.queues import ModelQueues
+from sufficio.runtime.batcher import Batcher
 
 
 class Gate:
     """Searches, or else predictions, wait here until `open` is set. With `only`, just those that pass that test do."""
 
     def __init__(self, monkeypatch, *, searches, only=lambda metered: True):
-        self.open, self._arrivals, run = asyncio.Event(), asyncio.Queue(), ModelQueues.run
+        self.open, self._arrivals, run = asyncio.Event(), asyncio.Queue(), Batcher.run
 
-        async def gated(queues, metered, image, steps, urgency, search=None, cost=None):
-            if (search is not None) == searches and only(metered):
+        async def gated(batcher, metered, image, steps, urgency, advance=None, cost=None):
+            if (advance is not None) == searches and only(metered):
                 self._arrivals.put_nowait(None)
                 await self.open.wait()
-            return await run(queues, metered, image, steps, urgency, search, cost)
+            return await run(batcher, metered, image, steps, urgency, advance, cost)
 
-        monkeypatch.setattr(ModelQueues, "run", gated)
+        monkeypatch.setattr(Batcher, "run", gated)
 
     async def reached_by(self, count):
         for _ in range(count):

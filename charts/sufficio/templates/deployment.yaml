@@ -175,7 +175,12 @@ spec:
         {{- end }}
         - {name: log, emptyDir: {sizeLimit: 8Gi}}
         - {name: cache, emptyDir: {sizeLimit: {{ include "sufficio.text" .Values.cacheSize }}}}
+        {{- if gt (int (get (.Values.settings | default dict) "workers")) 1 }}
+        # Workers load the bundles from a copy here.
+        - {name: tmp, emptyDir: {sizeLimit: {{ include "sufficio.text" .Values.cacheSize }}}}
+        {{- else }}
         - {name: tmp, emptyDir: {sizeLimit: 1Gi}}
+        {{- end }}
         {{- if .Values.tls.enabled }}
         - {name: tls, secret: {secretName: {{ .Values.tls.secret | default (print $name "-tls") | quote }}, defaultMode: 0440}}
         {{- end }}

@@ -11,19 +11,17 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 from grpc import StatusCode
-from opentelemetry import propagate, trace
+from opentelemetry import trace
 
-from sufficio.audit.input_features import InputFeatures
-from sufficio.audit.observation import Observation
 from sufficio.audit.results import MpsStatus
 from sufficio.audit.settings import SearchMode
-from sufficio.auditing.model import LoadedModel, OpenedRequest, PreparedImage
 from sufficio.auditing.request import MAX_TAG_LENGTH, Audit, AuditRequest
 from sufficio.engine.candidate_audits import CandidateAudits
-from sufficio.engine.decoding_pool import SMALL_PIXELS, DecodingPool
+from sufficio.engine.decoding_pool import DecodingPools, pixel_budgets
+from sufficio.engine.processes.pool import WorkerPool
 from sufficio.engine.queues import ModelQueues, QueuedSearch, QueueSlot, RequestQueue
 from sufficio.engine.recorder import PredictedRequest, Recorder
 from sufficio.engine.repository import ModelRepository
@@ -31,14 +29,17 @@ from sufficio.engine.search_sampler import SearchDraw, SearchSampler
 from sufficio.engine.served_model import ServedModel
 from sufficio.engine.settings import EngineSettings
 from sufficio.engine.shortcut_checks import ShortcutChecks
+from sufficio.engine.spans import Spans, describe_call
 from sufficio.engine.statuses import code_of
+from sufficio.engine.worker import Conclusion
 from sufficio.errors import InvalidInputError, LogError, UnavailableError
-from sufficio.inputs.hashes import ImageName, SentImage
+from sufficio.inputs.hashes import SentImage
 from sufficio.log.labels import Chosen, Label, models_that_know
 from sufficio.monitor.metrics.sets import MetricSet, registry_of
 from sufficio.monitor.metrics.traffic import RequestMetrics, ServerMetrics
+from sufficio.monitor.metrics.workers import WorkerMetrics
 from sufficio.monitor.sources.source_state import Frame, SourceReading
-from sufficio.runtime.batcher import CpuCost, Urgency
+from sufficio.runtime.batcher import Urgency
 from sufficio.runtime.cpus import cpu_quota
 
 _log = logging.getLogger(__name__)
@@ -48,7 +49,7 @@ _FLUSH_SECONDS = 4
 _RETURN_SHARE, _LEAST_RETURN, _MOST_RETURN = 0.2, 0.05, 1.0
 
 # Counts and logs one request's audit, and returns it.
-_Record = Callable[[Audit], Audit]
+_Record = Callable[[Conclusion], Audit]
 
 
 @dataclass
@@ -79,29 +80,38 @@ class CallInfo:
 class Engine:
     """Audits for many callers and models at once. Use it from one event loop, between `start` and `close`.
 
-    Making one loads and warms up its models.
+    Making one loads and warms up its models. With `processes`, which then do the heavy part of each request, make it on
+    another thread than their event loop's.
     """
 
     def __init__(
-        self, paths: Sequence[Path | str], settings: EngineSettings, tracer: trace.Tracer | None = None
+        self,
+        paths: Sequence[Path | str],
+        settings: EngineSettings,
+        tracer: trace.Tracer | None = None,
+        processes: WorkerPool | None = None,
     ) -> None:
-        self._settings, self._tracer = settings, tracer or trace.NoOpTracer()
+        self._settings, self._spans, self._processes = settings, Spans(tracer), processes
         self._recorder = Recorder(settings)
         share = settings.search_cpu
         self._sampler = None if share is None else SearchSampler(share * cpu_quota(), settings.max_sources)
-        self.repository = ModelRepository(paths, settings, self._welcome)
-        self._decoding = DecodingPool(settings.threads, settings.decode_megapixels * 10**6)
+        self.repository = ModelRepository(paths, settings, self._welcome, processes.load if processes else None)
+        live, candidates = processes.pixels if processes else pixel_budgets(settings.decode_megapixels)
+        self._decoding = DecodingPools(settings.threads, live.take, candidates.take)
         # Under "" are those of the local models.
-        self._queues = {"": ModelQueues(settings)}
+        self._queues = {"": ModelQueues(settings, self._decoding, processes)}
         self._shortcut_checks = ShortcutChecks()
-        self._candidates = CandidateAudits(settings, self._recorder, self._queues_of)
+        self._candidates = CandidateAudits(self._recorder, self._queues_of)
         self._following: asyncio.Task[None] | None = None
         self.metrics = ServerMetrics(
-            passes=lambda: sum(each.batcher.queued for each in self._queues.values()),
+            passes=self._queued_passes,
             predictions=lambda: sum(each.predictions.requests for each in self._queues.values()),
             searches=lambda: sum(len(each.searches) for each in self._queues.values()),
         )
+        self._in_flight = 0
+        self.metrics.in_flight.set_function(lambda: self._in_flight)
         self._modelless_requests = RequestMetrics("", "")
+        self._worker_metrics = processes.metrics if processes else WorkerMetrics()
         self.registry = registry_of(self._metric_sets)
 
     async def start(self) -> None:
@@ -191,87 +201,82 @@ class Engine:
         copied = self._candidates.draw(trial, predicted, with_image)
         del with_image
         record = partial(self._candidates.record_both, copied) if copied else partial(self._recorder.record, predicted)
-        if predicted.prepared.search.budget and draw.is_searched:
+        if predicted.search.budget and draw.is_searched:
             return await self._search(predicted, call, record)
-        return record(predicted.prepared.conclude(predicted.partial.evidence))
+        return record(predicted.unsearched)
 
     async def _predict(
         self, served: ServedModel, request: AuditRequest, call: CallInfo, draw: SearchDraw
     ) -> PredictedRequest:
-        model = served.model
-        with self._tracer.start_as_current_span("decode", record_exception=False):
-            name, prepared = await self._decoding.run(partial(_open_and_decode_if_small, model, request))
-            if isinstance(prepared, OpenedRequest):
-                prepared = await self._decoding.run(partial(model.decode, prepared), prepared.pixels)
         original = cast(SentImage, request.image) if self._recorder.keeps_originals else None
-        request.image, request.region_mask = b"", None
-        with self._tracer.start_as_current_span("predict", record_exception=False):
-            urgency = Urgency.SHADOW_PREDICTION if call.is_shadow else Urgency.PREDICTION
-            begun = await self._queues_of(served).run(served.metered, prepared.maskable, prepared.start(), urgency)
-        is_default = prepared.search == model.default_search
-        monitored = is_default and not request.unmonitored and served.monitor.is_new_image(name.hash)
-        extra_search = draw.is_extra and prepared.search.budget > 0
-        inputs = InputFeatures.of(prepared.properties, begun.early_layers, begun.evidence.embedding)
+        urgency, started = Urgency.SHADOW_PREDICTION if call.is_shadow else Urgency.PREDICTION, time.time_ns()
+        try:
+            job = await self._queues_of(served).worker.predict(served.model, served.metered, request, urgency)
+        except Exception as error:
+            self._spans.add("decode" if isinstance(error, InvalidInputError) else "predict", started, error=error)
+            raise
+        image, search = job.predicted, job.predicted.search
+        self._spans.add("decode", started, image.decoded_at)
+        self._spans.add("predict", image.decoded_at)
+        is_default = search == served.model.default_search
+        monitored = is_default and not request.unmonitored and served.monitor.is_new_image(image.name.hash)
         source = None if request.unmonitored else served.sources.state_of(request.source)
-        frame = Frame(Observation.of(begun.evidence), inputs, request.request_id, (prepared.search, request.target))
+        frame = Frame(image.unsearched.seen, image.inputs, request.request_id, (search, request.target))
         scene = source.add_frame(frame) if source else None
         now, reading = datetime.now(UTC), source.reading() if source else SourceReading()
+        extra, oversampled = (draw.is_extra, draw.is_oversampled) if search.budget else (False, False)
         predicted = PredictedRequest(
-            served, request, prepared, begun, name, monitored, extra_search, now, inputs, source, scene, reading
+            served, request, job, image.name, monitored, extra, now, source, scene, reading, oversampled=oversampled
         )
-        if prepared.search.budget:
+        if search.budget:
             served.count_draw(request.source, draw, "input" in (reading.source_alarms or ()) if source else None)
-            predicted = replace(predicted, oversampled=True) if draw.is_oversampled else predicted
         if original is not None:
             self._recorder.keep_original(predicted, original)
         return predicted
 
     async def _search(self, predicted: PredictedRequest, call: CallInfo, record: _Record) -> Audit:
         """Queues a request's search, and returns what the caller is to get: in the background, that it is pending."""
-        served, queue = predicted.served, self._queues_of(predicted.served).searches
+        served, unsearched, queues = predicted.served, predicted.unsearched, self._queues_of(predicted.served)
         inline = (predicted.request.mode or served.mode) == SearchMode.INLINE and not call.is_shadow
-        passes = predicted.prepared.search.budget - predicted.partial.evidence.attribution.passes
-        search = QueuedSearch(partial(self._run_search, predicted), passes * served.pass_seconds, inline)
-        if not queue.submit(search, call.answer_by if inline else math.inf):
-            return record(predicted.without_mps(MpsStatus.SHED))
+        seconds = (predicted.search.budget - unsearched.audit.attribution.passes) * served.pass_seconds
+        search = QueuedSearch(partial(self._run_search, predicted), seconds / queues.batchers, inline)
+        if not queues.searches.submit(search, call.answer_by if inline else math.inf):
+            return record(unsearched.with_status(MpsStatus.SHED))
+        search.task.add_done_callback(predicted.job.expect_search())
         search.task.add_done_callback(partial(self._record_search, predicted, record))
         if not inline:
-            return predicted.without_mps(MpsStatus.PENDING)
+            return unsearched.with_status(MpsStatus.PENDING).audit
         try:
-            await queue.wait_for(search, call.answer_by)
+            await queues.searches.wait_for(search, call.answer_by)
         finally:
             # Stopping a monitored search would let its own length decide whether it counts.
             goes_on = search.started and predicted.monitored
             if not goes_on:
                 search.task.cancel()
         if not search.task.done():
-            return predicted.without_mps(MpsStatus.PENDING if goes_on else MpsStatus.SHED)
+            return unsearched.with_status(MpsStatus.PENDING if goes_on else MpsStatus.SHED).audit
         if search.task.cancelled() or isinstance(search.task.exception(), UnavailableError):
-            return predicted.without_mps(MpsStatus.SHED)
-        return search.task.result()
+            return unsearched.with_status(MpsStatus.SHED).audit
+        return search.task.result().audit
 
-    async def _run_search(self, predicted: PredictedRequest, search: QueuedSearch) -> Audit:
-        served, prepared, steps = predicted.served, predicted.prepared, predicted.partial.search()
-        urgency = Urgency.INLINE_SEARCH if search.inline else Urgency.BACKGROUND_SEARCH
-        queues, cost = self._queues_of(served), CpuCost()
-        with self._tracer.start_as_current_span("search", record_exception=False):
-            evidence = await queues.run(served.metered, prepared.maskable, steps, urgency, search, cost)
-        with cost.on_this_thread():
-            audit = prepared.conclude(evidence)
+    async def _run_search(self, predicted: PredictedRequest, search: QueuedSearch) -> Conclusion:
+        served, with_input = predicted.served, self._shortcut_checks.wants_input(predicted)
+        queues, urgency = self._queues_of(served), Urgency.INLINE_SEARCH if search.inline else Urgency.BACKGROUND_SEARCH
+        with self._spans.around("search"), queues.batcher.live_work():
+            searched = await predicted.job.search(served.metered, urgency, search.advance, with_input=with_input)
         if not predicted.extra_search:
-            served.charge(predicted.request.source, cost.seconds)
-        self._shortcut_checks.submit(predicted, audit, queues, urgency)
-        return audit
+            served.charge(predicted.request.source, searched.cpu_seconds)
+        self._shortcut_checks.submit(predicted, searched, queues, urgency)
+        return searched
 
-    def _record_search(self, predicted: PredictedRequest, record: _Record, task: asyncio.Task[Audit]) -> None:
+    def _record_search(self, predicted: PredictedRequest, record: _Record, task: asyncio.Task[Conclusion]) -> None:
         if task.cancelled():
-            audit = predicted.without_mps(MpsStatus.SHED)
+            record(predicted.unsearched.with_status(MpsStatus.SHED))
         elif error := task.exception():
             _log.error("a search failed: %s", error, extra={"request_id": predicted.request.request_id})
-            audit = predicted.without_mps(MpsStatus.FAILED)
+            record(predicted.unsearched.with_status(MpsStatus.FAILED))
         else:
-            audit = task.result()
-        record(audit)
+            record(task.result())
 
     def _queues_of(self, served: ServedModel, is_candidate: bool = False) -> ModelQueues:
         key = served.name if served.model.manifest.remote else ""
@@ -279,7 +284,7 @@ class Engine:
             key += "/candidate"
         if key not in self._queues:
             # Replaced whole, since the metrics' thread reads it.
-            self._queues = self._queues | {key: ModelQueues(self._settings)}
+            self._queues = self._queues | {key: ModelQueues(self._settings, self._decoding)}
         return self._queues[key]
 
     def _prediction_queue(self, served: ServedModel, call: CallInfo) -> RequestQueue:
@@ -300,12 +305,10 @@ class Engine:
         code, served, details = StatusCode.OK, self.repository.find(call.model), {}
         if served:
             details = {"model": served.name, "version": served.version, "request_id": request_id}
-        options: dict[str, Any] = {"record_exception": False, "set_status_on_exception": False}
-        parent = propagate.extract(call.headers)
-        with self._tracer.start_as_current_span(call.name, parent, trace.SpanKind.SERVER, **options) as span:
+        with self._spans.of_call(call.name, call.headers) as span:
+            self._in_flight += 1
             try:
-                with self.metrics.in_flight.track_inprogress():
-                    yield
+                yield
             except asyncio.CancelledError:
                 is_late = call.timeout is not None and time.monotonic() >= call.started + call.timeout - _LEAST_RETURN
                 code = StatusCode.DEADLINE_EXCEEDED if is_late else StatusCode.CANCELLED
@@ -314,22 +317,17 @@ class Engine:
                 code = code_of(error)
                 raise
             finally:
+                self._in_flight -= 1
                 took = time.monotonic() - call.started
                 (served.metrics if served else self._modelless_requests).observe_request(code.name, took)
-                span.set_attributes({f"sufficio.{key}": value for key, value in details.items()})
-                span.set_attribute("rpc.grpc.status_code", code.value[0])
-                if code is not StatusCode.OK:
-                    span.set_status(trace.StatusCode.ERROR, code.name)
+                if span:
+                    describe_call(span, details, code)
                 _log.debug("%s: %s", call.name, code.name, extra=details | {"seconds": round(took, 4)})
+
+    def _queued_passes(self) -> int:
+        here = sum(each.batcher.queued for each in self._queues.values())
+        return here + (self._processes.queued_passes if self._processes else 0)
 
     def _metric_sets(self) -> list[MetricSet]:
         log = [self._recorder.log.metrics] if self._recorder.log else []
-        return [self.metrics, self._modelless_requests, *self.repository.metric_sets, *log]
-
-
-def _open_and_decode_if_small(
-    model: LoadedModel, request: AuditRequest
-) -> tuple[ImageName, OpenedRequest | PreparedImage]:
-    """A small image takes one trip to a thread. A large one comes back undecoded, to wait for its share of memory."""
-    opened, name = model.open(request), ImageName.of(cast(SentImage, request.image))
-    return name, model.decode(opened) if opened.pixels <= SMALL_PIXELS else opened
+        return [self.metrics, self._worker_metrics, self._modelless_requests, *self.repository.metric_sets, *log]

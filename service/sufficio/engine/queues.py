@@ -4,17 +4,15 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable, Iterable
-from contextlib import nullcontext
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
-from sufficio.audit.probes import MaskableImage, Steps
-from sufficio.auditing.request import Audit
+from sufficio.engine.decoding_pool import DecodingPools
+from sufficio.engine.local_worker import LocalWorker
 from sufficio.engine.settings import EngineSettings
+from sufficio.engine.worker import Conclusion, Worker
 from sufficio.errors import OverloadedError
-from sufficio.runtime.batcher import Batcher, CpuCost, MeteredBackend, Urgency
-
-Result = TypeVar("Result")
+from sufficio.runtime.batcher import Batcher
 
 _ADVICE = "try again after a pause, or add replicas"
 
@@ -61,16 +59,16 @@ class QueueSlot:
 class QueuedSearch:
     """A search that is waiting or running. It is expected to take `seconds`, and `inline` says that a caller waits.
 
-    `work` is given this object, and must call `advance` after each round.
+    `work` is given this object, and must call `advance` as it gets on.
     """
 
-    work: Callable[["QueuedSearch"], Awaitable[Audit]]
+    work: Callable[["QueuedSearch"], Awaitable[Conclusion]]
     seconds: float
     inline: bool
     started: bool = False
     advanced: float = field(default_factory=time.monotonic)
     turn: asyncio.Event = field(default_factory=asyncio.Event)
-    task: asyncio.Task[Audit] = field(init=False)
+    task: asyncio.Task[Conclusion] = field(init=False)
 
     def advance(self) -> None:
         self.advanced = time.monotonic()
@@ -128,7 +126,7 @@ class SearchQueue:
         self._release = self._release or asyncio.get_running_loop().create_future()
         return self._release
 
-    async def _run(self, search: QueuedSearch) -> Audit:
+    async def _run(self, search: QueuedSearch) -> Conclusion:
         await search.turn.wait()
         return await search.work(search)
 
@@ -154,46 +152,22 @@ class SearchQueue:
 
 
 class ModelQueues:
-    """The queues and the batcher of the models that compete for one resource.
+    """The queues and the worker of the models that compete for one resource.
 
     Local models share the cores, and so one of these. Each remote model has its own, so that a slow one holds up, sheds
     and refuses only its own requests. Shadow traffic never takes a caller's room.
+
+    With `processes`, they are the worker, and the batcher here only knows whether there is live work.
     """
 
-    def __init__(self, settings: EngineSettings) -> None:
+    def __init__(self, settings: EngineSettings, decoding: DecodingPools, processes: Worker | None = None) -> None:
         self.predictions = RequestQueue(settings.max_queue, settings.max_queue_megabytes * 2**20)
         self.shadow_predictions = RequestQueue(settings.max_queue, settings.max_queue_megabytes * 2**19)
-        self.searches = SearchQueue(settings.search_slots, settings.max_searches, settings.max_search_wait)
+        self.batchers = settings.workers if processes else 1
+        slots = settings.search_slots * self.batchers
+        self.searches = SearchQueue(slots, settings.max_searches, settings.max_search_wait)
         self.batcher = Batcher()
-
-    async def run(
-        self,
-        metered: MeteredBackend,
-        image: MaskableImage,
-        steps: Steps[Result],
-        urgency: Urgency,
-        search: QueuedSearch | None = None,
-        cost: CpuCost | None = None,
-    ) -> Result:
-        """Runs steps of an audit, with each round's passes merged into the batches of other audits.
-
-        `cost` gets the CPU time of the steps and of their passes.
-        """
-        timed = cost.on_this_thread if cost else nullcontext
-        try:
-            with nullcontext() if urgency is Urgency.CANDIDATE else self.batcher.live_work():
-                with timed():
-                    probes = next(steps)
-                while True:
-                    outcomes = await self.batcher.evaluate(metered, image, probes, urgency, cost)
-                    with timed():
-                        probes = steps.send(outcomes)
-                    urgency = max(urgency, Urgency.OCCLUSION_MAP)
-                    if search:
-                        search.advance()
-        except StopIteration as stop:
-            result: Result = stop.value
-            return result
+        self.worker = processes or LocalWorker(self.batcher, decoding, settings.kept_images)
 
 
 async def finish_or_cancel(running: Iterable[asyncio.Task[Any]], seconds: float) -> None:

@@ -3,26 +3,23 @@
 import socket
 import time
 import uuid
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
+from typing import Any, cast
 
-import numpy as np
-from PIL import Image, ImageOps
+from numpy.typing import NDArray
 
 from sufficio.audit.image_properties import PROPERTY_NAMES
-from sufficio.audit.input_features import InputFeatures
-from sufficio.audit.observation import Observation
-from sufficio.audit.procedure import PartialAudit
-from sufficio.audit.results import MpsStatus
-from sufficio.auditing.model import PreparedImage
+from sufficio.audit.settings import SearchSettings
 from sufficio.auditing.request import Audit, AuditRequest
+from sufficio.engine.kept_images import KeptImages, cost_of_holding
 from sufficio.engine.repository import ServedModel
-from sufficio.engine.settings import LOG_OFF, EngineSettings, KeptImages
+from sufficio.engine.settings import LOG_OFF, EngineSettings
+from sufficio.engine.worker import Conclusion, Job
 from sufficio.inputs.decoding import open_image
 from sufficio.inputs.hashes import ImageName, SentImage
 from sufficio.inputs.tensors import to_picture
-from sufficio.inputs.views import evidence_crop, outlined
 from sufficio.log.database import LogDatabase
 from sufficio.log.entries import LoggedAudit, pack_mask
 from sufficio.log.lead_up import LeadUpFrames
@@ -32,11 +29,6 @@ from sufficio.log.retention import Retention
 from sufficio.log.writer import LogWriter, PendingImage
 from sufficio.monitor.sources.input_shift import Scene
 from sufficio.monitor.sources.source_state import SourceReading, SourceState
-
-_EVIDENCE_SIZE = (192, 192)
-# A larger image is sampled as the model saw it.
-_MOST_HELD_BYTES = 8 * 2**20
-_JPEG_START = b"\xff\xd8"
 
 
 @dataclass(frozen=True)
@@ -51,22 +43,24 @@ class PredictedRequest:
 
     served: ServedModel
     request: AuditRequest
-    prepared: PreparedImage
-    partial: PartialAudit
+    job: Job
     image: ImageName
     monitored: bool
     extra_search: bool
     time: datetime
-    inputs: InputFeatures
     source: SourceState | None
     scene: Scene | None
     reading: SourceReading
     is_candidate: bool = False
     oversampled: bool = False
 
-    def without_mps(self, status: MpsStatus) -> Audit:
-        evidence = self.partial.evidence
-        return self.prepared.conclude(replace(evidence, mps=replace(evidence.mps, status=status)))
+    @property
+    def search(self) -> SearchSettings:
+        return self.job.predicted.search
+
+    @property
+    def unsearched(self) -> Conclusion:
+        return self.job.predicted.unsearched
 
 
 class Recorder:
@@ -99,7 +93,8 @@ class Recorder:
         elif isinstance(original, bytes):
             self.log.add_image(PendingImage(predicted.image.hash, predicted.time, len(original), lambda: original))
         else:
-            picture = open_image(original).picture if isinstance(original, np.ndarray) else predicted.prepared.picture()
+            tensor, steps = predicted.unsearched.model_input, predicted.served.model.manifest.preprocessing
+            picture = open_image(cast(NDArray[Any], original)).picture if tensor is None else to_picture(tensor, steps)
             size = 4 * picture.width * picture.height
             self.log.add_image(
                 PendingImage(predicted.image.hash, predicted.time, size, partial(encode, picture, "PNG"))
@@ -115,11 +110,11 @@ class Recorder:
         elif not signal:
             self._lead_up.add(*key, _pending(predicted, original))
 
-    def record(self, predicted: PredictedRequest, audit: Audit) -> Audit:
+    def record(self, predicted: PredictedRequest, conclusion: Conclusion) -> Audit:
         """Counts and logs an audit, and returns it. Call it once, when the search has ended or will not run."""
-        served, seen = predicted.served, Observation.of(audit)
+        served, audit, seen = predicted.served, conclusion.audit, conclusion.seen
         if not predicted.is_candidate:
-            is_default = predicted.prepared.search == served.model.default_search
+            is_default = predicted.search == served.model.default_search
             served.metrics.observe_audit(audit, default_search=is_default and not predicted.oversampled)
         if predicted.monitored:
             fair = seen.without_search() if predicted.extra_search else seen
@@ -127,21 +122,13 @@ class Recorder:
             if predicted.source and served.model.reference:
                 predicted.source.add_area(fair, served.model.reference.reference)
         if self.log and not predicted.request.unmonitored:
-            self.log.add_audit(self._row(predicted, audit, seen), of_candidate=predicted.is_candidate)
+            self.log.add_audit(self._row(predicted, conclusion), of_candidate=predicted.is_candidate)
         return audit
 
-    def _row(self, predicted: PredictedRequest, audit: Audit, seen: Observation) -> LoggedAudit:
-        mps, served, crop, evidence = audit.mps, predicted.served, None, None
-        row, column = divmod(int(audit.attribution.heat_map.argmax()), audit.geometry.input_width)
-        if self._kept is not KeptImages.NONE and mps.mask is not None:
-            crop = encode(evidence_crop(predicted.prepared.picture(), mps.mask, (column, row)), "JPEG")
-            passed = ImageOps.contain(predicted.prepared.masked_picture(mps, mps.mask), _EVIDENCE_SIZE)
-            passed = outlined(passed, Image.fromarray(mps.mask))
-            if self._kept is KeptImages.CROPS:
-                passed = evidence_crop(passed, mps.mask, (column, row))
-            evidence = encode(passed, "JPEG")
+    def _row(self, predicted: PredictedRequest, conclusion: Conclusion) -> LoggedAudit:
+        audit, seen, mps, served = conclusion.audit, conclusion.seen, conclusion.audit.mps, predicted.served
         explains_another = audit.explained.index != audit.prediction.index
-        inputs = predicted.inputs
+        inputs = predicted.job.predicted.inputs
         return LoggedAudit(
             id=uuid.uuid4().hex,
             time=predicted.time,
@@ -169,11 +156,11 @@ class Recorder:
             region_source=audit.region_source,
             regions={region.name: region.ior for region in audit.regions},
             geometry=vars(audit.geometry),
-            peak=(column, row),
+            peak=conclusion.peak,
             alarms=[" ".join(alarm) for alarm in served.monitor.firing],
             mask=None if mps.mask is None else pack_mask(mps.mask),
-            crop=crop,
-            evidence=evidence,
+            crop=conclusion.crop,
+            evidence=conclusion.evidence,
             rival=mps.rival.label if mps.rival else None,
             background=mps.rival.background if mps.rival else None,
             labels_on=seen.labels_on,
@@ -188,14 +175,10 @@ class Recorder:
 
 def _pending(predicted: PredictedRequest, original: SentImage) -> PendingImage:
     """A picture for the sample. Nothing is copied or decoded until the log's writer gets to it."""
-    geometry, steps = predicted.prepared.geometry, predicted.served.model.manifest.preprocessing
+    steps, unsearched = predicted.served.model.manifest.preprocessing, predicted.unsearched
     named, input_side = (predicted.image.hash, predicted.time), max(steps.size)
-    if isinstance(original, bytes | np.ndarray):
-        size = len(original) if isinstance(original, bytes) else original.nbytes
-        if not (isinstance(original, bytes) and original.startswith(_JPEG_START)):
-            # A small file may take long to decode, which only a JPEG can be spared.
-            size = max(size, geometry.image_width * geometry.image_height // 2)
-        if size <= _MOST_HELD_BYTES:
-            return PendingImage(*named, size, partial(for_the_sample, original, input_side))
-    tensor = predicted.prepared.maskable.image
+    if (tensor := unsearched.model_input) is None:
+        sent = cast("bytes | NDArray[Any]", original)
+        size = cost_of_holding(sent, unsearched.audit.geometry)
+        return PendingImage(*named, size, partial(for_the_sample, sent, input_side))
     return PendingImage(*named, tensor.nbytes, lambda: for_the_sample(to_picture(tensor, steps), input_side))

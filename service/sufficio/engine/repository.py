@@ -11,6 +11,7 @@ from sufficio.engine.catalogue import Catalogue, CatalogueEntry
 from sufficio.engine.default_model import original_of
 from sufficio.engine.followed_stores import FollowedStores
 from sufficio.engine.loaded_bundles import LoadedBundles, LoadFailure
+from sufficio.engine.served_model import LoadInWorkers
 from sufficio.engine.served_model import ServedModel as ServedModel
 from sufficio.engine.settings import EngineSettings
 from sufficio.engine.trial import Trial
@@ -29,13 +30,17 @@ class ModelRepository:
     """
 
     def __init__(
-        self, paths: Sequence[Path | str], settings: EngineSettings, describe: Callable[[ServedModel], None]
+        self,
+        paths: Sequence[Path | str],
+        settings: EngineSettings,
+        describe: Callable[[ServedModel], None],
+        in_workers: LoadInWorkers | None = None,
     ) -> None:
         self._settings, self._describe = settings, describe
         self._stores = FollowedStores(paths, settings.reload_seconds)
         self._catalogue = Catalogue(self._stores.paths)
         # Through a `ServedModel`, so that a reference that its monitors refuse fails here and not at a promotion.
-        self._bundles = LoadedBundles(lambda folder: ServedModel.load(folder, settings).loaded)
+        self._bundles = LoadedBundles(lambda folder: ServedModel.load(folder, settings, in_workers).loaded)
         self._live: dict[str, ServedModel] = {}
         self.trials: dict[str, Trial] = {}
         self._metrics: dict[str, BundleMetrics] = {}

@@ -5,13 +5,14 @@ import logging
 import math
 import random
 import time
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 from sufficio.audit.input_features import EARLY_LAYERS
 from sufficio.auditing.model import LoadedModel
-from sufficio.bundle.reading import open_bundle
+from sufficio.bundle.reading import Bundle, open_bundle
 from sufficio.engine.search_sampler import SearchDraw, SearchSampler
 from sufficio.engine.settings import EngineSettings
 from sufficio.monitor.drift_monitor import DriftMonitor
@@ -25,6 +26,9 @@ from sufficio.runtime.batcher import MeteredBackend
 _log = logging.getLogger(__name__)
 
 _NEWEST_BATCH_WEIGHT = 0.1
+
+# Has the worker processes load a bundle.
+LoadInWorkers = Callable[[Bundle], LoadedModel]
 
 
 class ServedModel:
@@ -76,8 +80,8 @@ class ServedModel:
         self.monitor.sample_rate.set_function(lambda: self.sample_rate if model.default_search.budget else 0)
 
     @classmethod
-    def load(cls, folder: Path, settings: EngineSettings) -> Self:
-        return cls(_load_model(folder, settings), settings)
+    def load(cls, folder: Path, settings: EngineSettings, in_workers: LoadInWorkers | None) -> Self:
+        return cls(_load_model(folder, settings, in_workers), settings)
 
     @property
     def reference_id(self) -> str | None:
@@ -124,11 +128,15 @@ class ServedModel:
         self.pass_seconds += weight * (seconds / size - self.pass_seconds)
 
 
-def _load_model(folder: Path, settings: EngineSettings) -> LoadedModel:
+def _load_model(folder: Path, settings: EngineSettings, in_workers: LoadInWorkers | None) -> LoadedModel:
     """Loads and warms up a bundle, and warns of what it lacks."""
     started, bundle = time.monotonic(), open_bundle(folder)
-    model = LoadedModel(bundle, settings.model_options)
-    model.warm_up()
+    # A remote model stays in this process, so that one limit on its passes holds for the whole server.
+    if in_workers and not bundle.manifest.remote:
+        model = in_workers(bundle)
+    else:
+        model = LoadedModel(bundle, settings.model_options)
+        model.warm_up()
     search_id = model.default_search.search_id
     details = {"model": model.name, "version": model.version, "search_id": search_id}
     _log.info("loaded %s in %.1f s", model.name, time.monotonic() - started, extra=details)

@@ -1,7 +1,6 @@
 """What an operator may set on an engine. Each field is also a flag, and a `SUFFICIO_*` variable."""
 
 from dataclasses import fields
-from enum import StrEnum
 from typing import Self
 
 from pydantic import Field, model_validator
@@ -9,6 +8,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from sufficio.audit.settings import MAX_BUDGET, MAX_WIDTH, Baseline, Occlusion, SearchMethod, SearchMode
 from sufficio.auditing.options import DEFAULT_MAX_BUDGET, ModelOptions
+from sufficio.engine.kept_images import KeptImages
 from sufficio.log.database import DEFAULT_LOG
 from sufficio.monitor.sources.source_monitor import DEFAULT_HARM_THRESHOLD, DEFAULT_MAX_SOURCES
 from sufficio.runtime.backends import GPU_MAX_BATCH, BackendName
@@ -18,18 +18,16 @@ from sufficio.runtime.onnx_backend import DEFAULT_MAX_BATCH
 LOG_OFF = "off"
 
 
-class KeptImages(StrEnum):
-    NONE = "none"
-    CROPS = "crops"
-    SAMPLE = "sample"
-    ORIGINALS = "originals"
-
-
 class EngineSettings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="SUFFICIO_", env_ignore_empty=True, frozen=True, allow_inf_nan=False)
 
     backend: BackendName = Field(BackendName.CPU, description="What runs the model. It never falls back.")
-    threads: int = Field(default_factory=available_cpus, ge=1, description="Model threads. Default: the CPU quota.")
+    workers: int = Field(1, ge=1, le=64, description="Processes that decode and run the models. Each holds them all.")
+    threads: int = Field(
+        default_factory=available_cpus,
+        ge=1,
+        description="Model threads of a worker. Default: its part of the CPU quota.",
+    )
     max_batch: int | None = Field(None, ge=1, le=256, description="The most passes (runs of the model) in a batch.")
     decode_megapixels: int = Field(16, ge=1, description="The most megapixels being decoded at once.")
     reload_seconds: float = Field(2, ge=0, description="How often to look for changed bundles; 0 for only on SIGHUP.")
@@ -86,13 +84,23 @@ class EngineSettings(BaseSettings):
             )
         return self
 
+    @model_validator(mode="after")
+    def _divide_threads(self) -> Self:
+        if "threads" not in self.model_fields_set:
+            object.__setattr__(self, "threads", max(1, available_cpus() // self.workers))
+        return self
+
+    @property
+    def kept_images(self) -> KeptImages:
+        return KeptImages.NONE if self.log.lower() == LOG_OFF else self.log_images
+
     @property
     def model_options(self) -> ModelOptions:
         return ModelOptions(**{each.name: getattr(self, each.name) for each in fields(ModelOptions)})
 
     @property
     def search_slots(self) -> int:
-        """The searches to run at once: enough to fill a batch, and on a GPU the next one while that runs."""
+        """The searches that a worker runs at once: enough to fill a batch, and on a GPU the next one too."""
         if self.backend.is_gpu:
             return max(1, 2 * (self.max_batch or GPU_MAX_BATCH) // self.model_options.search_width)
         return self.max_batch or DEFAULT_MAX_BATCH

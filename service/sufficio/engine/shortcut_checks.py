@@ -3,9 +3,9 @@
 import asyncio
 import logging
 
-from sufficio.auditing.request import Audit
 from sufficio.engine.queues import ModelQueues, finish_or_cancel
 from sufficio.engine.recorder import PredictedRequest
+from sufficio.engine.worker import Conclusion
 from sufficio.errors import SufficioError
 from sufficio.monitor.sources.shortcuts import SearchedFrame
 from sufficio.runtime.batcher import CpuCost, Urgency
@@ -20,13 +20,22 @@ class ShortcutChecks:
     def __init__(self) -> None:
         self._running: set[asyncio.Task[None]] = set()
 
-    def submit(self, predicted: PredictedRequest, audit: Audit, queues: ModelQueues, urgency: Urgency) -> None:
+    def wants_input(self, predicted: PredictedRequest) -> bool:
+        """Whether `submit` will need the model's input with this request's search."""
+        return bool(predicted.served.shortcuts and predicted.source and predicted.scene)
+
+    def submit(self, predicted: PredictedRequest, searched: Conclusion, queues: ModelQueues, urgency: Urgency) -> None:
         """`urgency` is the search's own, so that a server with no idle time still examines its searches."""
-        detector, source, mask = predicted.served.shortcuts, predicted.source, audit.mps.mask
-        explains_another = audit.explained.index != audit.prediction.index
-        if not (detector and source and predicted.scene) or mask is None or explains_another:
+        detector, source, audit, image = (
+            predicted.served.shortcuts,
+            predicted.source,
+            searched.audit,
+            searched.model_input,
+        )
+        mask, explains_another = audit.mps.mask, audit.explained.index != audit.prediction.index
+        if not (detector and source and predicted.scene) or image is None or mask is None or explains_another:
             return
-        frame = SearchedFrame(predicted.prepared.maskable.image, mask, audit.prediction.index, predicted.scene)
+        frame = SearchedFrame(image, mask, audit.prediction.index, predicted.scene)
         source.count_search()
         if not detector.count(frame) or len(self._running) >= _MOST_AT_ONCE:
             return
@@ -34,8 +43,8 @@ class ShortcutChecks:
         async def examine() -> None:
             try:
                 served, steps, cost = predicted.served, detector.examine(frame), CpuCost()
-                held = await queues.run(served.metered, predicted.prepared.maskable, steps, urgency, cost=cost)
-                source.hold_shortcut(held)
+                with queues.batcher.live_work():
+                    source.hold_shortcut(await predicted.job.run(served.metered, steps, urgency, cost))
                 if not predicted.extra_search:
                     served.charge(predicted.request.source, cost.seconds, searches=0)
             except SufficioError as error:

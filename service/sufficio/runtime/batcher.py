@@ -6,13 +6,16 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from enum import IntEnum
+from typing import TypeVar
 
-from sufficio.audit.probes import MaskableImage, Outcome, Probe
+from sufficio.audit.probes import MaskableImage, Outcome, Probe, Steps
 from sufficio.errors import UnavailableError
 from sufficio.runtime.backend import Backend, Pass
+
+Result = TypeVar("Result")
 
 # Background passes run in batches of this part of a full one.
 _BACKGROUND_PARTS = 8
@@ -73,6 +76,33 @@ class _QueuedRound:
 _Batch = list[tuple[_QueuedRound, Probe]]
 
 
+class _LiveWork(AbstractContextManager[None]):
+    """Counts the work that is inside it. A moment after the last has left, it sets `idle` and calls `on_idle`."""
+
+    def __init__(self, on_idle: Callable[[], None]) -> None:
+        self._on_idle, self._count = on_idle, 0
+        self._timer: asyncio.TimerHandle | None = None
+        self.idle = asyncio.Event()
+        self.idle.set()
+
+    def __enter__(self) -> None:
+        self._count += 1
+        self.idle.clear()
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+        self._loop = asyncio.get_running_loop()
+
+    def __exit__(self, *_: object) -> None:
+        self._count -= 1
+        if not self._count:
+            self._timer = self._loop.call_later(_IDLE_AFTER_SECONDS, self._become_idle)
+
+    def _become_idle(self) -> None:
+        self.idle.set()
+        self._on_idle()
+
+
 class Batcher:
     """Batches queued passes, and runs one batch at a time, since each uses every thread. It never waits to fill one.
 
@@ -86,25 +116,42 @@ class Batcher:
         self._arrivals = itertools.count()
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="sufficio-model")
         self._worker: asyncio.Task[None] | None = None
-        self.queued = self._live_work = 0
-        self.idle = asyncio.Event()
-        self.idle.set()
-        self._idle_timer: asyncio.TimerHandle | None = None
+        self.queued = 0
+        self._live = _LiveWork(self._wake)
+        self.idle = self._live.idle
 
-    @contextmanager
-    def live_work(self) -> Iterator[None]:
+    def live_work(self, urgency: Urgency = Urgency.PREDICTION) -> AbstractContextManager[None]:
         """Holds back candidates' passes. Urgency alone would let one in between every two rounds of a live search."""
-        loop = asyncio.get_running_loop()
-        self._live_work += 1
-        self.idle.clear()
-        if self._idle_timer:
-            self._idle_timer.cancel()
+        return nullcontext() if urgency is Urgency.CANDIDATE else self._live
+
+    async def run(
+        self,
+        metered: MeteredBackend,
+        image: MaskableImage,
+        steps: Steps[Result],
+        urgency: Urgency,
+        advance: Callable[[], None] | None = None,
+        cost: CpuCost | None = None,
+    ) -> Result:
+        """Runs steps of an audit, with each round's passes merged into the batches of other audits.
+
+        `advance` is called after each round, and `cost` gets the CPU time of the steps and of their passes.
+        """
+        timed = cost.on_this_thread if cost else nullcontext
         try:
-            yield
-        finally:
-            self._live_work -= 1
-            if not self._live_work:
-                self._idle_timer = loop.call_later(_IDLE_AFTER_SECONDS, self._become_idle)
+            with self.live_work(urgency):
+                with timed():
+                    probes = next(steps)
+                while True:
+                    outcomes = await self.evaluate(metered, image, probes, urgency, cost)
+                    with timed():
+                        probes = steps.send(outcomes)
+                    urgency = max(urgency, Urgency.OCCLUSION_MAP)
+                    if advance:
+                        advance()
+        except StopIteration as stop:
+            result: Result = stop.value
+            return result
 
     async def evaluate(
         self,
@@ -135,10 +182,6 @@ class Batcher:
         if self._worker:
             await self._worker
         self._thread.shutdown()
-
-    def _become_idle(self) -> None:
-        self.idle.set()
-        self._wake()
 
     def _wake(self) -> None:
         if self._queues and (self._worker is None or self._worker.done()):

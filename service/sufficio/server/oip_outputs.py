@@ -25,7 +25,8 @@ def _number(read: Callable[[Audit], float | None]) -> OipOutput:
 
 
 def _mask(audit: Audit) -> Any:
-    return np.zeros_like(audit.attribution.heat_map) if audit.mps.mask is None else audit.mps.mask
+    size = audit.geometry.input_height, audit.geometry.input_width
+    return np.zeros(size, bool) if audit.mps.mask is None else audit.mps.mask
 
 
 def _labels_on(audit: Audit) -> Any:

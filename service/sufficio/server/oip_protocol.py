@@ -46,9 +46,9 @@ class Inference:
         outputs: Iterable[str],
         parameters: Mapping[str, Any],
     ) -> "Inference":
-        request_id = given_id or uuid.uuid4().hex
-        requests = batch_requests(images, request_id, model=served.name, **_options(parameters))
-        return cls(request_id, requests, _output_names(outputs))
+        request_id, options, names = given_id or uuid.uuid4().hex, _options(parameters), _output_names(outputs)
+        requests = batch_requests(images, request_id, model=served.name, return_heat_map="heat_map" in names, **options)
+        return cls(request_id, requests, names)
 
 
 class InferenceProtocol:

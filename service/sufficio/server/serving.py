@@ -8,9 +8,8 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from grpc_health.v1 import health, health_pb2
-
 from sufficio.engine.engine import Engine
+from sufficio.engine.processes.pool import WorkerPool
 from sufficio.runtime.allocator import return_large_buffers_to_the_system
 from sufficio.server.audit_service import SERVICE_NAME, AuditServicer
 from sufficio.server.grpc_port import start_grpc_port
@@ -19,6 +18,7 @@ from sufficio.server.http_port import http_port
 from sufficio.server.metrics_endpoint import metrics_application
 from sufficio.server.oip_protocol import InferenceProtocol
 from sufficio.server.oip_service import OipServicer
+from sufficio.server.readiness import Readiness
 from sufficio.server.rest import rest_application
 from sufficio.server.settings import Address, ServerSettings
 from sufficio.server.shadow import ShadowReceiver
@@ -62,7 +62,8 @@ async def serving(paths: Sequence[Path | str], settings: ServerSettings) -> Asyn
     uploads = Uploads(settings.max_upload_seconds, settings.max_queue_megabytes * 2**20)
     grpc_uploads = GrpcUploads(uploads)
     async with AsyncExitStack() as stack:
-        engine = await asyncio.to_thread(Engine, paths, settings, stack.enter_context(tracing(settings)))
+        processes = await stack.enter_async_context(WorkerPool(settings)) if settings.workers > 1 else None
+        engine = await asyncio.to_thread(Engine, paths, settings, stack.enter_context(tracing(settings)), processes)
         engine.metrics.uploads.set_function(lambda: len(uploads))
         engine.metrics.upload_bytes.set_function(lambda: uploads.bytes)
         metrics = http_port("metrics", settings.metrics, metrics_application(engine.registry))
@@ -71,9 +72,10 @@ async def serving(paths: Sequence[Path | str], settings: ServerSettings) -> Asyn
         stack.push_async_callback(lambda: engine.close(drained_by - time.monotonic()))
         await engine.start()
 
-        checker, protocol = health.aio.HealthServicer(), InferenceProtocol(engine)
-        await checker.set(SERVICE_NAME, health_pb2.HealthCheckResponse.SERVING)
-        health_checks = health_handler(checker, grpc_uploads)
+        protocol = InferenceProtocol(engine)
+        readiness = Readiness(protocol)
+        await readiness.start(processes)
+        health_checks = health_handler(readiness.checker, grpc_uploads)
         if settings.health:
             probes, addresses["health"] = await start_grpc_port("health", settings.health, [health_checks])
             stack.push_async_callback(probes.stop, None)
@@ -108,6 +110,5 @@ async def serving(paths: Sequence[Path | str], settings: ServerSettings) -> Asyn
             _log.info("draining for up to %g s", settings.drain_seconds)
             drained_by = time.monotonic() + settings.drain_seconds
             asyncio.get_running_loop().call_later(_PATIENCE * settings.drain_seconds, engine.release_callers)
-            protocol.is_ready = False
-            await checker.enter_graceful_shutdown()
+            await readiness.drain()
             await asyncio.gather(shadow_port.aclose(), rest_port.aclose(), server.stop(settings.drain_seconds))

@@ -45,10 +45,10 @@ def set_up_logging(settings: ServerSettings) -> None:
 
 
 @contextmanager
-def tracing(settings: ServerSettings) -> Iterator[trace.Tracer]:
-    """Yields the server's tracer. The standard OTEL_* variables set the sampler, the headers and the resource."""
+def tracing(settings: ServerSettings) -> Iterator[trace.Tracer | None]:
+    """Yields the server's tracer, if it has one. The standard OTEL_* variables set sampler, headers and resource."""
     if not (settings.otlp_endpoint or any(map(os.environ.get, _STANDARD_ENDPOINTS))):
-        yield trace.NoOpTracer()
+        yield None
         return
     from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
     from opentelemetry.sdk.resources import Resource
