@@ -41,6 +41,14 @@ class DecisionRule:
         own, scores[target] = scores[target], -np.inf
         return float(own - scores.max())
 
+    def margins(self, stacked: Floats, target: int) -> list[float]:
+        """`margin` for each row of finite logits."""
+        if self.threshold is not None or stacked.shape[1] == 1:
+            return [self.margin(logits, target) for logits in stacked]
+        others = stacked.copy()
+        others[:, target] = -np.inf
+        return [own - best for own, best in zip(stacked[:, target].tolist(), others.max(axis=1).tolist(), strict=True)]
+
     def answer_margin(self, logits: Floats) -> float:
         """How far the logits are from giving another answer."""
         return self.margin(logits, int(self.scores(logits).argmax()))
@@ -76,8 +84,13 @@ def probabilities(logits: Floats) -> NDArray[np.float64]:
 
 def noise_floor(logits: Floats, precision: Precision) -> float:
     """A lead above this is too large for another batch size or runtime to overturn by rounding."""
+    return noise_floors(logits[None], precision)[0]
+
+
+def noise_floors(stacked: Floats, precision: Precision) -> list[float]:
+    """`noise_floor` for each row."""
     least, share = _ROUNDING[precision]
-    return max(least, share * abs(float(logits.max())))
+    return [max(least, share * abs(top)) for top in stacked.max(axis=1).tolist()]
 
 
 def finite(logits: Floats) -> NDArray[np.float64]:

@@ -59,6 +59,11 @@ class MultiLabelRule(DecisionRule):
         scores = self.scores(logits)
         return float(np.concatenate([scores, [-scores.max()], -scores])[target])
 
+    def margins(self, stacked: Floats, target: int) -> list[float]:
+        scores = stacked + self.offsets(stacked.shape[1])
+        every_class = np.concatenate([scores, -scores.max(axis=1, keepdims=True), -scores], axis=1)
+        return [float(margin) for margin in every_class[:, target]]
+
     def answer_margin(self, logits: Floats) -> float:
         return float(np.abs(self.scores(logits)).min())
 

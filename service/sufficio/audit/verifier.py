@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import attrgetter
 
 import numpy as np
 
-from sufficio.audit.decision import DecisionRule, noise_floor
+from sufficio.audit.decision import DecisionRule, noise_floors
 from sufficio.audit.probes import Floats, Mask, MaskableImage, Outcome, Probe, Steps, search_grid
 from sufficio.audit.settings import SearchSettings
 
@@ -65,25 +66,33 @@ class MaskVerifier:
             self.smallest = self.whole_image
 
     def judge(self, keep: Mask, outcome: Outcome, *, proxy: bool = False) -> Trial:
-        if not np.isfinite(outcome.logits).all():
-            # A model that normalises each image divides by zero on a blank one. That mask just fails.
-            return Trial(keep, 0.0, passed=False, is_finite=False)
-        margin = self._rule.margin(outcome.logits, self.target) - self.least_lead
-        trial = Trial(keep, margin, margin > noise_floor(outcome.logits, self.search.precision), self._map(outcome))
-        if trial.passed and not proxy and trial.area < self.smallest.area:
-            self.smallest = trial
-        return trial
+        return self._judge_round([keep], [outcome], proxy)[0]
 
     def try_masks(
         self, masks: Sequence[Mask], contrasts: Sequence[float] | None = None, *, proxy: bool = False
     ) -> Steps[list[Trial]]:
         """Runs one round of masks. Given `contrasts` (see `MapRequest`), each trial gets its Grad-CAM map too."""
         self.passes += len(masks)
-        maps = [self._rule.map_request(self.target, each) for each in contrasts] if contrasts else [None] * len(masks)
+        requests = {each: self._rule.map_request(self.target, each) for each in set(contrasts or ())}
+        maps = [requests[each] for each in contrasts] if contrasts else [None] * len(masks)
         outcomes = yield [
             Probe(keep, wanted, proxy=proxy, image=self.image) for keep, wanted in zip(masks, maps, strict=True)
         ]
-        return [self.judge(keep, outcome, proxy=proxy) for keep, outcome in zip(masks, outcomes, strict=True)]
+        return self._judge_round(masks, outcomes, proxy) if masks else []
+
+    def _judge_round(self, masks: Sequence[Mask], outcomes: Sequence[Outcome], proxy: bool) -> list[Trial]:
+        logits = np.array([outcome.logits for outcome in outcomes])
+        if not np.isfinite(logits).all():
+            if len(masks) > 1:
+                return [self.judge(keep, outcome, proxy=proxy) for keep, outcome in zip(masks, outcomes, strict=True)]
+            # A model that normalises each image divides by zero on a blank one. That mask just fails.
+            return [Trial(masks[0], 0.0, passed=False, is_finite=False)]
+        margins = [margin - self.least_lead for margin in self._rule.margins(logits, self.target)]
+        judged = zip(masks, outcomes, margins, noise_floors(logits, self.search.precision), strict=True)
+        trials = [Trial(keep, margin, margin > floor, self._map(outcome)) for keep, outcome, margin, floor in judged]
+        if not proxy:
+            self.smallest = min([self.smallest, *(each for each in trials if each.passed)], key=attrgetter("area"))
+        return trials
 
     def _map(self, outcome: Outcome) -> Floats | None:
         return outcome.map if outcome.map is None or self._rule.map_sign(self.target) > 0 else -outcome.map
