@@ -12,7 +12,7 @@ from sufficio.audit.probes import MaskableImage, Outcome
 from sufficio.bundle.manifest import Manifest
 from sufficio.errors import ModelError, SetupError, first_line
 from sufficio.runtime.backend import EARLY_LAYERS_OUTPUT, GraphIo, Pass, blank_pass
-from sufficio.runtime.device.masking import CELLS, CONTRAST, IMAGE_SLOTS, LAYOUT, GraphSignature
+from sufficio.runtime.device.masking import CELLS, CONTRAST, FEATHERED, IMAGE_SLOTS, LAYOUT, GraphSignature
 from sufficio.runtime.device.slots import ImageSlots
 
 _EVERYTHING = np.ones((1, 1), np.bool_)
@@ -86,14 +86,14 @@ class DeviceBackend:
         return self._io.outcomes(probes, self._memory.host)
 
     def _upload(self, passes: Sequence[Pass], rows: int) -> None:
-        memory = self._memory
+        memory, feathers = self._memory, FEATHERED in self._memory.host
         slots = {maskable: self._slots.of(maskable) for maskable in dict.fromkeys(maskable for maskable, _ in passes)}
         layout, masks, used = [], [], 0
         for maskable, probe in passes:
             keep = _EVERYTHING if probe.keep is None else probe.keep
             if keep.ndim != 2 or not keep.size:
                 raise ValueError(f"a mask has the shape {keep.shape}")
-            opacity = keep if probe.keep is None else maskable.opacity(keep)
+            opacity = keep if probe.keep is None or feathers else maskable.opacity(keep)
             target = -1 if probe.map is None or probe.map.target is None else probe.map.target
             layout.append((slots[maskable], used, *opacity.shape, target))
             masks.append(opacity.ravel())
@@ -104,9 +104,14 @@ class DeviceBackend:
         memory.host[LAYOUT][:rows] = layout + layout[:1] * (rows - len(passes))
         memory.upload(LAYOUT, rows)
         if CONTRAST in memory.host:
-            contrasts = [probe.map.contrast if probe.map else 0.0 for _, probe in passes]
-            memory.host[CONTRAST][:rows, 0] = contrasts + [0.0] * (rows - len(passes))
-            memory.upload(CONTRAST, rows)
+            self._upload_column(CONTRAST, [probe.map.contrast if probe.map else 0.0 for _, probe in passes], rows)
+        if feathers:
+            is_soft = [probe.keep is not None and maskable.level_steps is not None for maskable, probe in passes]
+            self._upload_column(FEATHERED, is_soft, rows)
+
+    def _upload_column(self, name: str, values: Sequence[float], rows: int) -> None:
+        self._memory.host[name][:rows, 0] = [*values, *[0.0] * (rows - len(values))]
+        self._memory.upload(name, rows)
 
 
 def _upload_image(memory: DeviceMemory, slot: int, maskable: MaskableImage) -> None:

@@ -12,11 +12,12 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
-from sufficio.audit.probes import Floats
+from sufficio.audit.probes import _FEATHER_SHARE_OF_SHORT_SIDE, _OPACITIES, Floats
 from sufficio.bundle.manifest import Manifest
 from sufficio.bundle.reading import MODEL_FILE, Bundle
 from sufficio.errors import ModelError, SetupError, first_line
 from sufficio.runtime.backend import FORCING_OFFSET
+from sufficio.runtime.device.feather import BOXES, COARSE_ONE, BoxBlur
 
 # Slots of an image and its baseline.
 # Cached TensorRT engines are keyed by the graph, so a new spelling would rebuild them all.
@@ -26,6 +27,8 @@ CELLS = "sufficio/cells"
 # For each pass: its slot, its mask's start in the cells, the mask's height and width, and the class to map, or -1.
 LAYOUT = "sufficio/layout"
 CONTRAST = "sufficio/contrast"
+# For each pass, 1 if its mask is to be feathered. A graph without this input takes opacities that the host feathered.
+FEATHERED = "sufficio/feathered"
 LAYOUT_COLUMNS = 5
 
 _LEAST_OPSET = 13
@@ -74,7 +77,12 @@ def masked_graph(bundle: Bundle, max_batch: int) -> tuple[onnx.ModelProto, Graph
         CELLS: TensorSpec((max_batch * shape[1] * shape[2],), np.dtype(np.float32), per_pass=False),
         LAYOUT: TensorSpec((max_batch, LAYOUT_COLUMNS), np.dtype(np.int32)),
     }
-    _paint(prefix, shape, manifest.preprocessing.level_steps, manifest.graph.input)
+    opacity = _expand(prefix, shape)
+    # Every pass of a batch pays for the blur, so a bundle that cannot use the rival baseline goes without.
+    if bundle.backgrounds is not None:
+        inputs[FEATHERED] = TensorSpec((max_batch, 1), np.dtype(np.float32))
+        opacity = _feather(prefix, opacity, shape)
+    _paint(prefix, opacity, shape, manifest.preprocessing.level_steps, manifest.graph.input)
     if grad_cam := manifest.graph.grad_cam:
         inputs[CONTRAST] = TensorSpec((max_batch, 1), np.dtype(np.float32))
         classes = prefix.constant([range(len(manifest.labels))])
@@ -120,8 +128,8 @@ class _GraphPrefix:
         return self.reshape(self.add("Gather", LAYOUT, self.constant([index]), axis=1), -1, *[1] * (rank - 1))
 
 
-def _paint(prefix: _GraphPrefix, shape: tuple[int, int, int], level_steps: Floats, output: str) -> None:
-    """`MaskableImage.paint`, as operators."""
+def _expand(prefix: _GraphPrefix, shape: tuple[int, int, int]) -> str:
+    """Each pass's mask at the input's size: `expand`, as operators."""
     add, constant = prefix.add, prefix.constant
     start, height, width = (prefix.column(index, rank=4) for index in (1, 2, 3))
 
@@ -130,7 +138,34 @@ def _paint(prefix: _GraphPrefix, shape: tuple[int, int, int], level_steps: Float
 
     rows, columns = np.ogrid[: shape[1], : shape[2]]
     row_starts = add("Add", start, add("Mul", cell_of(rows, height), width))
-    opacity = add("Gather", CELLS, add("Add", row_starts, cell_of(columns, width)), axis=0)
+    return add("Gather", CELLS, add("Add", row_starts, cell_of(columns, width)), axis=0)
+
+
+def _feather(prefix: _GraphPrefix, inside: str, shape: tuple[int, int, int]) -> str:
+    """`MaskableImage.opacity`, as operators."""
+    add, (_, height, width) = prefix.add, shape
+
+    def floats(value: object) -> str:
+        return prefix.constant(np.array(value, ndmin=4), np.float32)
+
+    def blurred(levels: str, box: BoxBlur, *, along_rows: bool) -> str:
+        matrices = [floats(each.T if along_rows else each) for each in (box.coarse, box.fine)]
+        for _ in range(BOXES):
+            coarse, fine = (add("MatMul", *((levels, each) if along_rows else (each, levels))) for each in matrices)
+            total = add("Add", add("Add", coarse, add("Floor", fine)), floats(COARSE_ONE / 2))
+            levels = add("Floor", add("Mul", total, floats(1 / COARSE_ONE)))
+        return levels
+
+    sigma = _FEATHER_SHARE_OF_SHORT_SIDE * min(height, width)
+    levels = blurred(add("Mul", inside, floats(255)), BoxBlur.of(sigma, width), along_rows=True)
+    levels = add("Cast", blurred(levels, BoxBlur.of(sigma, height), along_rows=False), to=onnx.TensorProto.INT32)
+    soft = add("Mul", add("Gather", prefix.constant(_OPACITIES, np.float32), levels, axis=0), inside)
+    return add("Where", add("Greater", prefix.reshape(FEATHERED, -1, 1, 1, 1), floats(0)), soft, inside)
+
+
+def _paint(prefix: _GraphPrefix, opacity: str, shape: tuple[int, int, int], level_steps: Floats, output: str) -> None:
+    """`MaskableImage.paint`, as operators."""
+    add, constant = prefix.add, prefix.constant
     pictures, first = prefix.reshape(IMAGE_SLOTS, -1, *shape), add("Mul", prefix.column(0, rank=1), constant(2))
     image, baseline = (add("Gather", pictures, index, axis=0) for index in (first, add("Add", first, constant(1))))
     steps = constant(level_steps[None], np.float32)
