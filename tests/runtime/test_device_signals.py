@@ -56,7 +56,8 @@ def test_the_device_feathers_to_the_very_pixels_of_the_host(painter, backend, mo
     pictures = [normalise(rng.integers(0, 256, (*steps.size, 3), np.uint8), steps) for _ in range(2)]
     soft, hard = MaskableImage(*pictures, steps.level_steps), MaskableImage(*pictures)
     grids = search_grid(steps.size), (5, 7), steps.size, (14, 14), (1, 1)
-    masks = [None, *(rng.random(grid) < 0.6 for grid in grids), np.zeros((2, 2), bool)]
+    patch = np.pad(np.ones((2, 3), bool), ((5, 9), (7, 6)))
+    masks = [None, patch, *(rng.random(grid) < 0.6 for grid in grids), np.zeros((2, 2), bool)]
     passes = [(maskable, Probe(keep)) for keep in masks for maskable in (soft, hard)]
     expected = [maskable.painted(probe.keep) for maskable, probe in passes]
     monkeypatch.setattr(masking, "_joined", giving_its_input)
