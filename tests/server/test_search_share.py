@@ -5,6 +5,7 @@ from itertools import count
 
 import pytest
 
+from sufficio.calibration.from_log import logged_examples
 from sufficio.engine import search_sampler
 from sufficio.errors import InvalidInputError
 from sufficio.log.database import LogDatabase
@@ -68,6 +69,8 @@ async def test_each_camera_gets_its_part_and_the_pool_is_not_distorted(watched, 
     with closing(LogDatabase(log)) as database:
         assert len(list(read_audits(database, AuditQuery(has_fair_area=True), limit=999))) == len(pooled)
         assert len(list(read_audits(database, AuditQuery(source=SECOND, has_fair_area=True), limit=999))) == len(dark)
+        examples, _ = logged_examples(database, AuditQuery(), None)
+        assert sum(each.seen.area is not None for each in examples) == len(pooled)
         (window,) = model_windows(database, AuditQuery())
         details = model_details(database, window, [], 999, None)
     assert (len(details.whole.ranks), len(details.source_areas[SECOND].ranks)) == (len(pooled), len(dark))
