@@ -125,6 +125,9 @@ def replaying(model, images):
         rounds.append(model.backend.run(passes))
         return rounds[-1]
 
+    for image in images:
+        # A background's own pass is run once and remembered, so a replay would not ask for it.
+        model.audit(AuditRequest(image, budget=1))
     other.backend = SimpleNamespace(run=recorded)
     areas = [other.audit(AuditRequest(image)).mps.area for image in images]
     other.backend = ReplayingBackend(model.bundle, rounds)
