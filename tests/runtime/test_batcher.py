@@ -115,3 +115,23 @@ async def test_mass_cancellation_frees_the_work(held):
     backend.gate.set()
     await survivor
     assert (backend.batches, batcher.queued) == ([[0], [2]], 0)
+
+
+@pytest.mark.parametrize(("mate_arrives", "batches"), [(True, [[1, 2]]), (False, [[1]])])
+async def test_a_prediction_waits_a_moment_for_an_image_being_decoded(monkeypatch, mate_arrives, batches):
+    monkeypatch.setattr("sufficio.runtime.batcher._MATE_SECONDS", 600 if mate_arrives else 0.001)
+    batcher, backend = Batcher(), EchoBackend()
+    backend.gate.set()
+
+    def predict(number):
+        maskable = MaskableImage(np.float32([number]), np.float32([0]))
+        return batcher.evaluate(backend.metered, maskable, [Probe()], Urgency.PREDICTION)
+
+    with batcher.decoding():
+        first = asyncio.create_task(predict(1))
+        await asyncio.wait([first], timeout=0.02 if mate_arrives else None)
+    if mate_arrives:
+        await predict(2)
+    await first
+    await batcher.close()
+    assert backend.batches == batches

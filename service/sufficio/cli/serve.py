@@ -1,6 +1,7 @@
 """`sufficio serve`. Its flags are made from `ServerSettings`, so that the two cannot differ."""
 
 import asyncio
+import gc
 import inspect
 import logging
 import os
@@ -39,6 +40,8 @@ def serve(bundles: list[str], **flags: Any) -> None:
     """Serve bundles over gRPC, with Prometheus metrics."""
     settings = ServerSettings.of(**{name: value for name, value in flags.items() if value is not None})
     set_up_logging(settings)
+    # Garbage collections then pass over all that has been imported.
+    gc.freeze()
     asyncio.run(_serve_until_signalled(bundles, settings))
 
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import cast
@@ -62,7 +63,8 @@ class LocalWorker:
         self, model: LoadedModel, metered: MeteredBackend, request: AuditRequest, urgency: Urgency
     ) -> LocalJob:
         decoding = self._decoding.candidates if urgency is Urgency.CANDIDATE else self._decoding.live
-        name, prepared = await decoding.run(partial(_open_and_decode_if_small, model, request))
+        with self._batcher.decoding() if urgency is Urgency.PREDICTION else nullcontext():
+            name, prepared = await decoding.run(partial(_open_and_decode_if_small, model, request))
         if isinstance(prepared, OpenedRequest):
             prepared = await decoding.run(partial(_decode, model, prepared), prepared.pixels)
         kept, decoded_at = KeptImages.NONE if request.unmonitored else self._kept, time.time_ns()

@@ -19,6 +19,8 @@ Result = TypeVar("Result")
 
 # Background passes run in batches of this part of a full one.
 _BACKGROUND_PARTS = 8
+# Predictions wait so long at most, for up to so many batch-mates whose images are already being decoded.
+_MATE_SECONDS, _MOST_MATES = 0.01, 3
 # A shorter pause is likely the gap between one caller's requests, and a pass begun in it would delay the next.
 _IDLE_AFTER_SECONDS = 0.005
 
@@ -104,7 +106,10 @@ class _LiveWork(AbstractContextManager[None]):
 
 
 class Batcher:
-    """Batches queued passes, and runs one batch at a time, since each uses every thread. It never waits to fill one.
+    """Batches queued passes, and runs one batch at a time, since each uses every thread.
+
+    It never waits for requests to come. It does wait a moment for those that are `decoding`, if it has nothing else to
+    do: a small model's pass costs a fifth less in a batch.
 
     The most urgent passes go first, in order of arrival, and never share a batch with less urgent ones. Those that
     nobody waits for run in small batches (singly, on a CPU), so that a prediction that arrives meanwhile waits little.
@@ -116,13 +121,25 @@ class Batcher:
         self._arrivals = itertools.count()
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="sufficio-model")
         self._worker: asyncio.Task[None] | None = None
-        self.queued = 0
+        self.queued = self._decoding = 0
+        self._mate_timer: asyncio.TimerHandle | None = None
+        self._has_waited = False
         self._live = _LiveWork(self._wake)
         self.idle = self._live.idle
 
     def live_work(self, urgency: Urgency = Urgency.PREDICTION) -> AbstractContextManager[None]:
         """Holds back candidates' passes. Urgency alone would let one in between every two rounds of a live search."""
         return nullcontext() if urgency is Urgency.CANDIDATE else self._live
+
+    @contextmanager
+    def decoding(self) -> Iterator[None]:
+        """Goes around the last step before a prediction is queued."""
+        self._decoding += 1
+        try:
+            yield
+        finally:
+            self._decoding -= 1
+            self._wake()
 
     async def run(
         self,
@@ -184,11 +201,27 @@ class Batcher:
         self._thread.shutdown()
 
     def _wake(self) -> None:
-        if self._queues and (self._worker is None or self._worker.done()):
+        if self._queues and (self._worker is None or self._worker.done()) and not self._waits_for_mates():
             self._worker = asyncio.create_task(self._drain())
 
+    def _waits_for_mates(self) -> bool:
+        if self._has_waited or not self._decoding or len(self._queues) > 1:
+            return False
+        ((urgency, metered),) = self._queues
+        if urgency is not Urgency.PREDICTION or self.queued > min(metered.backend.max_batch - 1, _MOST_MATES):
+            return False
+        self._mate_timer = self._mate_timer or asyncio.get_running_loop().call_later(_MATE_SECONDS, self._stop_waiting)
+        return True
+
+    def _stop_waiting(self) -> None:
+        self._has_waited = True
+        self._wake()
+
     async def _drain(self) -> None:
-        while self._queues:
+        while self._queues and not self._waits_for_mates():
+            if self._mate_timer:
+                self._mate_timer.cancel()
+            self._mate_timer, self._has_waited = None, False
             key = urgency, metered = min(self._queues, key=lambda key: (key[0], next(iter(self._queues[key]))))
             if urgency is Urgency.CANDIDATE and not self.idle.is_set():
                 return

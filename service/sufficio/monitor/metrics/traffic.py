@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from enum import StrEnum
+from functools import cache
 
 from sufficio.audit.results import Evidence, MpsStatus
 from sufficio.monitor.metrics.sets import MetricSet
@@ -62,14 +63,14 @@ class CandidateMetrics(MetricSet):
 class RequestMetrics(MetricSet):
     def __init__(self, model: str, version: str) -> None:
         super().__init__(model=model, version=version)
-        self._requests = self.counter("requests", "Audit requests, by gRPC status code.", "code")
+        self._requests = cache(self.counter("requests", "Audit requests, by gRPC status code.", "code").labels)
         self._duration = self.histogram("request_duration_seconds", "Time to a successful answer.", _SECONDS)
         # Series start at zero, so that a rate sees their first events.
         for code in _ALERTED_CODES:
-            self._requests.labels(code)
+            self._requests(code)
 
     def observe_request(self, code: str, seconds: float) -> None:
-        self._requests.labels(code).inc()
+        self._requests(code).inc()
         if code == "OK":
             self._duration.observe(seconds)
 
@@ -77,17 +78,17 @@ class RequestMetrics(MetricSet):
 class ModelMetrics(RequestMetrics):
     def __init__(self, model: str, version: str) -> None:
         super().__init__(model, version)
-        self._statuses = self.counter("mps_results", "Audits, by the outcome of their search.", "status")
+        self._statuses = cache(self.counter("mps_results", "Audits, by the outcome of their search.", "status").labels)
         self._flagged = self.counter("band_flagged", "Predictions inside the band.")
         self._passes = self.counter("passes", "Evaluations of the model, masked or not.")
         self._model_seconds = self.counter("inference_seconds", "Time spent running batches.")
         self._area = self.histogram("mps_area", "Area of each MPS found with the default search.", _AREAS)
         self._batch_size = self.histogram("batch_size", "Passes in each batch.", (1, 2, 4, 8, 16, 32, 64))
         for status in set(MpsStatus) - {MpsStatus.PENDING}:
-            self._statuses.labels(status)
+            self._statuses(status)
 
     def observe_audit(self, audit: Evidence, *, default_search: bool) -> None:
-        self._statuses.labels(audit.mps.status).inc()
+        self._statuses(audit.mps.status).inc()
         self._flagged.inc(audit.band.flagged)
         # Areas from other settings are on another scale.
         is_comparable = default_search and audit.explained.index == audit.prediction.index
