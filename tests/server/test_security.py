@@ -154,4 +154,4 @@ def test_with_no_endpoint_nothing_is_traced(monkeypatch):
     for name in ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"):
         monkeypatch.delenv(name, raising=False)
     with tracing(ServerSettings()) as tracer:
-        assert not tracer.start_span("any").is_recording()
+        assert tracer is None

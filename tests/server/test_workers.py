@@ -7,10 +7,12 @@ import signal
 import sys
 from collections import Counter
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import grpc
 import numpy as np
+import onnx
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
@@ -20,9 +22,9 @@ from sufficio.bundle.version_changes import promote, start_trial
 from sufficio.bundle.versions import ServedName
 from sufficio.engine.engine import CallInfo
 from sufficio.engine.processes import pool
-from sufficio.engine.processes.process import ProcessJob
+from sufficio.engine.processes.process import ProcessJob, WorkerProcess
 from sufficio.engine.settings import EngineSettings
-from sufficio.errors import BundleError, SetupError
+from sufficio.errors import BundleError, SetupError, UnavailableError
 from sufficio.inputs.tensors import InputTensor
 from sufficio.log.database import LogDatabase
 from sufficio.log.queries import read_image
@@ -36,7 +38,7 @@ from tests.compatibility.copies import copy_bundle, copy_remote_bundle
 from tests.support.images import BLUE, encode, patch_image
 from tests.support.in_process import metric, served, until
 from tests.support.logs import rows_of
-from tests.support.models import colour_model
+from tests.support.models import LABELS, colour_model, colour_segmenter
 from tests.support.servers import running_server
 
 LARGE = encode(np.kron(patch_image(), np.ones((25, 25, 1), np.uint8)), "JPEG")
@@ -107,11 +109,18 @@ async def all_that_is_seen(bundles, log, workers):
         await until(lambda: not (metric(server, "sufficio_queued_searches") or server.engine._shortcut_checks._running))
         counts = {name: metric(server, f"sufficio_{name}") for name in COUNTED}
         assert metric(server, "sufficio_workers_up") == workers
+        for worker, number in product(workers_of(server) if workers > 1 else (), range(len(calls))):
+            # It has let go of every image.
+            with pytest.raises(RuntimeError, match=r"^KeyError"):
+                await worker.channel.call("search", number, (), 0, False)
     rows = [replace(row, id="", time=None) for row in rows_of(log)]
     return answers, counts, rows, [read_image(LogDatabase.open(log), row.image_hash) for row in rows]
 
 
-async def test_two_workers_answer_count_and_log_as_one_process_does(calibrated, black_box, tmp_path):
+async def test_two_workers_answer_count_and_log_as_one_process_does(calibrated, make_bundle, tmp_path):
+    onnx.save(colour_segmenter(), parser := tmp_path / "parser.onnx")
+    options = {"black_box": True, "parser": str(parser), "region_names": ("rest", "red", "blue")}
+    black_box = make_bundle(colour_model(), "black-box", labels=LABELS, **options)
     one, two = [await all_that_is_seen([calibrated, black_box], tmp_path / f"{n}.db", n) for n in (1, 2)]
     for alone, together in zip(one, two, strict=True):
         assert alone == together
@@ -176,11 +185,18 @@ async def test_a_killed_worker_loses_only_its_own_calls_and_is_replaced(colours,
 
 
 async def test_with_no_worker_up_it_says_so_backs_off_and_recovers(colours, monkeypatch, caplog):
+    def die_loading(worker, *arguments, load=WorkerProcess.load_model):
+        os.kill(worker.pid, signal.SIGKILL)
+        return load(worker, *arguments)
+
     async with served([colours], "off", workers=2) as (client, server):
         with monkeypatch.context() as broken:
             broken.setattr(sys, "executable", shutil.which("false"))
-            for worker in workers_of(server):
-                os.kill(worker.pid, signal.SIGKILL)
+            broken.setattr(WorkerProcess, "load_model", die_loading)
+            # A bundle that brings down a worker gets one more try, and then counts as broken.
+            for kind in (UnavailableError, BundleError):
+                with pytest.raises(kind, match=r"while loading .*colours, a worker process was killed"):
+                    await asyncio.to_thread(server.engine._processes.load, open_bundle(colours))
             await until(lambda: "exit status 1; its own messages are above; starting another in 1 s" in caplog.text)
             code, message = await without_retries(server, LARGE)
             assert (code, "no worker process is up" in message) == (grpc.StatusCode.UNAVAILABLE, True)

@@ -4,12 +4,14 @@ So all workers hold the same model, and one that is replaced gets what is being 
 bundle's own folder.
 """
 
+import os
 import shutil
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from sufficio.bundle.backgrounds import BACKGROUNDS_FOLDER
-from sufficio.bundle.reading import MANIFEST_FILE, Bundle
+from sufficio.bundle.reading import Bundle
 from sufficio.bundle.references import reference_files
 from sufficio.errors import SetupError
 
@@ -20,12 +22,17 @@ class BundleCopies:
             self.root = Path(tempfile.mkdtemp(prefix="sufficio-workers-"))
         except OSError as error:
             raise _no_room("the bundles", error) from error
+        import fcntl
+
+        # systemd-tmpfiles spares a locked folder, however old its files are.
+        self._lock = os.open(self.root, os.O_RDONLY)
+        with suppress(OSError):
+            fcntl.flock(self._lock, fcntl.LOCK_SH)
 
     def add(self, key: int, bundle: Bundle) -> Path:
-        """Copies what a server reads of a bundle, to a folder of the same name."""
+        """Copies a bundle's files, backgrounds and references to a folder of the same name."""
         source, copy = bundle.folder, self.root / str(key) / bundle.name
-        pictures = (f"{BACKGROUNDS_FOLDER}/*.png", f"{BACKGROUNDS_FOLDER}/*.json")
-        found = (file for pattern in (MANIFEST_FILE, "*.onnx", *pictures) for file in source.glob(pattern))
+        found = (file for folder in (source, source / BACKGROUNDS_FOLDER) for file in folder.glob("[!.]*"))
         for file in filter(Path.is_file, (*found, *reference_files(source))):
             target = copy / file.relative_to(source)
             with file.open("rb") as reading:
@@ -42,6 +49,7 @@ class BundleCopies:
 
     def close(self) -> None:
         shutil.rmtree(self.root, ignore_errors=True)
+        os.close(self._lock)
 
 
 def _no_room(what: str, error: OSError) -> SetupError:

@@ -204,6 +204,8 @@ class WorkerPool:
         with suppress(WorkerLostError):
             while not worker.ended.done():
                 report, silent_beats = worker.channel.call("report"), 0
+                # Nobody reads the error of one that is under way when the server stops.
+                report.add_done_callback(asyncio.Future.exception)
                 while not (await asyncio.wait([report], timeout=_BEAT_SECONDS))[0]:
                     # A runtime may keep Python's lock for as long as it loads a model.
                     silent_beats = 0 if worker.loading else silent_beats + 1

@@ -22,9 +22,6 @@ from sufficio.engine.processes.messages import BackendInWorkers, ModelAddress, W
 from sufficio.engine.worker import Conclusion, PredictedImage, Result
 from sufficio.runtime.batcher import CpuCost, MeteredBackend, Urgency
 
-# These reach a whole process group or cgroup, and only the front may act on them: it drains with its workers' help.
-_FRONT_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-
 
 class WorkerProcess:
     """Making one starts it. `ended` is done, and `on_end` has been called, once its channel has closed.
@@ -191,8 +188,9 @@ def _spawn(descriptor: int, threads: int) -> "subprocess.Popen[bytes]":
     """A new interpreter, which finds modules where this one does. A fork would share gRPC's and CUDA's state."""
     command = [sys.executable, "-P", "-m", __package__, str(descriptor)]
     variables = {"OMP_NUM_THREADS": str(threads)} | dict(os.environ) | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    # It inherits this mask, and so is deaf to them from its first instruction.
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, _FRONT_SIGNALS)
+    # These reach a whole process group or cgroup, and only the front may act on them: it needs its workers to drain.
+    # A worker inherits the mask, and so is deaf to them from its first instruction.
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM, signal.SIGHUP))
     try:
         return subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, pass_fds=[descriptor], env=variables

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import gc
 import io
 import itertools
 import logging
@@ -49,6 +50,7 @@ class WorkerSide:
 
     async def start(self, options: WorkerOptions) -> None:
         return_large_buffers_to_the_system()
+        gc.freeze()
         logging.basicConfig(handlers=[_LogForwarder(self.channel)])
         logging.captureWarnings(True)
         logging.getLogger("sufficio").setLevel(options.log_level)
