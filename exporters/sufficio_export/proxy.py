@@ -1,6 +1,7 @@
 """Makes the search's proxy: a cheaper copy of the model, with the same inputs and outputs, for batches of one."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from sufficio.bundle.manifest import Manifest
 from sufficio.errors import first_line
 from sufficio.runtime.sessions import open_session
 from sufficio_export.graph.editor import Array
+from sufficio_export.graph.tokens import on_kept_tokens
 from sufficio_export.graph.trunk import Rewrite, rewrite_trunk
 from sufficio_export.graph.windows import in_windows
 from sufficio_export.quantising import is_convolutional, quantise_dynamic, quantise_static, weights_by_operator
@@ -22,6 +24,9 @@ _MOST_ERROR = 0.25
 # A small patch moves them less, and a window then leaves the most out.
 _MOST_ERROR_ON_PATCHES = 0.4
 _CALIBRATION_SCENES, _CHECK_SCENES = 16, 8
+# The features of context around a window, and fewer where they are this many pixels apart. At a stride of 32, the full
+# context would have nearly every feature computed for the smallest mask.
+_CONTEXT, _NARROW_CONTEXT = 2.5, {16: 2.0, 32: 1.0}
 
 
 class NoProxyError(Exception):
@@ -40,9 +45,9 @@ def write_proxy(model: onnx.ModelProto, manifest: Manifest, file: Path) -> str:
     blank = np.zeros((1, preprocessing.channels, *preprocessing.size), np.float32)
     scenes = [blank, *masked_scenes(preprocessing, _CHECK_SCENES, seed=1), *patches(preprocessing, seed=2)]
     exact, problem = _logits(model.SerializeToString(), manifest, scenes), ""
-    for kind, rewrite in _kinds(model, manifest, grad_cam.layer, blank):
+    for kind, make in _kinds(model, manifest, grad_cam.layer, blank):
         try:
-            proxy = rewrite_trunk(model, grad_cam.layer, blank, rewrite).SerializeToString()
+            proxy = make().SerializeToString()
             errors = _errors(exact, _logits(proxy, manifest, scenes))
         # No graph is so odd that its export should fail for want of a proxy.
         except Exception as failure:
@@ -57,9 +62,17 @@ def write_proxy(model: onnx.ModelProto, manifest: Manifest, file: Path) -> str:
     raise NoProxyError(problem)
 
 
-def _kinds(model: onnx.ModelProto, manifest: Manifest, layer: str, blank: Array) -> Iterator[tuple[str, Rewrite]]:
-    def windowed(trunk: onnx.ModelProto) -> onnx.ModelProto:
-        return in_windows(trunk, layer, blank)
+def _kinds(
+    model: onnx.ModelProto, manifest: Manifest, layer: str, blank: Array
+) -> Iterator[tuple[str, Callable[[], onnx.ModelProto]]]:
+    """The cheapest first. Search version 1 keeps its own kinds, so an export over a bundle keeps its references."""
+    is_version_1 = manifest.audit.search_version == 1
+
+    def with_trunk(rewrite: Rewrite) -> Callable[[], onnx.ModelProto]:
+        return partial(rewrite_trunk, model, layer, blank, rewrite)
+
+    def windowed(trunk: onnx.ModelProto, narrowing: Mapping[int, float]) -> onnx.ModelProto:
+        return in_windows(trunk, layer, blank, lambda stride: narrowing.get(stride, _CONTEXT))
 
     def quantised(trunk: onnx.ModelProto) -> onnx.ModelProto:
         if not is_convolutional(model):
@@ -69,9 +82,18 @@ def _kinds(model: onnx.ModelProto, manifest: Manifest, layer: str, blank: Array)
         return quantise_static(trunk, scenes, ["Conv"], symmetric=False)
 
     if is_convolutional(model):
-        yield "int8, run around the mask alone", lambda trunk: quantised(windowed(trunk))
-        yield "fp32, run around the mask alone", windowed
-    yield "int8", quantised
+        narrowings = [{}] if is_version_1 else [_NARROW_CONTEXT, {}]
+        for each in narrowings:
+            yield (
+                "int8, run around the mask alone",
+                with_trunk(lambda trunk, each=each: quantised(windowed(trunk, each))),
+            )
+        for each in narrowings:
+            yield "fp32, run around the mask alone", with_trunk(partial(windowed, narrowing=each))
+    elif not is_version_1:
+        yield "int8, run on the mask's tokens alone", lambda: quantised(on_kept_tokens(model, manifest.graph, blank))
+        yield "fp32, run on the mask's tokens alone", partial(on_kept_tokens, model, manifest.graph, blank)
+    yield "int8", with_trunk(quantised)
 
 
 def _logits(model: bytes, manifest: Manifest, scenes: list[Array]) -> Array:

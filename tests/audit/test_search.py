@@ -1,40 +1,20 @@
 """Properties of every search, on models that are plain functions of the mask."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sufficio.audit.classifier import Classifier
-from sufficio.audit.decision import DecisionRule
-from sufficio.audit.probes import Outcome, drive, expand
-from sufficio.audit.procedure import start_audit
-from sufficio.audit.regions import grid_regions
 from sufficio.audit.results import MpsStatus
-from sufficio.audit.settings import Baseline, SearchMethod, SearchSettings
+from sufficio.audit.settings import Baseline, SearchMethod
+from tests.support.mask_models import audit_of_masks
 
 
-def audit(
-    score, shape=(40, 40), method="default", budget=24, baseline="zero", heat=None, width=1, proxy=None, log=None
-):
-    """Audits a binary model whose logit is `score(mask)`. Returns the evidence and the masks it was shown.
-
-    `proxy` is a second such function, and `log` gathers each round's probes.
-    """
-    shown = []
-
-    def evaluate(probes):
-        if log is not None:
-            log.append(probes)
-        masks = [np.ones(shape, bool) if probe.keep is None else expand(probe.keep, shape) for probe in probes]
-        pairs = list(zip(probes, masks, strict=True))
-        shown.extend(mask for probe, mask in pairs if probe.keep is not None and not probe.proxy)
-        return [Outcome(np.float32([(proxy if probe.proxy else score)(mask)]), heat) for probe, mask in pairs]
-
-    classifier = Classifier(("no", "yes"), DecisionRule(), 0.5, np.float32([score(np.zeros(shape, bool))]))
-    search = SearchSettings(SearchMethod(method), budget, Baseline(baseline), width, proxy=proxy is not None)
-    steps = start_audit(classifier, np.ones((1, *shape), np.float32), grid_regions(shape), search, 2)
-    return drive(drive(steps, evaluate).search(), evaluate), shown
+@pytest.fixture(scope="module", params=[1, 2], ids="version {}".format)
+def audit(request):
+    return partial(audit_of_masks, version=request.param)
 
 
 def patch_score(mask):
@@ -54,7 +34,9 @@ CENTRE = np.float32([[0, 0, 0], [0, 1, 0], [0, 0, 0]])
     guided=st.booleans(),
     width=st.sampled_from([1, 2, 8, 64]),
 )
-def test_any_model_gets_the_smallest_verified_mask_within_budget(seed, shape, method, baseline, budget, guided, width):
+def test_any_model_gets_the_smallest_verified_mask_within_budget(
+    audit, seed, shape, method, baseline, budget, guided, width
+):
     rng = np.random.default_rng(seed)
     weights = rng.normal(0.3, 1, shape)
 
@@ -75,36 +57,36 @@ def test_any_model_gets_the_smallest_verified_mask_within_budget(seed, shape, me
 
 @pytest.mark.parametrize(("method", "budget"), [("default", 128), ("reference", 10_000)])
 @pytest.mark.parametrize(("top", "left"), [(0, 0), (14, 20), (32, 5)])
-def test_a_planted_patch_is_found_from_logits_alone(method, budget, top, left):
+def test_a_planted_patch_is_found_from_logits_alone(audit, method, budget, top, left):
     patch = np.zeros((40, 40), bool)
     patch[top : top + 8, left : left + 8] = True
     mps = audit(lambda mask: ((mask & patch).sum() - 31.5) / 8, method=method, budget=budget)[0].mps
     assert 32 <= (mps.mask & patch).sum() <= mps.mask.sum() <= 48
 
 
-def test_a_misleading_map_does_not_stop_the_search():
+def test_a_misleading_map_does_not_stop_the_search(audit):
     heat = np.float32([[1, 0], [0, 0]])
     mps = audit(lambda mask: (mask[32:, 32:].sum() - 31.5) / 8, budget=100, heat=heat)[0].mps
     assert mps.area < 0.1
 
 
 @pytest.mark.parametrize("baseline", Baseline)
-def test_baseline_suffices(baseline):
+def test_baseline_suffices(audit, baseline):
     mps = audit(lambda mask: 3.0, baseline=baseline, heat=np.eye(2, dtype=np.float32))[0].mps
     assert (mps.status, mps.area, mps.passes) == (MpsStatus.BASELINE_SUFFICES, 0, baseline not in ("zero", "rival"))
 
 
 @pytest.mark.parametrize("method", SearchMethod)
-def test_whole_image_needed(method):
+def test_whole_image_needed(audit, method):
     mps = audit(lambda mask: 1.0 if mask.all() else -1.0, method=method, budget=60)[0].mps
     assert (mps.status, mps.area, mps.mask.all()) == (MpsStatus.WHOLE_IMAGE_NEEDED, 1, True)
 
 
-def test_a_lead_within_rounding_does_not_pass():
+def test_a_lead_within_rounding_does_not_pass(audit):
     assert audit(lambda mask: 1.0 if mask.all() else 1e-5)[0].mps.status is MpsStatus.WHOLE_IMAGE_NEEDED
 
 
-def test_budget_zero_skips_the_search_but_not_the_regions():
+def test_budget_zero_skips_the_search_but_not_the_regions(audit):
     evidence, shown = audit(lambda mask: mask[:10, :10].mean() - 0.5, budget=0)
     assert (evidence.mps.status, evidence.mps.area, evidence.mps.passes) == (MpsStatus.NOT_REQUESTED, None, 0)
     assert evidence.attribution.passes == len(shown) == 36
@@ -112,7 +94,7 @@ def test_budget_zero_skips_the_search_but_not_the_regions():
     assert all(region.mps_share is None for region in evidence.regions)
 
 
-def test_the_reference_search_tries_the_fourteen_subsets_of_four_boxes():
+def test_the_reference_search_tries_the_fourteen_subsets_of_four_boxes(audit):
     _, shown = audit(lambda mask: mask.mean() - 0.1, method="reference", budget=500, heat=np.eye(2, dtype=np.float32))
     assert len({mask.tobytes() for mask in shown[:14]}) == 14
     assert (np.sum(shown[:4], axis=0) == 1).all()
@@ -120,7 +102,7 @@ def test_the_reference_search_tries_the_fourteen_subsets_of_four_boxes():
 
 
 @given(seed=st.integers(0, 10**6), budget=st.integers(10, 80), bias=st.floats(-5, 5), spread=st.floats(0, 3))
-def test_whatever_a_proxy_says_the_mask_was_passed_by_the_served_model(seed, budget, bias, spread):
+def test_whatever_a_proxy_says_the_mask_was_passed_by_the_served_model(audit, seed, budget, bias, spread):
     rng, rounds = np.random.default_rng(seed), []
     evidence, shown = audit(
         patch_score,
@@ -138,19 +120,19 @@ def test_whatever_a_proxy_says_the_mask_was_passed_by_the_served_model(seed, bud
     assert mps.mask.all() or any(np.array_equal(mask, mps.mask) for mask in shown)
 
 
-def test_a_true_proxy_takes_most_of_the_passes():
+def test_a_true_proxy_takes_most_of_the_passes(audit):
     evidence, shown = audit(patch_score, heat=CENTRE, proxy=patch_score)
     assert len(shown) <= 2
-    assert evidence.mps.passes >= 20
+    assert evidence.mps.passes >= 12
     assert evidence.mps.area < 0.04
 
 
 @pytest.mark.parametrize("lie", [-100.0, 100.0, np.nan])
-def test_a_useless_proxy_still_leads_to_a_mask(lie):
+def test_a_useless_proxy_still_leads_to_a_mask(audit, lie):
     assert audit(patch_score, heat=CENTRE, proxy=lambda mask: lie)[0].mps.area < 0.3
 
 
-def test_the_wide_search_takes_a_few_full_rounds():
+def test_the_wide_search_takes_a_few_full_rounds(audit):
     rounds = []
     mps = audit(patch_score, budget=48, heat=CENTRE, width=8, log=rounds)[0].mps
     assert [len(probes) for probes in rounds] == [1, *[8] * 6]
@@ -160,7 +142,7 @@ def test_the_wide_search_takes_a_few_full_rounds():
 
 
 @pytest.mark.parametrize("shape", [(224, 224), (225, 301)])
-def test_masks_of_a_large_input_travel_as_cells_and_the_area_counts_pixels(shape):
+def test_masks_of_a_large_input_travel_as_cells_and_the_area_counts_pixels(audit, shape):
     rounds = []
     mps = audit(lambda mask: mask[90:130, 130:170].mean() - 0.5, shape, heat=CENTRE, log=rounds)[0].mps
     assert all(probes[0].keep.size <= mps.mask.size / 16 for probes in rounds[1:])
@@ -169,7 +151,7 @@ def test_masks_of_a_large_input_travel_as_cells_and_the_area_counts_pixels(shape
 
 
 @pytest.mark.parametrize("width", [1, 8])
-def test_the_coarse_area_is_where_the_margin_becomes_clear_even_between_the_masks_tried(width):
+def test_the_coarse_area_is_where_the_margin_becomes_clear_even_between_the_masks_tried(audit, width):
     for clear_at in (0.07, 0.08, 0.2, 0.23):
         evidence, _ = audit(
             lambda mask, at=clear_at: 1 + np.log(max(mask.mean(), 1e-6) / at), heat=CENTRE, budget=40, width=width

@@ -21,7 +21,7 @@ TOY_ID, RELEASED_ID = "default99-b3-w1-zero-fp32", "default1-b20-w1-zero-fp32"
 class HalvesSearch:
     """Tries the image's top half and its bottom half."""
 
-    def default_budget(self, method, *, has_grad_cam, width, proxy):
+    def default_budget(self, method, *, has_grad_cam, width, proxy, baseline):
         return 3
 
     def settle(self, asked):

@@ -5,6 +5,7 @@ a window it is `conv(x − blank x) + blank conv`, and its own zero padding then
 Each resolution has its own window, wider than the one before, since a pixel's influence spreads.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -14,8 +15,8 @@ import onnx
 from sufficio.errors import ExportError
 from sufficio_export.graph.editor import Array, GraphEditor, attribute
 
-# The features that a window takes in beyond the pixels' bounding box, at every resolution.
-_CONTEXT = 2.5
+# The features that a window takes in beyond the pixels' bounding box, by the pixels from one feature to the next.
+Context = Callable[[int], float]
 _SPATIAL_AXES = (2, 3)
 
 
@@ -27,7 +28,7 @@ class _Window:
     stop: str
 
 
-def in_windows(trunk: onnx.ModelProto, layer: str, blank: Array) -> onnx.ModelProto:
+def in_windows(trunk: onnx.ModelProto, layer: str, blank: Array, context: Context) -> onnx.ModelProto:
     """Rewrites a trunk to compute only in windows around the pixels that are not zero. It takes batches of one."""
     graph, image = GraphEditor(trunk), trunk.graph.input[0].name
     waists = list(graph.bottlenecks(image, layer))[::-1]
@@ -42,7 +43,7 @@ def in_windows(trunk: onnx.ModelProto, layer: str, blank: Array) -> onnx.ModelPr
         raise ExportError("its feature maps do not tile the image")
     if sorted(ends, key=lambda stride: waists.index(ends[stride])) != sorted(ends):
         raise ExportError("its feature maps grow again")
-    rewriter.rewrite(sorted(ends.items()))
+    rewriter.rewrite(sorted(ends.items()), context)
     return graph.extract(trunk.graph.input, trunk.graph.output)
 
 
@@ -61,12 +62,12 @@ class _WindowRewriter:
         stride = self._size[0] // sides[0] if len(sides) == 2 else 0
         return stride if stride and self._size == (sides[0] * stride, sides[1] * stride) else None
 
-    def rewrite(self, ends: list[tuple[int, str]]) -> None:
+    def rewrite(self, ends: list[tuple[int, str]], context: Context) -> None:
         graph, names = self._graph, [self._image, *(name for _, name in ends)]
         stages = [graph.ancestors([last], stop_at=[first]) for first, last in pairwise(names)]
         box, window = self._bounding_box(), self._whole
         for (stride, _), first, nodes in zip(ends, names, stages, strict=False):
-            earlier, window = window, self._around(box, stride)
+            earlier, window = window, self._around(box, stride, round(context(stride) * stride))
             entry = self._cut(first, window, 1) if first == self._image else self._widen(first, earlier, window)
             for node in nodes:
                 source = node.input[0] if node.input else ""
@@ -91,9 +92,9 @@ class _WindowRewriter:
         stop = graph.add("Add", graph.add("Concat", *lasts, axis=0), graph.constant(1))
         return _Window(graph.add("Concat", *firsts, axis=0), stop)
 
-    def _around(self, box: _Window, stride: int) -> _Window:
-        """The box with its context, out to whole features, and within the image."""
-        graph, context = self._graph, round(_CONTEXT * stride)
+    def _around(self, box: _Window, stride: int, context: int) -> _Window:
+        """The box with so many pixels of context, out to whole features, and within the image."""
+        graph = self._graph
 
         def edge(pixel: str, shift: int) -> str:
             moved = graph.add("Max", graph.add("Add", pixel, graph.constant(shift)), self._whole.start)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from sufficio.audit.probes import Floats, MaskableImage, Pixels
+from sufficio.audit.probes import Floats, MaskableImage, Outcome, Pixels
 
 _THUMBNAIL_SIDE = 16
 
@@ -32,11 +32,14 @@ class Backgrounds:
     ) -> None:
         self._by_id = {background.id: background for background in backgrounds}
         self._normalise, self._level_steps = normalise, level_steps
-        self._thumbnails: dict[int, dict[str, Floats]] = defaultdict(dict)
+        # The model's outputs for a background's id and a class to map, once an audit has asked.
+        self.bare_outcomes: dict[tuple[str, int], Outcome] = {}
+        by_class: dict[int, dict[str, Floats]] = defaultdict(dict)
         for background in backgrounds:
             small = thumbnail(normalise(background.pixels))
             for index in background.classes:
-                self._thumbnails[index][background.id] = small
+                by_class[index][background.id] = small
+        self._thumbnails = {index: (list(own), np.array(list(own.values()))) for index, own in by_class.items()}
 
     def nearest(self, image: Floats, rivals: Sequence[int]) -> tuple[int, str] | None:
         """The first of the `rivals` that has backgrounds, and the id of its one that looks most like the image.
@@ -46,8 +49,8 @@ class Backgrounds:
         rival = next((index for index in rivals if index in self._thumbnails), None)
         if rival is None:
             return None
-        own, others = thumbnail(image), self._thumbnails[rival]
-        return rival, min(others, key=lambda key: float(np.square(others[key] - own).sum()))
+        ids, others = self._thumbnails[rival]
+        return rival, ids[int(np.square(others - thumbnail(image)).sum(axis=1).argmin())]
 
     def without_class(self, index: int, count: int) -> list[Floats]:
         """Up to `count` of the backgrounds that lack a class, as the model's input."""

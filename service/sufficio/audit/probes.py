@@ -4,9 +4,10 @@ An audit is a generator: it yields a round of probes and is sent their outcomes.
 way against any backend, alone or merged with other audits.
 """
 
+import math
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TypeVar
 
 import numpy as np
@@ -18,10 +19,10 @@ Mask = NDArray[np.bool_]
 Pixels = NDArray[np.uint8]
 
 _CELLS_ON_SHORT_SIDE = 56
-_FEATHER_SHARE_OF_SHORT_SIDE = 0.03
+FEATHER_SHARE_OF_SHORT_SIDE = 0.03
 # A kept pixel's opacity, by how much of its surroundings is kept, from 0 to 255. It comes in fifteenths, so that a
 # blend is never half way between two levels, where runtimes might round differently.
-_OPACITIES = (np.clip(np.rint(30 * (np.arange(256) / 255 - 0.45)), 1, 15) / 15).astype(np.float32)
+OPACITIES = (np.clip(np.rint(30 * (np.arange(256) / 255 - 0.45)), 1, 15) / 15).astype(np.float32)
 
 
 def search_grid(shape: tuple[int, ...]) -> tuple[int, int]:
@@ -30,6 +31,7 @@ def search_grid(shape: tuple[int, ...]) -> tuple[int, int]:
     return shape[0] // side, shape[1] // side
 
 
+@lru_cache(maxsize=64)
 def cell_of(pixels: int, cells: int) -> NDArray[np.intp]:
     """For each pixel along one side, the cell of a compact mask that covers it."""
     return np.arange(pixels) * cells // pixels
@@ -40,6 +42,11 @@ def expand(keep: Mask, shape: tuple[int, ...]) -> Mask:
     if keep.shape == shape:
         return keep
     return keep.take(cell_of(shape[1], keep.shape[1]), axis=1).take(cell_of(shape[0], keep.shape[0]), axis=0)
+
+
+def _span(is_used: Mask, border: int) -> slice:
+    """From the first place that is used to the last, with a border. It has every place if none is used."""
+    return slice(max(0, int(is_used.argmax()) - border), len(is_used) - int(is_used[::-1].argmax()) + border)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,9 +65,8 @@ class MaskableImage:
         """How much of the image shows at each cell or pixel, from 0 to 1. Outside the mask, none does."""
         if self.level_steps is None:
             return keep
-        inside = expand(keep, self.image.shape[1:])
-        blur = ImageFilter.GaussianBlur(_FEATHER_SHARE_OF_SHORT_SIDE * min(inside.shape))
-        opacity: Floats = _OPACITIES.take(np.asarray(Image.fromarray(inside * np.uint8(255)).filter(blur))) * inside
+        opacity, (box, within) = np.zeros(self.image.shape[1:], np.float32), self._feathered(keep)
+        opacity[box] = within
         return opacity
 
     def paint(self, keep: Mask | None, out: Floats) -> None:
@@ -71,16 +77,31 @@ class MaskableImage:
             out[...] = self.baseline
             np.copyto(out, self.image, where=expand(keep, self.image.shape[1:]))
         else:
-            opacity = self.opacity(keep)
-            np.rint(opacity * self._levels_apart, out=out)
-            out *= self.level_steps
-            out += self.baseline
-            np.copyto(out, self.image, where=opacity == 1)
+            box, opacity = self._feathered(keep)
+            blend = np.rint(opacity * self._levels_apart[:, *box])
+            blend *= self.level_steps
+            blend += self.baseline[:, *box]
+            np.copyto(blend, self.image[:, *box], where=opacity == 1)
+            out[...] = self.baseline
+            out[:, *box] = blend
 
     def painted(self, keep: Mask) -> Floats:
         out = np.empty_like(self.image)
         self.paint(keep, out)
         return out
+
+    def _feathered(self, keep: Mask) -> tuple[tuple[slice, slice], Floats]:
+        """A box around the mask, and the opacities in it. Beyond one blur's reach, the picture's edge changes none."""
+        _, height, width = self.image.shape
+        sigma = FEATHER_SHARE_OF_SHORT_SIDE * min(height, width)
+        row_cells, column_cells = cell_of(height, keep.shape[0]), cell_of(width, keep.shape[1])
+        rows = _span(keep.any(axis=1).take(row_cells), math.ceil(sigma) + 2)
+        columns = _span(keep.any(axis=0).take(column_cells), math.ceil(sigma) + 2)
+        inside = keep.take(column_cells[columns], axis=1).take(row_cells[rows], axis=0) * np.uint8(255)
+        blurred = Image.frombuffer("L", inside.shape[::-1], inside).filter(ImageFilter.GaussianBlur(sigma)).tobytes()
+        return (rows, columns), OPACITIES.take(np.frombuffer(blurred, np.uint8).reshape(inside.shape)) * inside.astype(
+            bool
+        )
 
     @cached_property
     def _levels_apart(self) -> Floats:

@@ -37,7 +37,8 @@ class Trial:
 class MaskVerifier:
     """Runs every masked pass of an audit, so that each is counted and `smallest` has passed on the served model.
 
-    `image`, if set, takes the place of the audit's own. Each trial's margin is counted from `least_lead`.
+    `image`, if set, takes the place of the audit's own. `bare` is the trial with nothing kept, once that is known. Each
+    trial's margin is counted from `least_lead`.
     """
 
     def __init__(
@@ -49,6 +50,7 @@ class MaskVerifier:
         self.smallest = self.whole_image
         self.passes, self.least_lead = 0, 0.0
         self.image: MaskableImage | None = None
+        self.bare = Trial(np.zeros(self.grid, bool), 0.0, passed=False, is_finite=False)
 
     @property
     def remaining(self) -> int:
@@ -58,6 +60,7 @@ class MaskVerifier:
         """Starts again, and passes only masks whose margin is above `lead`."""
         self.least_lead = lead
         self.smallest = self.whole_image = replace(self.whole_image, margin=self.whole_image.margin - self.least_lead)
+        self.bare = replace(self.bare, margin=self.bare.margin - lead, passed=False)
 
     def guide_whole_image(self, guide: Floats) -> None:
         """Gives a search that must start from the whole image this map, in place of the prediction's."""

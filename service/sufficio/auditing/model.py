@@ -79,7 +79,8 @@ class PreparedImage:
 
     def start(self, reseed: int = 0) -> Steps[PartialAudit]:
         classifier, image = self.model.classifier, self.maskable.image
-        return start_audit(classifier, image, self.regions, self.search, self.top_k, reseed, self.target_label)
+        options = self.top_k, reseed, self.target_label, self.model.options.occlusion
+        return start_audit(classifier, image, self.regions, self.search, *options)
 
     def run(self, steps: Steps[Result]) -> Result:
         """Runs steps of this image's audit on the calling thread, with no batch-mates."""

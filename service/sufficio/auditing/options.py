@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Self, TypeVar
 
 from sufficio.audit.searches import SEARCHES
-from sufficio.audit.settings import GPU_WIDTH, MAX_BUDGET, MAX_WIDTH, Baseline, SearchMethod, SearchSettings
+from sufficio.audit.settings import GPU_WIDTH, MAX_BUDGET, MAX_WIDTH, Baseline, Occlusion, SearchMethod, SearchSettings
 from sufficio.bundle.reading import Bundle
 from sufficio.errors import BundleError, InvalidInputError
 from sufficio.runtime.backends import BackendChoice, BackendName
@@ -31,7 +31,7 @@ class ModelOptions:
     threads: int | None = None
     max_budget: int = MAX_BUDGET
     max_batch: int | None = None
-    occlusion: str | None = None
+    occlusion: Occlusion = Occlusion.ALWAYS
 
     def __post_init__(self) -> None:
         check_range("threads", self.threads, 1)
@@ -81,7 +81,9 @@ class ModelOptions:
             budget,
             self.budget if method == (self.search or stored.search) else None,
             stored.budget if method == stored.search else None,
-            algorithm.default_budget(method, has_grad_cam=bool(manifest.graph.grad_cam), width=width, proxy=proxy),
+            algorithm.default_budget(
+                method, has_grad_cam=bool(manifest.graph.grad_cam), width=width, proxy=proxy, baseline=fill
+            ),
         )
         budget = min(next(value for value in budgets if value is not None), self.max_budget)
         settings = SearchSettings(

@@ -44,8 +44,8 @@ class EngineSettings(BaseSettings):
     search_cpu: float | None = Field(
         None, ge=0, le=1, description="The share of the CPU quota to spend on searches, in place of a sample rate."
     )
-    occlusion: Occlusion | None = Field(
-        None, description="Which of a black box's requests get an occlusion map: `always`, or only those `searched`."
+    occlusion: Occlusion = Field(
+        Occlusion.ALWAYS, description="When a black box gets an occlusion map: always, or only when it is searched."
     )
 
     max_queue: int = Field(128, ge=1, description="The most requests waiting for a prediction.")

@@ -6,14 +6,17 @@ from dataclasses import dataclass
 from enum import StrEnum
 from importlib import import_module
 
+from google.protobuf.message import DecodeError
+
 from sufficio.bundle.reading import MODEL_FILE, Bundle
-from sufficio.errors import MissingExtraError, SetupError, first_line
+from sufficio.errors import MissingExtraError, ModelError, SetupError, first_line
 from sufficio.runtime.backend import Backend
 from sufficio.runtime.onnx_backend import DEFAULT_MAX_BATCH, OnnxBackend
 from sufficio.runtime.remote_backend import RemoteBackend
 from sufficio.runtime.sessions import require_cuda_provider
 
 GPU_MAX_BATCH = 128
+_MOST_BYTES_FOR_A_COPY = 32 * 2**20
 
 
 class BackendName(StrEnum):
@@ -53,13 +56,31 @@ def open_backend(bundle: Bundle, choice: BackendChoice) -> Backend:
     require_local(bundle, name)
     max_batch = choice.max_batch or (GPU_MAX_BATCH if name.is_gpu else DEFAULT_MAX_BATCH)
     if name is BackendName.CPU:
-        return OnnxBackend(bundle.folder / MODEL_FILE, manifest, choice.threads, max_batch, bundle.read_early_layers())
+        graphs = bundle.read_early_layers(), _logits_graph_if_small(bundle)
+        return OnnxBackend(bundle.folder / MODEL_FILE, manifest, choice.threads, max_batch, *graphs)
     if name is BackendName.CUDA:
         require_cuda_provider()
     with importing_for(name):
         module = import_module(f"sufficio.runtime.device.{_DEVICE_BACKENDS[name][0]}")
     backend: Backend = module.open_device(bundle, choice, max_batch)
     return backend
+
+
+def _logits_graph_if_small(bundle: Bundle) -> bytes:
+    """Grad-CAM is a fifth of a small model's pass, and a second copy of its weights costs little.
+
+    Version 1 of the search maps every mask. And without Grad-CAM's nodes, a quantised model may round differently.
+    """
+    manifest, file = bundle.manifest, bundle.folder / MODEL_FILE
+    is_worth_it = manifest.graph.grad_cam and manifest.audit.search_version > 1 and manifest.precision == "fp32"
+    if not is_worth_it or file.stat().st_size > _MOST_BYTES_FOR_A_COPY:
+        return b""
+    from sufficio.runtime.logits_graph import logits_graph
+
+    try:
+        return logits_graph(file, manifest.graph.logits)
+    except DecodeError as error:
+        raise ModelError(f"ONNX Runtime cannot load {file}: {first_line(error)}") from error
 
 
 def require_local(bundle: Bundle, name: BackendName) -> None:

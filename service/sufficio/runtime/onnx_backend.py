@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from sufficio.audit.probes import Outcome
+from sufficio.audit.probes import Outcome, Probe
 from sufficio.bundle.manifest import Manifest
 from sufficio.bundle.reading import PROXY_FILE, Bundle
 from sufficio.errors import ModelError, first_line
@@ -14,6 +14,8 @@ DEFAULT_MAX_BATCH = 4
 
 
 class OnnxBackend:
+    """A batch that wants only logits runs on `logits_graph`, if there is one."""
+
     def __init__(
         self,
         model_file: Path,
@@ -21,11 +23,13 @@ class OnnxBackend:
         threads: int,
         max_batch: int = DEFAULT_MAX_BATCH,
         early_layers: bytes = b"",
+        logits_graph: bytes = b"",
     ) -> None:
         self._session = open_session(model_file, threads, appended=early_layers)
         self._graph, self._preprocessing = manifest.graph, manifest.preprocessing
         self._io = GraphIo(manifest, has_early_layers=bool(early_layers))
         self.max_batch = self._graph.fixed_batch or max_batch
+        self._logits_session = open_session(logits_graph, threads) if logits_graph else None
 
     def run(self, passes: Sequence[Pass]) -> list[Outcome]:
         starts = range(0, len(passes), self.max_batch)
@@ -33,13 +37,20 @@ class OnnxBackend:
 
     def warm_up(self) -> None:
         for size in range(self._graph.fixed_batch or 1, self.max_batch + 1):
-            self.run([blank_pass(self._preprocessing)] * size)
+            maskable, probe = blank_pass(self._preprocessing)
+            self.run([(maskable, probe)] * size)
+            if self._logits_session:
+                self.run([(maskable, Probe())] * size)
 
     def _run_batch(self, passes: Sequence[Pass]) -> list[Outcome]:
         probes, rows, names = [probe for _, probe in passes], self._graph.fixed_batch or len(passes), self._io.outputs
-        feeds = {self._graph.input: masked_batch(passes, rows), **self._io.steering(probes, rows)}
+        session, feeds = self._session, {self._graph.input: masked_batch(passes, rows)}
+        if self._logits_session and not any(probe.map or probe.embedding for probe in probes):
+            session, names = self._logits_session, [self._graph.logits]
+        else:
+            feeds |= self._io.steering(probes, rows)
         try:
-            outputs = dict(zip(names, self._session.run(names, feeds), strict=True))
+            outputs = dict(zip(names, session.run(names, feeds), strict=True))
         except Exception as error:
             raise ModelError(f"the model failed to run: {first_line(error)}") from error
         return self._io.outcomes(probes, outputs)

@@ -10,14 +10,16 @@ import numpy as np
 
 from sufficio.audit.probes import Floats, Steps
 from sufficio.audit.searches import v1, v2
-from sufficio.audit.settings import SearchMethod, SearchSettings
+from sufficio.audit.settings import Baseline, SearchMethod, SearchSettings
 from sufficio.audit.verifier import MaskVerifier
 
 
 class Search(Protocol):
     """One version of the search, with all of its presets. A module with these four functions is one."""
 
-    def default_budget(self, method: SearchMethod, *, has_grad_cam: bool, width: int, proxy: bool) -> int:
+    def default_budget(
+        self, method: SearchMethod, *, has_grad_cam: bool, width: int, proxy: bool, baseline: Baseline
+    ) -> int:
         """The passes that a preset may spend when nobody sets a budget."""
 
     def settle(self, asked: SearchSettings) -> SearchSettings:

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 from sufficio.audit.attribution import scale_to_unit, upsample
 from sufficio.audit.probes import Floats, Mask, Steps
 from sufficio.audit.searches.v1_reference import reference_search
-from sufficio.audit.settings import SearchMethod, SearchSettings
+from sufficio.audit.settings import Baseline, SearchMethod, SearchSettings
 from sufficio.audit.verifier import MaskVerifier, Trial
 
 # Passes for each preset: with a proxy, without one, in a wide search, and for a black box.
@@ -53,7 +53,9 @@ _CUSHION_FOR_EACH_PASS, _MOST_CUSHION = 0.005, 0.4
 _CUSHION_SHARE_OF_MARGIN = 0.8
 
 
-def default_budget(method: SearchMethod, *, has_grad_cam: bool, width: int, proxy: bool) -> int:
+def default_budget(
+    method: SearchMethod, *, has_grad_cam: bool, width: int, proxy: bool, baseline: Baseline = Baseline.ZERO
+) -> int:
     if method is SearchMethod.REFERENCE:
         return _REFERENCE_BUDGET
     with_proxy, without_proxy, wide, black_box = _BUDGETS[method]

@@ -12,7 +12,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
-from sufficio.audit.probes import _FEATHER_SHARE_OF_SHORT_SIDE, _OPACITIES, Floats
+from sufficio.audit.probes import FEATHER_SHARE_OF_SHORT_SIDE, OPACITIES, Floats
 from sufficio.bundle.manifest import Manifest
 from sufficio.bundle.reading import MODEL_FILE, Bundle
 from sufficio.errors import ModelError, SetupError, first_line
@@ -156,10 +156,10 @@ def _feather(prefix: _GraphPrefix, inside: str, shape: tuple[int, int, int]) -> 
             levels = add("Floor", add("Mul", total, floats(1 / COARSE_ONE)))
         return levels
 
-    sigma = _FEATHER_SHARE_OF_SHORT_SIDE * min(height, width)
+    sigma = FEATHER_SHARE_OF_SHORT_SIDE * min(height, width)
     levels = blurred(add("Mul", inside, floats(255)), BoxBlur.of(sigma, width), along_rows=True)
     levels = add("Cast", blurred(levels, BoxBlur.of(sigma, height), along_rows=False), to=onnx.TensorProto.INT32)
-    soft = add("Mul", add("Gather", prefix.constant(_OPACITIES, np.float32), levels, axis=0), inside)
+    soft = add("Mul", add("Gather", prefix.constant(OPACITIES, np.float32), levels, axis=0), inside)
     return add("Where", add("Greater", prefix.reshape(FEATHERED, -1, 1, 1, 1), floats(0)), soft, inside)
 
 
