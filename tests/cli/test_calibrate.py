@@ -51,7 +51,7 @@ def test_with_labels_it_prints_held_out_figures_with_intervals(cli, bundle, data
     assert "2,000 are recommended" in result.out
     assert stored(bundle) == stored(calibrated)
     assert stored(bundle).areas.right_answers.size < stored(bundle).areas.final.size == 300
-    assert [file.name for file in (bundle / "references").iterdir()] == ["default1-b20-w1-zero-fp32.json"]
+    assert [file.name for file in (bundle / "references").iterdir()] == ["default2-b20-w1-zero-fp32.json"]
 
 
 def test_without_labels_there_is_a_percentile_and_no_risk(cli, bundle, tmp_path):
@@ -76,7 +76,7 @@ def test_a_label_file_from_a_spreadsheet_gives_the_same_reference(cli, bundle, s
 
 
 def test_it_resumes_after_a_kill(cli, bundle, dataset, calibrated):
-    progress = bundle / "references/.default1-b20-w1-zero-fp32.progress"
+    progress = bundle / "references/.default2-b20-w1-zero-fp32.progress"
     with subprocess.Popen(
         [sys.executable, "-m", "sufficio", "calibrate", bundle, dataset, "--threads", "1"]
     ) as process:

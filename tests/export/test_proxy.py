@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from sufficio import Auditor, SufficioError
 from sufficio.bundle.reading import MODEL_FILE, PROXY_FILE, open_bundle
+from sufficio.bundle.writing import write_manifest
 from sufficio.runtime.sessions import open_session
 from sufficio_export import proxy
 from sufficio_export.exporting import export
@@ -41,7 +42,7 @@ def whole_and_windowed(make_bundle):
     bundle = open_bundle(make_bundle(residual_model()))
     model, graph = onnx.load(bundle.folder / MODEL_FILE), bundle.manifest.graph
     blank, layer = np.zeros((1, 3, *SIZE), np.float32), graph.grad_cam.layer
-    windowed = rewrite_trunk(model, layer, blank, lambda trunk: in_windows(trunk, layer, blank))
+    windowed = rewrite_trunk(model, layer, blank, lambda trunk: in_windows(trunk, layer, blank, lambda stride: 2.5))
     assert any(node.op_type == "Slice" for node in windowed.graph.node)
     sessions = [open_session(each.SerializeToString(), 1) for each in (model, windowed)]
     return lambda x: [session.run([graph.logits, graph.grad_cam.output], {graph.input: x}) for session in sessions]
@@ -59,8 +60,8 @@ def test_the_proxy_changes_the_search_and_nothing_else(resnet18):
     with_proxy, without = (
         Auditor.load(resnet18, threads=1, width=width).audit(PHOTOS / "coffee.png", budget=12) for width in (1, 2)
     )
-    assert with_proxy.model.search_id == f"default1-b12-w1-zero-fp32-proxy-{open_bundle(resnet18).proxy_hash}"
-    assert without.model.search_id == "default1-b12-w2-zero-fp32"
+    assert with_proxy.model.search_id == f"default2-b12-w1-zero-fp32-proxy-{open_bundle(resnet18).proxy_hash}"
+    assert without.model.search_id == "default2-b12-w2-zero-fp32"
     assert np.array_equal(with_proxy.logits, without.logits)
     assert np.array_equal(with_proxy.attribution.heat_map, without.attribution.heat_map)
 
@@ -85,6 +86,19 @@ def test_an_export_makes_the_same_proxy_each_time_and_no_proxy_removes_it(small_
     assert "No proxy" in cli("export", tmp_path / "m.onnx", "-o", small_with_proxy, "--no-proxy").out
     assert not (small_with_proxy / PROXY_FILE).exists()
     assert open_bundle(small_with_proxy).version == version
+
+
+def test_an_export_over_a_bundle_on_search_version_1_keeps_that_version_s_proxy(monkeypatch, small_with_proxy):
+    def proxy_on(version):
+        manifest = open_bundle(small_with_proxy).manifest
+        audit = manifest.audit.model_copy(update={"search_version": version})
+        write_manifest(small_with_proxy, manifest.model_copy(update={"audit": audit}))
+        export(str(small_with_proxy.with_suffix(".onnx")), small_with_proxy, ExportOptions())
+        return open_bundle(small_with_proxy).proxy_hash
+
+    before = proxy_on(1), proxy_on(2)
+    monkeypatch.setattr(proxy, "_NARROW_CONTEXT", {8: 2.0})
+    assert (proxy_on(1) == before[0], proxy_on(2) == before[1]) == (True, False)
 
 
 @pytest.mark.parametrize("baseline", ["zero", "blur", "noise"])

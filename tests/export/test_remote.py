@@ -166,3 +166,25 @@ def test_a_remote_multi_label_model_is_searched_on_the_rival_baseline(mlserver, 
     audit = Auditor.load(tmp_path / "tags").audit(tagged(500))
     assert (audit.prediction.label, audit.band.margin) == ("no label", pytest.approx(1, abs=1e-3))
     assert (audit.mps.status, audit.mps.rival.label) == ("found", "red")
+
+
+@pytest.mark.parametrize(("flags", "unsearched_passes"), [((), 10), (("--occlusion", "searched"), 1)])
+def test_a_server_can_ask_a_remote_model_only_once_for_an_unsearched_request(
+    mlserver, tmp_path, flags, unsearched_passes
+):
+    export(f"oip://{mlserver[0]}/plain", tmp_path / "remote")
+    local = Auditor.load(tmp_path / "remote").audit(patch_image())
+    with (
+        running_server(tmp_path / "remote", "--log", tmp_path / "log.db", *flags) as server,
+        Client(server.address) as client,
+    ):
+        unsearched = client.audit(patch_image(), sample_rate=0)
+        assert server.metric("sufficio_batch_size_sum") == unsearched_passes
+        searched = client.audit(patch_image())
+    assert (unsearched.attribution.passes, len(unsearched.regions)) == ((0, 0) if flags else (9, 9))
+    assert (searched.mps.area, searched.mps.passes, searched.attribution.passes) == (
+        local.mps.area,
+        local.mps.passes,
+        9,
+    )
+    assert [region.ior for region in searched.regions] == pytest.approx([region.ior for region in local.regions])

@@ -15,7 +15,7 @@ from tests.support.logs import rows_of
 from tests.support.models import LABELS, colour_model
 from tests.support.traffic import write_dataset
 
-TOY_ID, RELEASED_ID = "default99-b3-w1-zero-fp32", "default1-b20-w1-zero-fp32"
+TOY_ID, RELEASED_ID = "default99-b3-w1-zero-fp32", "default2-b20-w1-zero-fp32"
 
 
 class HalvesSearch:
@@ -49,13 +49,13 @@ def test_a_new_export_gets_it_and_an_earlier_bundle_keeps_its_own(toy, colours, 
     again = shutil.copytree(colours, tmp_path / "again")
     sufficio.export(colours.parent / "source.onnx", again)
     assert sufficio.Auditor.load(again).audit(patch_image()).model.search_id == RELEASED_ID
-    assert "search_version" not in (again / "manifest.json").read_text()
 
     data = write_dataset(tmp_path / "data", 4)
     assert json.loads(cli("audit", toy, data / "0.png", "--json").out)["model"]["search_id"] == TOY_ID
     study = cli("study", "regions", toy, data, "-o", tmp_path / "study.html", "--json")
     assert json.loads(study.out)["model"]["search_id"] == TOY_ID
-    assert "one audit.search_version" in cli("study", "compare", colours, toy, "--data", data).err
+    both = cli("study", "compare", colours, toy, "--data", data, "-o", tmp_path / "both.html", "--json")
+    assert (both.status, both.out.count(RELEASED_ID), TOY_ID in both.out) == (0, 2, False)
 
 
 async def test_it_is_calibrated_served_monitored_logged_and_reported(toy, colours, tmp_path):

@@ -8,10 +8,10 @@ import onnxruntime
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageFilter
 
 import sufficio
-from sufficio.audit.probes import MaskableImage
+from sufficio.audit.probes import OPACITIES, MaskableImage, expand
 from sufficio.bundle.manifest import Preprocessing
 from sufficio.inputs.tensors import normalise, to_picture
 from sufficio_client import Client, summarize
@@ -77,6 +77,18 @@ def test_a_feathered_blend_is_exactly_an_8_bit_picture(seed, channels, bgr, heig
     assert np.array_equal(picture[opacity == 0], background[opacity == 0])
     assert np.array_equal(picture[opacity == 1], image[opacity == 1])
     assert (opacity > 0).mean() == pytest.approx(keep.mean(), abs=0.15)
+
+
+@given(st.integers(0, 10**6), st.integers(1, 260), st.integers(1, 260), st.integers(1, 7))
+def test_feathering_around_the_mask_alone_gives_the_whole_picture_s_pixels(seed, height, width, cell):
+    rng, image = np.random.default_rng(seed), np.ones((1, height, width), np.float32)
+    keep = np.zeros((max(1, height // cell), max(1, width // cell)), bool)
+    box = tuple(slice(*np.sort(rng.integers(cells + 1, size=2))) for cells in keep.shape)
+    keep[box] = rng.random(keep[box].shape) < rng.choice([0.7, 1])
+    inside = expand(keep, (height, width))
+    blur = ImageFilter.GaussianBlur(0.03 * min(height, width))
+    expected = OPACITIES[np.asarray(Image.fromarray(inside * np.uint8(255)).filter(blur))] * inside
+    assert np.array_equal(MaskableImage(image, 0 * image, np.ones((1, 1, 1), np.float32)).opacity(keep), expected)
 
 
 def test_a_class_that_no_background_opposes_falls_back_on_zero(inspector, copy_of, tmp_path):

@@ -33,7 +33,7 @@ def test_options(client):
         region_mask=np.eye(48, dtype=np.uint8), region_names=["off", "on"],
     )  # fmt: skip
     assert (response.request_id, [top.label for top in response.top_classes]) == ("r1", ["red", "nothing"])
-    assert response.model.search_id == "reference1-b40-w1-mean-fp32"
+    assert response.model.search_id == "reference2-b40-w1-mean-fp32"
     assert response.attribution.method == pb.ATTRIBUTION_METHOD_OCCLUSION
     assert ([region.name for region in response.regions], response.region_source) == (
         ["off", "on"],

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from sufficio.auditing.model import LoadedModel
 from sufficio.auditing.options import ModelOptions
-from sufficio.bundle.reading import open_bundle
+from sufficio.bundle.reading import Bundle, open_bundle
 from sufficio.errors import ModelError
 
 
@@ -15,12 +16,24 @@ def load_models(folders: Sequence[Path], options: ModelOptions) -> list[LoadedMo
     bundles = [open_bundle(folder) for folder in folders]
     for bundle in bundles:
         bundle.refuse_multi_label("a study")
-    models = [LoadedModel(bundle, options, with_references=False) for bundle in bundles]
+    models = [LoadedModel(bundle, options, with_references=False) for bundle in _on_one_search(bundles)]
     names = [model.name for model in models]
     for position, model in enumerate(models, 1):
         if names.count(model.name) > 1:
             model.name = f"{model.name} ({position})"
     return models
+
+
+def _on_one_search(bundles: list[Bundle]) -> list[Bundle]:
+    """Where their search versions differ, all take the oldest, and none a proxy, since each is made for its version."""
+    if len(versions := {bundle.manifest.audit.search_version for bundle in bundles}) == 1:
+        return bundles
+
+    def on_the_oldest(bundle: Bundle) -> Bundle:
+        audit = bundle.manifest.audit.model_copy(update={"search_version": min(versions)})
+        return replace(bundle, manifest=bundle.manifest.model_copy(update={"audit": audit, "proxy": False}))
+
+    return [on_the_oldest(bundle) for bundle in bundles]
 
 
 @contextmanager

@@ -63,7 +63,9 @@ def variations(model: LoadedModel) -> dict[str, SearchVariation]:
     main, algorithm = model.default_search, SEARCHES[model.default_search.version]
     baseline = Baseline.BLUR if main.baseline is Baseline.ZERO else Baseline.ZERO
     width, has_grad_cam = GPU_WIDTH if main.width == 1 else 1, model.manifest.graph.grad_cam is not None
-    budget = algorithm.default_budget(SearchMethod.FAST, has_grad_cam=has_grad_cam, width=width, proxy=False)
+    budget = algorithm.default_budget(
+        SearchMethod.FAST, has_grad_cam=has_grad_cam, width=width, proxy=False, baseline=main.baseline
+    )
     return {
         "seed": SearchVariation(main, reseed=1),
         "baseline": SearchVariation(replace(main, baseline=baseline)),

@@ -54,10 +54,6 @@ def run_comparison(
     # Each bundle's own settings would give areas that do not compare.
     shared = replace(options, search=options.search or SearchMethod.DEFAULT, baseline=options.baseline or Baseline.ZERO)
     models = load_models(bundles, shared)
-    if len(versions := {model.default_search.version for model in models}) > 1:
-        raise InvalidInputError(
-            f"the bundles have searches {sorted(versions)}; give their manifests one audit.search_version"
-        )
     with resuming(output, cache) as records:
         audits = ComparisonAudits(models, records)
         audits.run(rows, sensitivity)
