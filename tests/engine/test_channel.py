@@ -1,9 +1,12 @@
 """The channel between the front process and a worker, on a real socket pair."""
 
 import asyncio
+import gc
 import socket
 import threading
+import weakref
 
+import numpy as np
 import pytest
 
 from sufficio.engine.processes.channel import Channel, WorkerLostError
@@ -24,6 +27,10 @@ class Receiver:
         if kind == "ours":
             raise MissingExtraError("torch", "torch")
         return threading.Lock() if kind == "unsendable" else 1 / 0
+
+    async def refuse(self, upload):
+        self.upload = weakref.ref(upload)
+        raise MissingExtraError("torch", "torch")
 
     async def wait(self):
         self.started.set()
@@ -59,6 +66,17 @@ async def test_our_errors_keep_their_class_and_others_their_traceback(ends):
         await ends[0].call("fail", "bug")
     with pytest.raises(RuntimeError, match="cannot pickle"):
         await ends[0].call("fail", "unsendable")
+
+
+async def test_a_failed_call_lets_go_of_its_arguments_at_once(ends):
+    channel, receiver, _ = ends
+    gc.disable()
+    try:
+        with pytest.raises(MissingExtraError):
+            await channel.call("refuse", np.zeros(8))
+        assert receiver.upload() is None
+    finally:
+        gc.enable()
 
 
 async def test_cancelling_stops_the_work_at_the_other_end(ends):

@@ -1,14 +1,17 @@
 """Search modes, shedding and refusals."""
 
 import asyncio
+import gc
 import json
 import math
 import shutil
+import weakref
 from collections import Counter
 
 import grpc
 import pytest
 
+from sufficio.engine.local_worker import LocalJob
 from sufficio.engine.queues import RequestQueue
 from sufficio.errors import ModelError, OverloadedError
 from sufficio.runtime.remote_backend import RemoteBackend
@@ -87,6 +90,23 @@ async def test_a_deadline_gets_the_prediction_and_a_started_search_outlives_its_
         await until(lambda: metric(server, "sufficio_mps_results_total") == 3)
     outcomes = [metric(server, "sufficio_mps_results_total", status=status) for status in ("found", "shed")]
     assert (outcomes, metric(server, "sufficio_monitored_searches_total")) == ([1, 2], 1)
+
+
+async def test_a_search_that_is_given_up_lets_go_of_its_image_at_once(colours, monkeypatch):
+    jobs = []
+
+    async def stand_still(job, *_, **__):
+        jobs.append(weakref.ref(job))
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(LocalJob, "search", stand_still)
+    async with served([colours], "off", max_search_wait=0.05) as (client, _):
+        gc.disable()
+        try:
+            assert (await client.audit(patch_image(), unmonitored=True)).mps.status == pb.MPS_STATUS_SHED
+            await until(lambda: jobs[0]() is None)
+        finally:
+            gc.enable()
 
 
 async def test_only_a_full_prediction_queue_refuses_and_it_recovers(colours, monkeypatch):

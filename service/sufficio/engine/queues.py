@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -140,6 +141,9 @@ class SearchQueue:
     def _leave(self, search: QueuedSearch) -> None:
         if search in self._searches:
             self._searches.remove(search)
+        # A task keeps its cancellation until asked, whose frames would hold the image until a garbage collection.
+        with suppress(asyncio.CancelledError):
+            search.task.exception()
         self._fill_slots()
 
     def _fill_slots(self) -> None:

@@ -120,6 +120,8 @@ class Channel(asyncio.Protocol):
             self._send((_RESULT, number, task.result()))
         except (Exception, asyncio.CancelledError) as error:
             self._send((_ERROR, number, _described(error)))
+            # Its frames would hold the call's arguments, such as a large upload, until a garbage collection.
+            error.__traceback__ = None
 
     def _pass_on_cancel(self, number: int, answer: asyncio.Future[Any]) -> None:
         if answer.cancelled() and number in self._asked:
