@@ -16,6 +16,7 @@ import onnx
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from sufficio import calibrate
 from sufficio.auditing.request import AuditRequest
 from sufficio.bundle.reading import open_bundle
 from sufficio.bundle.version_changes import promote, start_trial
@@ -23,6 +24,7 @@ from sufficio.bundle.versions import ServedName
 from sufficio.engine.engine import CallInfo
 from sufficio.engine.processes import pool
 from sufficio.engine.processes.process import ProcessJob, WorkerProcess
+from sufficio.engine.search_sampler import SearchDraw
 from sufficio.engine.settings import EngineSettings
 from sufficio.errors import BundleError, SetupError, UnavailableError
 from sufficio.inputs.tensors import InputTensor
@@ -40,6 +42,7 @@ from tests.support.in_process import metric, served, until
 from tests.support.logs import rows_of
 from tests.support.models import LABELS, colour_model, colour_segmenter
 from tests.support.servers import running_server
+from tests.support.traffic import write_dataset
 
 LARGE = encode(np.kron(patch_image(), np.ones((25, 25, 1), np.uint8)), "JPEG")
 EVERYTHING = dict.fromkeys(("return_mask", "return_heat_map", "return_logits", "return_evidence"), True)
@@ -241,6 +244,27 @@ async def test_versions_reloads_and_remote_models(colours, make_bundle, tmp_path
             assert [len(worker.models) for worker in workers_of(server)] == [1, 1]
             with pytest.raises(BundleError, match="cannot load"):
                 await asyncio.to_thread(processes.load, open_bundle(candidate))
+
+
+async def test_a_share_of_the_cpu_pays_for_occlusion_maps_and_only_fair_ones_are_pooled(
+    black_box, auditor, tmp_path, monkeypatch
+):
+    bundle, log = shutil.copytree(black_box, tmp_path / "box"), tmp_path / "log.db"
+    calibrate(bundle, write_dataset(tmp_path / "normal", 24, auditor), baseline="zero", budget=16, threads=1)
+    # Each against a source's chance of 0.5, where the busiest source has 0.2.
+    draws = {"fair": (0.1, None), "oversampled": (0.3, None), "extra": (0.7, 1), "unsearched": (0.7, None)}
+    settings = {"workers": 2, "search_cpu": 0.5, "occlusion": "searched", "budget": 16}
+    async with served([bundle], log, **settings) as (client, server):
+        sampler = server.engine._sampler
+        for seed, (name, (number, asked)) in enumerate(draws.items()):
+            monkeypatch.setattr(sampler, "draw", lambda *_, draw=SearchDraw(number, 0.5, 0.2, asked): draw)  # noqa: B008
+            answer = await client.audit(patch_image(seed=seed), request_id=name, source="line")
+            assert len(answer.regions) == (0 if name == "unsearched" else 9)
+        assert metric(server, "sufficio_region_rank_count") == 9
+        assert metric(server, "sufficio_source_area_rank_count") == 2
+        cost = sampler._models["box"].sources["line"].cost
+        assert (round(cost.weight), cost.mean > 0) == (2, True)
+    assert [row.request_id for row in rows_of(log) if row.regions] == ["fair"]
 
 
 @pytest.mark.parametrize("ending", ["ctrl-c", "sigkill"])

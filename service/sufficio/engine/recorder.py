@@ -3,7 +3,7 @@
 import socket
 import time
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
 from typing import Any, cast
@@ -62,6 +62,14 @@ class PredictedRequest:
     def unsearched(self) -> Conclusion:
         return self.job.predicted.unsearched
 
+    @property
+    def has_unfair_search(self) -> bool:
+        """Whether statistics over all sources must leave out what its search adds.
+
+        That includes a black box's regions, if only a search gets it an occlusion map.
+        """
+        return (self.extra_search or self.oversampled) and not self.is_candidate
+
 
 class Recorder:
     def __init__(self, settings: EngineSettings) -> None:
@@ -113,6 +121,8 @@ class Recorder:
     def record(self, predicted: PredictedRequest, conclusion: Conclusion) -> Audit:
         """Counts and logs an audit, and returns it. Call it once, when the search has ended or will not run."""
         served, audit, seen = predicted.served, conclusion.audit, conclusion.seen
+        if predicted.has_unfair_search:
+            seen = replace(seen, profiles=predicted.unsearched.seen.profiles)
         if not predicted.is_candidate:
             is_default = predicted.search == served.model.default_search
             served.metrics.observe_audit(audit, default_search=is_default and not predicted.oversampled)
@@ -129,6 +139,7 @@ class Recorder:
         audit, seen, mps, served = conclusion.audit, conclusion.seen, conclusion.audit.mps, predicted.served
         explains_another = audit.explained.index != audit.prediction.index
         inputs = predicted.job.predicted.inputs
+        regions = (predicted.unsearched.audit if predicted.has_unfair_search else audit).regions
         return LoggedAudit(
             id=uuid.uuid4().hex,
             time=predicted.time,
@@ -154,7 +165,7 @@ class Recorder:
             coarse_area=mps.coarse_area,
             percentile=mps.percentile,
             region_source=audit.region_source,
-            regions={region.name: region.ior for region in audit.regions},
+            regions={region.name: region.ior for region in regions},
             geometry=vars(audit.geometry),
             peak=conclusion.peak,
             alarms=[" ".join(alarm) for alarm in served.monitor.firing],
