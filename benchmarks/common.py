@@ -20,6 +20,7 @@ PRESETS = ["fast", "default", "thorough"]
 SOURCES = {
     "resnet18": ["timm:resnet18.a1_in1k"],
     "resnet18-black-box": ["timm:resnet18.a1_in1k", "--black-box"],
+    "mobilenet": ["timm:mobilenetv3_small_100.lamb_in1k"],
     "resnet50": ["timm:resnet50.a1_in1k"],
     "resnet50-hf": ["hf:microsoft/resnet-50"],
     "vit-b16": ["hf:google/vit-base-patch16-224"],

@@ -14,7 +14,7 @@ from benchmarks.search.independent import Checker
 from sufficio.bundle.reading import open_bundle
 
 # ReX takes about 2, 4 and 15 minutes on each.
-IMAGES = {"resnet18": 32, "resnet50": 5, "vit-b16": 3}
+IMAGES = {"resnet18": 96, "resnet50": 5, "vit-b16": 3}
 
 
 def kept_file(model):

@@ -12,7 +12,7 @@ import onnx
 from sufficio.bundle.manifest import Manifest
 from sufficio.errors import first_line
 from sufficio.runtime.sessions import open_session
-from sufficio_export.graph.editor import Array
+from sufficio_export.graph.editor import COPIES, RESHAPES, Array, GraphEditor
 from sufficio_export.graph.tokens import on_kept_tokens
 from sufficio_export.graph.trunk import Rewrite, rewrite_trunk
 from sufficio_export.graph.windows import in_windows
@@ -93,7 +93,12 @@ def _kinds(model: onnx.ModelProto, manifest: Manifest, layer: str, blank: Array)
         return rewrite_trunk(model, layer, blank, lambda trunk: finish(in_windows(trunk, layer, blank, context)))
 
     def on_tokens() -> onnx.ModelProto:
-        return quantised(on_kept_tokens(model, manifest.graph, blank))
+        rewritten, embedding = on_kept_tokens(model, manifest.graph, blank), manifest.graph.embedding
+        if embedding is None:
+            return quantised(rewritten)
+        # The head stays in fp32, where a repair can replace it.
+        before_head = GraphEditor(rewritten).upstream(embedding, COPIES | RESHAPES)
+        return rewrite_trunk(rewritten, before_head, blank, quantised)
 
     if is_convolutional(model):
         finishes: dict[str, Rewrite] = {"int8": quantised, "fp32": lambda trunk: trunk}

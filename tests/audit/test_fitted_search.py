@@ -1,5 +1,7 @@
 """Version 2's search over a rival's background, on models that are plain functions of the mask."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -96,3 +98,17 @@ def test_another_batch_s_rounding_leaves_the_mask_as_it_is(place):
         budget=14,
     )[0].mps
     assert np.array_equal(exact.mask, rounded.mask)
+
+
+@pytest.mark.parametrize("is_over_a_rival", [True, False])
+def test_a_huge_budget_is_spent_only_while_it_gains(is_over_a_rival):
+    score, heat, least_area = hill(30, 50)
+    search = partial(over_a_rival, heat=heat) if is_over_a_rival else partial(audit_of_masks, shape=SHAPE, version=2)
+    mps = search(score, budget=100_000)[0].mps
+    assert (mps.passes < 1500, mps.area < 1.5 * least_area) == (True, True)
+
+
+def test_a_masked_pass_s_map_may_dwarf_the_guide():
+    score, heat, _ = hill(30, 50)
+    mps = over_a_rival(score, heat=lambda mask: heat(mask) * np.float32(1e-30 if mask.all() else 1e6))[0].mps
+    assert mps.status is MpsStatus.FOUND

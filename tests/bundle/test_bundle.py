@@ -4,8 +4,10 @@ import shutil
 import pytest
 
 from sufficio import Auditor, BundleError, files
+from sufficio.audit.settings import Baseline
+from sufficio.bundle.manifest import AuditDefaults
 from sufficio.bundle.reading import open_bundle
-from sufficio.bundle.writing import staged_bundle
+from sufficio.bundle.writing import staged_bundle, write_manifest
 from tests.support.images import patch_image
 from tests.support.models import colour_model
 
@@ -101,3 +103,18 @@ def test_a_carried_over_file_never_replaces_a_new_one(colours, tmp_path):
         (staging / "references").mkdir()
         (staging / "references/both").write_text("new")
     assert {file.name: file.read_text() for file in (bundle / "references").iterdir()} == {"both": "new", "old": "old"}
+
+
+@pytest.mark.parametrize(
+    ("audit", "fields", "format_version"),
+    [({}, {}, 1), ({"search_version": 2}, {}, 2), ({"baseline": Baseline.RIVAL}, {}, 2), ({}, {"logit_step": 0.5}, 2)],
+)
+def test_a_manifest_is_written_in_the_oldest_format_that_holds_it(colours, tmp_path, audit, fields, format_version):
+    write_manifest(
+        tmp_path, open_bundle(colours).manifest.model_copy(update={"audit": AuditDefaults(**audit), **fields})
+    )
+    written = json.loads((tmp_path / "manifest.json").read_text())
+    assert (written["format_version"], written["audit"].get("search_version")) == (
+        format_version,
+        audit.get("search_version"),
+    )

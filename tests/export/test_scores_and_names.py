@@ -110,7 +110,7 @@ def test_integer_scores(export, tmp_path, tail, step, note):
     assert (audit.attribution.method, audit.mps.status) == ("grad_cam", "found")
     assert audit.logits == pytest.approx([1, 4, 0], abs=1e-3)
     written = json.loads((tmp_path / "bundle" / "manifest.json").read_text())
-    assert (written.get("logit_step"), written["format_version"]) == ((step, 2) if step else (None, 1))
+    assert written.get("logit_step") == (step or None)
 
 
 def test_integer_sigmoids_are_binary_or_multi_label(export):

@@ -9,7 +9,9 @@ import transformers
 from torchvision.models import VisionTransformer
 
 from sufficio import Auditor
-from sufficio.bundle.reading import MODEL_FILE, open_bundle
+from sufficio.bundle.reading import MODEL_FILE, PROXY_FILE, open_bundle
+from sufficio.repair.head import read_head
+from sufficio.repair.writing import copy_with_head
 from sufficio.runtime.sessions import open_session
 from sufficio_export import proxy
 from sufficio_export.exporting import export
@@ -45,6 +47,8 @@ def exported(request, tmp_path_factory):
     options = ExportOptions(checkpoint=folder / "weights.pth", preprocessing=PreprocessingOptions(size=(SIDE, SIDE)))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(proxy, "LEAST_WEIGHTS", 0)
+        # In so small a transformer, most weights are the patches' convolution.
+        patch.setattr(proxy, "is_convolutional", lambda model: False)
         return folder / "bundle", export(f"{__name__}:{request.param}", folder / "bundle", options)
 
 
@@ -73,3 +77,15 @@ def test_an_export_keeps_it_and_a_search_runs_on_it(exported):
     folder, report = exported
     assert "the mask's tokens alone" in report.proxy_note
     assert "-proxy-" in Auditor.load(folder).audit(PHOTOS / "coffee.png").model.search_id
+
+
+def test_a_repaired_head_goes_into_it_too(exported, tmp_path):
+    bundle = open_bundle(exported[0])
+    head, graph, (image,) = read_head(bundle)[0], bundle.manifest.graph, showing(np.s_[20:60, 30:70])
+    head.bias[1] += 5
+    copy_with_head(bundle, head, tmp_path)
+    before, after = (
+        open_session(folder / PROXY_FILE, 1).run([graph.logits], {graph.input: image})[0][0]
+        for folder in (bundle.folder, tmp_path)
+    )
+    assert after - before == pytest.approx([0, 5, 0], abs=1e-4)

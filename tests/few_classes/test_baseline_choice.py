@@ -74,7 +74,7 @@ def test_the_outline_control_catches_a_model_that_sees_only_edges(make_bundle, t
 
 def test_zero_stays_where_it_works_and_no_image_is_stored(calibrated):
     assert (baseline_of(calibrated), (calibrated / "backgrounds").exists()) == ("zero", False)
-    assert json.loads((calibrated / "manifest.json").read_text())["format_version"] == 1
+    assert json.loads((calibrated / "manifest.json").read_text())["audit"]["baseline"] != "rival"
 
 
 def test_a_bundle_that_a_release_calibrated_keeps_its_search(tmp_path):

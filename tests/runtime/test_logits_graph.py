@@ -8,8 +8,8 @@ from sufficio.audit.baselines import make_maskable
 from sufficio.audit.probes import MapRequest, Probe
 from sufficio.audit.settings import Baseline
 from sufficio.bundle.reading import MODEL_FILE, open_bundle
-from sufficio.runtime.backends import BackendChoice, open_backend
 from sufficio.runtime.logits_graph import logits_graph
+from sufficio.runtime.onnx_backend import OnnxBackend
 
 
 def test_it_has_fewer_nodes_and_the_same_logits(colours):
@@ -20,7 +20,8 @@ def test_it_has_fewer_nodes_and_the_same_logits(colours):
     assert [value.name for value in (*cut.graph.input, *cut.graph.output)] == [bundle.manifest.graph.input, logits]
 
     image = np.random.default_rng(0).random((3, *bundle.manifest.preprocessing.size), np.float32)
-    maskable, backend = make_maskable(image, Baseline.ZERO), open_backend(bundle, BackendChoice())
+    backend = OnnxBackend(colours / MODEL_FILE, bundle.manifest, threads=1, logits_graph=cut.SerializeToString())
+    maskable = make_maskable(image, Baseline.ZERO)
     ((alone,), (beside_a_map, mapped)) = (
         backend.run([(maskable, probe) for probe in probes])
         for probes in ([Probe()], [Probe(), Probe(map=MapRequest())])

@@ -71,6 +71,12 @@ async def test_each_camera_gets_its_part_and_the_pool_is_not_distorted(watched, 
         assert len(list(read_audits(database, AuditQuery(source=SECOND, has_fair_area=True), limit=999))) == len(dark)
         examples, _ = logged_examples(database, AuditQuery(), None)
         assert sum(each.seen.area is not None for each in examples) == len(pooled)
+        assert sum((each.oversampled or each.seen).area is not None for each in examples) == len(searched)
+        # With one source there is no pool to distort.
+        examples, _ = logged_examples(database, AuditQuery(source=SECOND), None)
+        assert sum(each.seen.area is not None for each in examples) == len(dark)
+        (window,) = model_windows(database, AuditQuery(source=SECOND))
+        assert len(model_details(database, window, [], 999, None).whole.ranks) == len(dark)
         (window,) = model_windows(database, AuditQuery())
         details = model_details(database, window, [], 999, None)
     assert (len(details.whole.ranks), len(details.source_areas[SECOND].ranks)) == (len(pooled), len(dark))

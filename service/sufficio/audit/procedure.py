@@ -165,7 +165,9 @@ def _guide_from_remembered_background(
     """
     assert classifier.backgrounds is not None
     nothing, remembered = verifier.bare.keep, classifier.backgrounds.bare_outcomes
-    if (key := (rival.background, verifier.target)) not in remembered:
+    key = rival.background, verifier.target
+    # A remote model's one bad answer must not last.
+    if key not in remembered or not np.isfinite(remembered[key].logits).all():
         (remembered[key],) = yield [
             Probe(nothing, classifier.rule.map_request(verifier.target, 0.0), image=verifier.image)
         ]

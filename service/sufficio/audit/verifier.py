@@ -93,6 +93,9 @@ class MaskVerifier:
         margins = [margin - self.least_lead for margin in self._rule.margins(logits, self.target)]
         judged = zip(masks, outcomes, margins, noise_floors(logits, self.search.precision), strict=True)
         trials = [Trial(keep, margin, margin > floor, self._map(outcome)) for keep, outcome, margin, floor in judged]
+        if proxy and self.search.version > 1:
+            # A transformer's proxy has no map of its own, and gives zeros.
+            return [trial if np.any(trial.map) else replace(trial, map=None) for trial in trials]
         if not proxy:
             self.smallest = min([self.smallest, *(each for each in trials if each.passed)], key=attrgetter("area"))
         return trials

@@ -24,7 +24,8 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
         left_out["audit"] = {"search_version"}
     if not manifest.multi_label:
         left_out["label_thresholds"] = True
-    version = 2 if manifest.multi_label or manifest.audit.baseline is Baseline.RIVAL else 1
+    is_newer = manifest.multi_label or manifest.audit.baseline is Baseline.RIVAL or manifest.audit.search_version > 1
+    version = 2 if is_newer else 1
     text = manifest.model_copy(update={"format_version": version}).model_dump_json(indent=2, exclude=left_out)
     write_atomically(folder / MANIFEST_FILE, text.encode() + b"\n")
 

@@ -20,7 +20,8 @@ class Example:
     """One image's audit, with its truth if that is known.
 
     `rival` is the class that its MPS was set against, and `outline_decides` the result of the outline control. One
-    from a data set has its `file`, an `image_key` for its contents, and its MPS as a packed `mask`.
+    from a data set has its `file`, an `image_key` for its contents, and its MPS as a packed `mask`. `oversampled`
+    is the audit with an area that only its own source's normal may use.
     """
 
     seen: Observation
@@ -32,6 +33,7 @@ class Example:
     file: Path | None = None
     image_key: bytes = b""
     mask: bytes | None = field(default=None, repr=False)
+    oversampled: Observation | None = None
 
     @property
     def wrong(self) -> bool | None:

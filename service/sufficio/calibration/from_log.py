@@ -75,8 +75,12 @@ def logged_examples(
     for query in queries:
         for audit in read_audits(database, query, limit=_MOST_OF_EACH_KIND, with_inputs=True):
             truth = classes.truth(audit.true_label) if classes else None
-            seen = audit.observation() if query.search_id == window.search_id else audit.observation().without_search()
-            example = Example(seen, truth, source=audit.source, inputs=audit.input_features())
+            seen, oversampled = audit.source_observation(), None
+            if query.search_id != window.search_id:
+                seen = seen.without_search()
+            elif audit.oversampled and window.source is None:
+                seen, oversampled = seen.without_search(), seen
+            example = Example(seen, truth, source=audit.source, inputs=audit.input_features(), oversampled=oversampled)
             found.setdefault(audit.image_hash, (audit.time, example))
     if not found:
         raise nothing_matches(database, f"{window.model}, version {window.version}, with search {window.search_id}")

@@ -180,7 +180,8 @@ def _normal(
     rank_share = _own_share((fmean(ranks) - 0.5) ** 2, 1 / 12 / len(ranks))
     risk = fmean(map(reference.logit_risk, observations))
     outcomes = [not each.wrong for each in examples if each.label is not None]
-    area_ranks = [rank for seen in observations if areas and (rank := areas.drift_rank(seen)) is not None]
+    searched = (each.oversampled or each.seen for each in examples)
+    area_ranks = [rank for seen in searched if areas and (rank := areas.drift_rank(seen)) is not None]
     return SourceNormal(
         rows=len(examples),
         ranges=ranges,

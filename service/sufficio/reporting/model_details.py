@@ -67,7 +67,8 @@ def model_details(
     database: LogDatabase, window: ModelWindow, incidents: Sequence[Incident], sample_size: int, own_copies: Path | None
 ) -> ModelDetails:
     traffic = read_traffic(database, window, sample_size)
-    rows, reference, observations = traffic.rows, traffic.reference, [row.audit.observation() for row in traffic.rows]
+    rows, reference = traffic.rows, traffic.reference
+    observations = [row.audit.source_observation() if row.is_pooled else row.audit.observation() for row in rows]
     signals = [each for each in SignalSet(reference).signals if each.detectors] if reference else []
     episodes = alarm_episodes(rows)
     alarms = {episode.alarm for episode in episodes}

@@ -68,19 +68,21 @@ def read_traffic(database: LogDatabase, window: ModelWindow, sample_size: int) -
     sample, top_up = sample_audits(database, chosen, window.sources.values(), sample_size / counted, least)
     reference = reference_of(database, reversed(sample))
     classes = logged_classes(database).get((series.model, series.version), Classes())
-    ranked = zip(sample + top_up, _ranks(sample + top_up, reference), strict=True)
-    rows = [RankedAudit(audit, rank, classes.truth(audit.true_label), not audit.oversampled) for audit, rank in ranked]
+    audits = sample + top_up
+    pooled = [len(window.sources) == 1 or not audit.oversampled for audit in audits]
+    ranked = zip(audits, _ranks(audits, pooled, reference), pooled, strict=True)
+    rows = [RankedAudit(audit, rank, classes.truth(audit.true_label), is_pooled) for audit, rank, is_pooled in ranked]
     others = [each for each in found if each is not series]
     return Traffic(series, others, chosen, counted, rows[: len(sample)], rows[len(sample) :], reference, classes)
 
 
-def _ranks(sample: list[LoggedAudit], reference: Reference | None) -> list[float | None]:
+def _ranks(sample: list[LoggedAudit], pooled: list[bool], reference: Reference | None) -> list[float | None]:
     seen = [audit.source_observation() for audit in sample]
     if reference and reference.areas:
         return list(map(reference.areas.drift_rank, seen))
     sizes = [blend(s.area, s.coarse_area, COARSE_WEIGHT) if s.area and s.coarse_area else None for s in seen]
-    pooled = [size for size, audit in zip(sizes, sample, strict=True) if size is not None and not audit.oversampled]
-    if not pooled:
+    pool = [size for size, is_pooled in zip(sizes, pooled, strict=True) if size is not None and is_pooled]
+    if not pool:
         return [None] * len(sample)
-    own = Distribution.of(pooled)
+    own = Distribution.of(pool)
     return [None if size is None else own.rank(size) for size in sizes]

@@ -69,11 +69,11 @@ def open_backend(bundle: Bundle, choice: BackendChoice) -> Backend:
 def _logits_graph_if_small(bundle: Bundle) -> bytes:
     """Grad-CAM is a fifth of a small model's pass, and a second copy of its weights costs little.
 
-    Version 1 of the search maps every mask. And without Grad-CAM's nodes, a quantised model may round differently.
+    Only version 2's search over a background tries masks with no map. A quantised model might round differently.
     """
     manifest, file = bundle.manifest, bundle.folder / MODEL_FILE
-    is_worth_it = manifest.graph.grad_cam and manifest.audit.search_version > 1 and manifest.precision == "fp32"
-    if not is_worth_it or file.stat().st_size > _MOST_BYTES_FOR_A_COPY:
+    is_used = manifest.graph.grad_cam and manifest.audit.search_version > 1 and bundle.backgrounds
+    if not is_used or manifest.precision != "fp32" or file.stat().st_size > _MOST_BYTES_FOR_A_COPY:
         return b""
     from sufficio.runtime.logits_graph import logits_graph
 

@@ -13,7 +13,13 @@ import numpy as np
 from sufficio.audit.attribution import scale_to_unit, upsample
 from sufficio.audit.probes import Floats, Mask, Steps
 from sufficio.audit.searches.v1 import _coarse_area
-from sufficio.audit.searches.v2_masks import Places, centre_bias, less_weakest_pieces, upsampled
+from sufficio.audit.searches.v2_masks import (
+    MOST_PASSES_WITHOUT_GAIN,
+    Places,
+    centre_bias,
+    less_weakest_pieces,
+    upsampled,
+)
 from sufficio.audit.verifier import MaskVerifier, Trial
 
 # The first mask's area. Each one after a failure is so many times as large, but adds no more than this to the area.
@@ -114,18 +120,19 @@ def _wear_down(tries: Tries, whole_image: Trial, guide: Floats, rng: np.random.G
         useful_margin = 0 if trial is whole_image else min(trial.margin, _MOST_USEFUL_MARGIN)
         return math.log(trial.area) - _WORTH_OF_A_LOGIT * useful_margin + _COST_OF_A_TRY * failures[id(trial)]
 
-    while tries.is_paying and min(trial.cells for trial in passed) > 1:
+    fewest_cells, last_gain = min(trial.cells for trial in passed), len(tries.trials)
+    while tries.is_paying and fewest_cells > 1 and len(tries.trials) < last_gain + MOST_PASSES_WITHOUT_GAIN:
         parent = min(passed, key=promise)
         cells = np.flatnonzero(parent.keep)
-        worth = _worth(
-            parent.map if parent.map is not None and parent.map.any() else guide, cells, grid
-        ) + protection.take(cells)
+        worth = _worth(guide if parent.map is None else parent.map, cells, grid) + protection.take(cells)
         share = _share(parent, failures[id(parent)], rng)
         (keep,) = less_weakest_pieces(grid, cells, worth, np.array([share]), _PIECES, rng)
         failures[id(parent)] += 1
         child = yield from tries.attempt(keep)
         if child.passed:
             passed.append(child)
+        if child.passed and child.cells < fewest_cells:
+            fewest_cells, last_gain = child.cells, len(tries.trials)
         if child.passed and promise(child) < promise(parent):
             protection *= _PROTECTION_KEPT
         else:
@@ -168,6 +175,6 @@ def _check(verifier: MaskVerifier, claims: list[Trial]) -> Steps[None]:
 
 def _proxy_cost(keep: Mask) -> float:
     box = 1.0
-    for used in (keep.any(axis=1), keep.any(axis=0)):
-        box *= min(1, 1 - (used.argmax() + used[::-1].argmax()) / len(used) + _CONTEXT)
+    for used in (np.asarray(keep.any(axis=axis)) for axis in (1, 0)):
+        box *= min(1, 1 - int(used.argmax() + used[::-1].argmax()) / len(used) + _CONTEXT)
     return _LEAST_COST + _COST_OF_THE_WHOLE * box

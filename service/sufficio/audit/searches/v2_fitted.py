@@ -15,11 +15,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from sufficio.audit.probes import Floats, Mask, Steps
-from sufficio.audit.searches.v2_masks import Places, centre_bias, upsampled
+from sufficio.audit.searches.v2_masks import MOST_PASSES_WITHOUT_GAIN, Places, centre_bias, upsampled
 from sufficio.audit.searches.v2_worth import WorthModel, blurred
 from sufficio.audit.verifier import MaskVerifier, Trial
 
-_CELLS_ON_SHORT_SIDE, _MOST_CELLS = 40, 4096
+_CELLS_ON_SHORT_SIDE, _MOST_CELLS = 40, 2048
 # Maps and margins are rounded to so many levels, or else another batch's rounding would often move a cell.
 _MAP_LEVELS, _LEVELS_IN_A_SPAN = 64, 512
 # The spans that the prior gives to the whole map.
@@ -73,7 +73,7 @@ class Scale:
     def spans(self, margin: float) -> float:
         return round(_LEVELS_IN_A_SPAN * margin / self._span) / _LEVELS_IN_A_SPAN
 
-    def margin(self, trial: Trial) -> float:
+    def margin_in_spans(self, trial: Trial) -> float:
         return self.spans((trial if trial.is_finite else self._bare).margin)
 
     def worth(self, coarse: Floats) -> Floats:
@@ -81,31 +81,37 @@ class Scale:
         cells = math.prod(self._grid)
         towards_centre = centre_bias(self._grid).astype(np.float32) / cells
         if not self._guide_levels or not np.isfinite(coarse).all():
-            return towards_centre + 1 / cells
-        return self._levels(coarse) * (_MAP_WORTH / self._guide_levels) + towards_centre
+            return np.asarray(towards_centre + 1 / cells)
+        return np.asarray(self._levels(coarse) * (_MAP_WORTH / self._guide_levels) + towards_centre)
 
     def _levels(self, coarse: Floats) -> Floats:
-        return upsampled(np.rint(coarse / self._map_step), self._grid, smooth=True)
+        # A masked pass's map may dwarf a guide that is nearly level.
+        most = np.float32(8 * _MAP_LEVELS) * self._map_step
+        return upsampled(np.rint(coarse.clip(-most, most) / self._map_step), self._grid, smooth=True)
 
 
 def fitted_search(verifier: MaskVerifier, guide: Floats, rng: np.random.Generator) -> Steps[float]:
     """Tries one mask at a time, and fits the places' worth again after each."""
     grid, bare = _grid(verifier.shape), verifier.bare
     scale, size = Scale(verifier, guide, grid), math.prod(grid)
-    prior, bare_margin = scale.worth(guide), scale.margin(bare)
+    prior, bare_margin = scale.worth(guide), scale.margin_in_spans(bare)
     model, ranking = WorthModel(prior, rng), Ranking.of(prior.ravel(), prior.ravel(), bare_margin)
-    trials, promises, best, has_passed = list[Trial](), list[float](), 0, False
+    trials, promises, best, last_gain = list[Trial](), list[float](), 0, 0
     model.measure(np.ones(grid, bool), 1.0)
     while verifier.remaining and (most := _clearly_fewer(round(verifier.smallest.area * size), size)):
+        if len(trials) >= last_gain + MOST_PASSES_WITHOUT_GAIN:
+            break
         count = _bounded(ranking.cells_for(_AIM), trials, best, size)
         keep = ranking.best(min(most, count)).reshape(grid)
-        (trial,) = yield from verifier.try_masks([keep], None if has_passed else [0.0])
+        (trial,) = yield from verifier.try_masks([keep], None if last_gain else [0.0])
         trials.append(trial)
-        promises.append(_promise(trial.area, scale.margin(trial)))
-        has_passed |= trial.passed
+        promises.append(_promise(trial.area, scale.margin_in_spans(trial)))
+        if trial.passed:
+            last_gain = len(trials)
+        has_passed = last_gain > 0
         best = promises.index(min(promises)) if has_passed else len(trials) - 1
 
-        model.measure(keep, scale.margin(trial) - bare_margin)
+        model.measure(keep, scale.margin_in_spans(trial) - bare_margin)
         if trial.map is not None and bare.map is not None:
             left_to_gain = scale.worth(guide - (trial.map - bare.map))
             trust = min(1, _LEFT_TO_GAIN * len(trials)) * (1 - blurred(keep))
@@ -113,7 +119,7 @@ def fitted_search(verifier: MaskVerifier, guide: Floats, rng: np.random.Generato
         worth, chance = model.fit(near=1 + best)
         # Failures alone say little of which places count: one defect that still shows hides what the rest gained.
         scores = worth + _CHANCE * chance * (verifier.remaining > 1) if has_passed else model.prior
-        margin_with_none = scale.margin(trials[best]) - float(worth @ model.masks[1 + best])
+        margin_with_none = scale.margin_in_spans(trials[best]) - float(worth @ model.masks[1 + best])
         ranking = Ranking.of(scores, worth, margin_with_none)
     return ranking.cells_for(scale.spans(min(_CLEAR_MARGIN, _MOST_OF_THE_WHOLE * verifier.whole_image.margin))) / size
 

@@ -11,6 +11,8 @@ from sufficio.audit.probes import Floats, Mask
 
 Places = NDArray[np.intp]
 
+# A narrow search ends here whatever its budget, which also bounds its work and memory.
+MOST_PASSES_WITHOUT_GAIN = 200
 _SCORE_NOISE = 0.1
 
 
@@ -62,7 +64,7 @@ def _cut(grid: tuple[int, int], cells: Places, ways: int, parts: int, rng: np.ra
 
 
 def upsampled(coarse: Floats, grid: tuple[int, int], *, smooth: bool = False) -> Floats:
-    """`upsample`, but for rounding."""
+    """Brings a map to the size of a grid, by two small matrices, which is quicker than Pillow."""
     down, across = _weights(coarse.shape[0], grid[0], smooth), _weights(coarse.shape[1], grid[1], smooth)
     with np.errstate(invalid="ignore", over="ignore"):
         return down @ coarse @ across.T

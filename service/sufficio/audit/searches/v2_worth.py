@@ -36,7 +36,7 @@ class WorthModel:
 
     def set_prior(self, prior: Floats) -> None:
         self.prior, self._grid = prior.ravel(), prior.shape
-        self._spread = _PLACE_ERROR * (np.maximum(prior, 0) + _WORTH_ANYWHERE / prior.size)
+        self._spread: Floats = np.asarray(_PLACE_ERROR * (np.maximum(prior, 0) + _WORTH_ANYWHERE / prior.size))
         self._covariances.clear()
 
     def measure(self, keep: Mask, gain: float) -> None:
@@ -47,17 +47,17 @@ class WorthModel:
         """Each cell's expected worth around the mask of that number, and a random draw of how far off that may be."""
         used = sorted({near, *range(len(self.masks))[-_MOST_MEASUREMENTS:]})
         masks, place = np.array([self.masks[index] for index in used]), used.index(near)
-        overlaps, sizes = masks @ masks[place], masks.sum(axis=1)
+        overlaps, sizes = _dots(masks, masks[place]), masks.sum(axis=1)
         self._set_reach(float(sizes[place]))
         covariances = np.array([self._covariance(index) for index in used])
         noise = _NOISE**2 + np.square(_NOISE_FOR_DIFFERENCE * ((sizes - 2 * overlaps) / sizes[place] + 1))
-        among_measurements = np.diag(noise).astype(np.float64) + masks @ covariances.T + _OFFSET_ERROR**2
+        among_measurements = np.diag(noise).astype(np.float64) + _dots(masks[:, None], covariances) + _OFFSET_ERROR**2
 
         down, across = (_smoothing(cells, self._reach) for cells in self._grid)
-        draw = (self._spread * (down @ self._rng.standard_normal(self._grid, np.float32) @ across.T)).ravel()
-        unexplained = [np.array([self._gains[index] for index in used]) - masks @ self.prior, masks @ draw]
+        draw: Floats = np.ravel(self._spread * (down @ self._rng.standard_normal(self._grid, np.float32) @ across.T))
+        unexplained = [np.array([self._gains[index] for index in used]) - _dots(masks, self.prior), _dots(masks, draw)]
         weights = np.linalg.solve(among_measurements, np.transpose(unexplained))
-        correction, explained_draw = weights.T.astype(np.float32) @ covariances
+        correction, explained_draw = np.einsum("ij,ik->jk", weights.astype(np.float32), covariances)
         return self.prior + correction, draw - explained_draw
 
     def _set_reach(self, kept_cells: float) -> None:
@@ -71,8 +71,14 @@ class WorthModel:
         if index not in self._covariances:
             mask, (down, across) = self.masks[index], (_likeness(cells, self._reach) for cells in self._grid)
             by_place = self._spread * (down @ (self._spread * mask.reshape(self._grid)) @ across)
-            self._covariances[index] = by_place.ravel() + _SCALE_ERROR**2 * (mask @ self.prior) * self.prior
+            by_scale = _SCALE_ERROR**2 * (mask @ self.prior) * self.prior
+            self._covariances[index] = np.asarray(by_place.ravel() + by_scale)
         return self._covariances[index]
+
+
+def _dots(left: Floats, right: Floats) -> Floats:
+    """Dot products over the last axis, one at a time: a large product wakes BLAS's threads, which then spin."""
+    return (left[..., None, :] @ right[..., None])[..., 0, 0]
 
 
 def blurred(keep: Mask) -> Floats:

@@ -93,6 +93,9 @@ class FineTuner:
         options = ExportOptions(
             self._preprocessing, labels=manifest.labels, black_box=is_black_box, proxy=manifest.proxy
         )
+        # An export over a manifest keeps its search version, and makes that version's proxy.
+        folder.mkdir(exist_ok=True)
+        write_manifest(folder, manifest)
         made = export(str(file), folder, options).manifest
         file.unlink()
         write_manifest(

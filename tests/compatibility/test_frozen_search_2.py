@@ -1,0 +1,66 @@
+"""Version 2 of the search tries the very masks that it tried when it was released. Never edit the expected values."""
+
+import hashlib
+
+import numpy as np
+import pytest
+
+from sufficio.audit.searches import SEARCHES
+from sufficio.audit.settings import Baseline, SearchMethod
+from tests.support.mask_models import audit_of_masks, backgrounds_of_both_classes
+
+SHAPE = (112, 120)
+# Whole numbers, so that every CPU adds them up alike. Nothing is symmetric, so that no two cells tie.
+WEIGHTS = np.random.RandomState(0).randint(-1, 4, SHAPE) * np.outer(
+    *(np.maximum(0, 40 - abs(np.arange(side) - peak)) // 8 for side, peak in zip(SHAPE, (45, 71), strict=True))
+)
+
+
+def heat(mask):
+    return np.float32((WEIGHTS * mask).reshape(4, 28, 4, 30).sum(axis=(1, 3)) / 512)
+
+
+def masks_tried(method, budget, baseline, width, has_proxy, has_grad_cam):
+    """The number of passes, and a hash of every mask that was asked for, in order."""
+
+    def logit(mask):
+        return (WEIGHTS[mask].sum() - 3000) / 2048
+
+    rounds, proxy = [], (lambda mask: logit(mask) + 1 / 4) if has_proxy else None
+    options = SHAPE, method, budget, baseline, heat if has_grad_cam else None, width, proxy, rounds
+    evidence, _ = audit_of_masks(logit, *options, version=2, backgrounds=backgrounds_of_both_classes(SHAPE))
+    masks = b"".join(np.packbits(probe.keep).tobytes() for probes in rounds[1:] for probe in probes)
+    return evidence.mps.passes, hashlib.sha256(masks).hexdigest()[:12]
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        (("default", 12, "rival", 1, False, True), (12, "245495cd3ed8")),
+        (("fast", 24, "rival", 1, False, False), (24, "3c4d3f927c16")),
+        (("default", 48, "zero", 1, True, True), (30, "360e64e74ef8")),
+        (("thorough", 160, "zero", 1, True, True), (91, "eb557ea58db4")),
+        (("default", 38, "zero", 1, False, False), (38, "a328e2ca34f9")),
+        (("default", 20, "zero", 1, False, True), (20, "efdfa108963b")),
+        (("default", 40, "zero", 8, False, True), (40, "8d55563052ea")),
+    ],
+    ids=str,
+)
+def test_it_tries_the_same_masks(settings, expected):
+    assert masks_tried(*settings) == expected
+
+
+@pytest.mark.parametrize(
+    ("baseline", "width", "proxy", "has_grad_cam", "expected"),
+    [
+        ("rival", 1, False, True, [8, 12, 40, 10000]),
+        ("zero", 1, True, True, [24, 48, 160, 10000]),
+        ("zero", 1, False, False, [24, 38, 128, 10000]),
+        ("zero", 1, False, True, [10, 20, 56, 10000]),
+        ("blur", 1, True, True, [14, 28, 96, 10000]),
+        ("rival", 8, False, True, [32, 40, 96, 10000]),
+    ],
+)
+def test_it_has_the_same_budgets(baseline, width, proxy, has_grad_cam, expected):
+    model = {"has_grad_cam": has_grad_cam, "width": width, "proxy": proxy, "baseline": Baseline(baseline)}
+    assert [SEARCHES[2].default_budget(method, **model) for method in SearchMethod] == expected
