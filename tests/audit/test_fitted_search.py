@@ -112,3 +112,11 @@ def test_a_masked_pass_s_map_may_dwarf_the_guide():
     score, heat, _ = hill(30, 50)
     mps = over_a_rival(score, heat=lambda mask: heat(mask) * np.float32(1e-30 if mask.all() else 1e6))[0].mps
     assert mps.status is MpsStatus.FOUND
+
+
+@pytest.mark.parametrize("least_area", [0.04, 0.07, 0.12])
+def test_a_small_mask_that_gains_nothing_does_not_hold_the_search_back(least_area):
+    """The bare background is near to passing, and the margin stays there until the mask is nearly large enough."""
+    _, heat, _ = hill(40, 40)
+    mps = over_a_rival(lambda mask: np.clip(4 * (mask.mean() / least_area - 1), -1, 7), heat=heat, budget=12)[0].mps
+    assert mps.area < 1.15 * least_area

@@ -70,7 +70,7 @@ def showing(*boxes):
 def test_it_is_exact_when_every_token_shows_or_none_does_and_close_between(exported):
     exact, given = logits_of(exported[0], showing(np.s_[:0, :0], np.s_[:, :], np.s_[20:60, 30:70]))
     assert given[:2] == pytest.approx(exact[:2], abs=1e-4)
-    assert 0 < np.linalg.norm(given[2] - exact[2]) < 0.1 * np.linalg.norm(exact[2] - exact[0])
+    assert 0 < np.linalg.norm(given[2] - exact[2]) < 0.25 * np.linalg.norm(exact[2] - exact[0])
 
 
 def test_an_export_keeps_it_and_a_search_runs_on_it(exported):

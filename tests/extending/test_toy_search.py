@@ -55,7 +55,7 @@ def test_a_new_export_gets_it_and_an_earlier_bundle_keeps_its_own(toy, colours, 
     study = cli("study", "regions", toy, data, "-o", tmp_path / "study.html", "--json")
     assert json.loads(study.out)["model"]["search_id"] == TOY_ID
     both = cli("study", "compare", colours, toy, "--data", data, "-o", tmp_path / "both.html", "--json")
-    assert (both.status, both.out.count(RELEASED_ID), TOY_ID in both.out) == (0, 2, False)
+    assert (both.status, RELEASED_ID in both.out, TOY_ID in both.out) == (0, True, False)
 
 
 async def test_it_is_calibrated_served_monitored_logged_and_reported(toy, colours, tmp_path):

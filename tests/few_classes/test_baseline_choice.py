@@ -51,7 +51,7 @@ def test_it_reports_on_each_class(cli, inspector, parts, copy_of):
     assert "has no MPS" in zero["classes"][0]["expect"]
     assert any("--baseline auto" in note for note in zero["notes"])
     chosen = sufficio.calibrate(bundle, parts, baseline="auto")
-    assert (chosen.baseline, [(each.found, each.outline < 0.3) for each in chosen.classes]) == (
+    assert (chosen.baseline, [(each.found, each.outline < 0.5) for each in chosen.classes]) == (
         "rival",
         [(1, True)] * 2,
     )

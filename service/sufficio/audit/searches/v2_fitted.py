@@ -32,6 +32,8 @@ _CHANCE, _AIM = 0.4, 0.01
 _MOST_FIRST_AREA, _STEPS, _LEAST_GAIN = 0.8, (0.5, 2.5), 0.07
 # Until one passes, each mask grows by at least this share for every failure so far.
 _GROWTH = 0.15
+# After so many failures in a row the fit is too hopeful, so each mask goes halfway back to the smallest that passed.
+_PATIENCE = 2
 # A span of margin is worth this much of the area's logarithm, as far as it is near to zero.
 _WORTH_OF_A_SPAN, _NEAR, _COST_OF_A_FAR_MISS = 2.8, 0.1, 5.0
 _CLEAR_MARGIN, _MOST_OF_THE_WHOLE = 1.0, 0.9
@@ -102,10 +104,12 @@ def fitted_search(verifier: MaskVerifier, guide: Floats, rng: np.random.Generato
         if len(trials) >= last_gain + MOST_PASSES_WITHOUT_GAIN:
             break
         count = _bounded(ranking.cells_for(_AIM), trials, best, size)
+        if last_gain and len(trials) - last_gain >= _PATIENCE:
+            count = max(count, round(math.sqrt(trials[-1].cells * most)))
         keep = ranking.best(min(most, count)).reshape(grid)
         (trial,) = yield from verifier.try_masks([keep], None if last_gain else [0.0])
         trials.append(trial)
-        promises.append(_promise(trial.area, scale.margin_in_spans(trial)))
+        promises.append(_promise(trial.area, scale.margin_in_spans(trial), bare_margin))
         if trial.passed:
             last_gain = len(trials)
         has_passed = last_gain > 0
@@ -139,9 +143,13 @@ def _clearly_fewer(cells: int, size: int) -> int:
     return cells - max(1, math.ceil(_LEAST_GAIN * min(cells, size - cells)))
 
 
-def _promise(area: float, margin: float) -> float:
+def _promise(area: float, margin: float, bare_margin: float) -> float:
     """About the logarithm of the area at which a mask of this shape would just pass."""
-    return math.log(area) - _WORTH_OF_A_SPAN * min(margin, _NEAR) + _COST_OF_A_FAR_MISS * max(0, -margin - _NEAR)
+    growth = -_WORTH_OF_A_SPAN * min(margin, _NEAR) + _COST_OF_A_FAR_MISS * max(0, -margin - _NEAR)
+    if margin <= 0:
+        # However near the bare background is to passing, a mask that gained little on it must grow much.
+        growth = max(growth, 2 * math.log(bare_margin / (bare_margin - margin))) if margin > bare_margin else math.inf
+    return math.log(area) + growth
 
 
 def _grid(shape: tuple[int, int]) -> tuple[int, int]:

@@ -69,6 +69,8 @@ def measure_image(
     evidence, predicted = begun.evidence, begun.evidence.prediction.index
     if target in (None, predicted):
         target, heat, mps = predicted, evidence.attribution.heat_map, prepared.run(begun.search()).mps.mask
+        if evidence.attribution.method is AttributionMethod.OCCLUSION and prepared.search.version > 1:
+            heat = prepared.run(_heat_for(prepared, target))
     elif only_if_predicted:
         return ImageRecord(predicted=predicted, source=regions.source)
     else:
@@ -113,7 +115,9 @@ def _heat_for(prepared: PreparedImage, target: int) -> Steps[Floats]:
     shape, signed = prepared.maskable.image.shape[1:], plain.map
     if signed is None:
         verifier = MaskVerifier(prepared.model.classifier.rule, target, shape, plain, prepared.search)
-        side = SEARCHES[prepared.search.version].occlusion_grid_side(prepared.search.budget)
+        # Version 2's search makes do with a map too coarse for small regions, so a study makes the full one.
+        budget = prepared.search.budget if prepared.search.version == 1 else 0
+        side = SEARCHES[prepared.search.version].occlusion_grid_side(budget)
         signed = yield from occlusion_map(verifier, side)
     return make_attribution(signed, shape, AttributionMethod.GRAD_CAM, 0).heat_map
 
