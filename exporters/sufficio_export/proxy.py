@@ -25,6 +25,8 @@ LEAST_WEIGHTS = 8_000_000
 _MOST_ERROR = 0.25
 # A small patch moves them less, and a window then leaves the most out.
 _MOST_ERROR_ON_PATCHES = 0.4
+# Narrow windows take ResNet-18 from 32% to 46% there, but its margins on real masks only from 0.40 to 0.45 logits off.
+_MOST_ERROR_ON_NARROW_PATCHES = 0.5
 # Scenes with no object move a transformer's logits little. ViT-B/16 is 42% off on them, and close on real photos.
 _MOST_ERROR_ON_TOKENS = 0.6
 _CALIBRATION_SCENES, _CHECK_SCENES = 16, 8
@@ -39,11 +41,12 @@ class NoProxyError(Exception):
 
 @dataclass(frozen=True)
 class _Kind:
-    """One way to make a proxy. `most_error` takes the place of both usual limits."""
+    """One way to make a proxy, and its limits on scattered masks and on patches."""
 
     description: str
     make: Callable[[], onnx.ModelProto]
-    most_error: float | None = None
+    most_error: float
+    most_error_on_patches: float
 
 
 def write_proxy(model: onnx.ModelProto, manifest: Manifest, file: Path) -> str:
@@ -68,7 +71,7 @@ def write_proxy(model: onnx.ModelProto, manifest: Manifest, file: Path) -> str:
             continue
         scattered, compact = np.median(errors[:_CHECK_SCENES]), np.median(errors[_CHECK_SCENES:])
         off = f"{scattered:.0%} off, and {compact:.0%} on small patches"
-        if scattered <= (kind.most_error or _MOST_ERROR) and compact <= (kind.most_error or _MOST_ERROR_ON_PATCHES):
+        if scattered <= kind.most_error and compact <= kind.most_error_on_patches:
             file.write_bytes(proxy)
             return f"{kind.description}; logits {off}"
         problem = f"a cheaper copy's logits are {off}"
@@ -103,10 +106,12 @@ def _kinds(model: onnx.ModelProto, manifest: Manifest, layer: str, blank: Array)
     if is_convolutional(model):
         finishes: dict[str, Rewrite] = {"int8": quantised, "fp32": lambda trunk: trunk}
         for precision, narrowed in product(finishes, [{}] if is_version_1 else [_NARROW_CONTEXT, {}]):
-            yield _Kind(f"{precision}, run around the mask alone", partial(windowed, finishes[precision], narrowed))
+            limits = _MOST_ERROR, _MOST_ERROR_ON_NARROW_PATCHES if narrowed else _MOST_ERROR_ON_PATCHES
+            make = partial(windowed, finishes[precision], narrowed)
+            yield _Kind(f"{precision}, run around the mask alone", make, *limits)
     elif not is_version_1:
-        yield _Kind("int8, run on the mask's tokens alone", on_tokens, _MOST_ERROR_ON_TOKENS)
-    yield _Kind("int8", partial(rewrite_trunk, model, layer, blank, quantised))
+        yield _Kind("int8, run on the mask's tokens alone", on_tokens, _MOST_ERROR_ON_TOKENS, _MOST_ERROR_ON_TOKENS)
+    yield _Kind("int8", partial(rewrite_trunk, model, layer, blank, quantised), _MOST_ERROR, _MOST_ERROR_ON_PATCHES)
 
 
 def _logits(model: bytes, manifest: Manifest, scenes: list[Array]) -> Array:
