@@ -132,6 +132,19 @@ def test_a_useless_proxy_still_leads_to_a_mask(audit, lie):
     assert audit(patch_score, heat=CENTRE, proxy=lambda mask: lie)[0].mps.area < 0.3
 
 
+@pytest.mark.parametrize("flattery", [1.5, 2.5, 3.5])
+def test_masks_that_only_the_proxy_passed_are_widened_until_the_served_model_agrees(flattery):
+    def needs_a_large_patch(mask):
+        return (mask[12:28, 12:28].sum() - 127.5) / 32
+
+    def proxy(mask):
+        return needs_a_large_patch(mask) + flattery
+
+    mps = audit_of_masks(needs_a_large_patch, budget=48, heat=CENTRE, proxy=proxy, version=2)[0].mps
+    assert mps.status is MpsStatus.FOUND
+    assert 0.08 <= mps.area < 0.2
+
+
 def test_the_wide_search_takes_a_few_full_rounds(audit):
     rounds = []
     mps = audit(patch_score, budget=48, heat=CENTRE, width=8, log=rounds)[0].mps

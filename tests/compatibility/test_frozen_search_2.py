@@ -38,7 +38,7 @@ def masks_tried(method, budget, baseline, width, has_proxy, has_grad_cam):
     [
         (("default", 12, "rival", 1, False, True), (12, "0c38e6d162b1")),
         (("fast", 24, "rival", 1, False, False), (24, "4cec9221cc1b")),
-        (("default", 48, "zero", 1, True, True), (30, "360e64e74ef8")),
+        (("default", 48, "zero", 1, True, True), (31, "3059455c6a40")),
         (("thorough", 160, "zero", 1, True, True), (91, "eb557ea58db4")),
         (("default", 38, "zero", 1, False, False), (38, "a328e2ca34f9")),
         (("default", 20, "zero", 1, False, True), (20, "efdfa108963b")),

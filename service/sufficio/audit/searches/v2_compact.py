@@ -9,6 +9,7 @@ from collections import Counter
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sufficio.audit.attribution import scale_to_unit, upsample
 from sufficio.audit.probes import Floats, Mask, Steps
@@ -20,7 +21,10 @@ from sufficio.audit.searches.v2_masks import (
     less_weakest_pieces,
     upsampled,
 )
+from sufficio.audit.searches.v2_worth import blurred
 from sufficio.audit.verifier import MaskVerifier, Trial
+
+Scores = NDArray[np.float64]
 
 # The first mask's area. Each one after a failure is so many times as large, but adds no more than this to the area.
 _FIRST_AREA, _GROWTH, _MOST_GROWTH = 0.05, 2.4, 0.26
@@ -45,6 +49,8 @@ _COST_FOR_EACH_PASS, _TYPICAL_COST = 0.08, 0.2
 _CHECKS = 3
 # A proxy's margin is off by a few tenths. So a check would rather try a mask with this much, though it be a bit larger.
 _SAFE_MARGIN, _WORTH_OF_A_SAFE_LOGIT = 0.6, 0.5
+# After failed checks, the nearest miss is tried at so many times its area, while that is this much under the result.
+_WIDENINGS, _LEAST_GAIN_OF_WIDENING = (1.5, 2.5, 5, 12), 1.4
 # The longer a search, the more flattering errors it gathers, so beyond the first passes it distrusts so much margin.
 _TRUSTED_PASSES, _CUSHION_FOR_EACH_PASS, _MOST_CUSHION = 48, 0.003, 0.35
 
@@ -88,22 +94,31 @@ def compact_search(verifier: MaskVerifier, guide: Floats, rng: np.random.Generat
     grown = len(tries.trials)
     yield from _wear_down(tries, verifier.whole_image, guide, rng)
     if verifier.search.proxy:
-        yield from _check(verifier, tries.trials)
+        misses = yield from _check(verifier, tries.trials)
+        yield from _widen_nearest(verifier, misses)
     # Where the very first mask passes, the next few show how much less would give a clear margin.
     return _coarse_area(tries.trials[: grown if grown > 1 else 4], verifier.whole_image)
 
 
 def _grow(tries: Tries, guide: Floats, grid: tuple[int, int]) -> Steps[None]:
     """Tries ever more of what is near the map's peak and scores high, until a mask passes."""
+    scores, area = _around_the_peak(guide, grid), _FIRST_AREA
+    while area < 1 and tries.has_passes:
+        if (yield from tries.attempt(_best_cells(scores, area))).passed:
+            return
+        area = min(area * _GROWTH, area + _MOST_GROWTH)
+
+
+def _around_the_peak(guide: Floats, grid: tuple[int, int]) -> Scores:
+    """Each cell's heat, from 0 to 1, less its distance from the hottest cell."""
     scores = scale_to_unit(upsampled(_without_specks(guide), grid, smooth=True)) + centre_bias(grid)
     rows, columns = np.indices(grid)
     row, column = np.unravel_index(scores.argmax(), grid)
-    scores -= np.hypot(rows - row, columns - column) / max(grid)
-    best_first, area = np.sort(scores, axis=None)[::-1], _FIRST_AREA
-    while area < 1 and tries.has_passes:
-        if (yield from tries.attempt(scores >= best_first[int(area * (scores.size - 1))])).passed:
-            return
-        area = min(area * _GROWTH, area + _MOST_GROWTH)
+    return np.asarray(scores - np.hypot(rows - row, columns - column) / max(grid))
+
+
+def _best_cells(scores: Scores, area: float) -> Mask:
+    return np.asarray(scores >= np.sort(scores, axis=None)[::-1][int(area * (scores.size - 1))])
 
 
 def _without_specks(guide: Floats) -> Floats:
@@ -154,9 +169,12 @@ def _worth(heat_map: Floats, cells: Places, grid: tuple[int, int]) -> Floats:
     return heat - scale_to_unit(np.hypot(*offsets).astype(np.float32))
 
 
-def _check(verifier: MaskVerifier, claims: list[Trial]) -> Steps[None]:
-    """Tries the proxy's best mask on the served model. After a failure, it asks the next one for more margin."""
-    left, needed = [claim for claim in claims if claim.area < verifier.smallest.area], 0.0
+def _check(verifier: MaskVerifier, claims: list[Trial]) -> Steps[list[Trial]]:
+    """Tries the proxy's best mask on the served model, and returns the checks that failed.
+
+    After a failure, it asks the next mask for more margin.
+    """
+    left, needed, misses = [claim for claim in claims if claim.area < verifier.smallest.area], 0.0, []
     for checks_left in range(min(_CHECKS, verifier.remaining, len(left)), 0, -1):
         likely = [claim for claim in left if claim.margin > needed]
         if likely and checks_left > 1:
@@ -169,8 +187,22 @@ def _check(verifier: MaskVerifier, claims: list[Trial]) -> Steps[None]:
         left = [each for each in left if each is not claim]
         (trial,) = yield from verifier.try_masks([claim.keep])
         if trial.passed:
-            return
+            break
+        misses.append(trial)
         needed = max(needed, (claim.margin - trial.margin) / 2)
+    return misses
+
+
+def _widen_nearest(verifier: MaskVerifier, misses: list[Trial]) -> Steps[None]:
+    """Where the checks leave only a far larger mask, or the whole image, grows the nearest miss on the served model."""
+    if not misses:
+        return
+    nearest = max(misses, key=lambda miss: miss.margin)
+    scores = nearest.keep + blurred(nearest.keep) + centre_bias(verifier.grid)
+    for times in _WIDENINGS[: verifier.remaining]:
+        if _LEAST_GAIN_OF_WIDENING * times * nearest.area > verifier.smallest.area:
+            return
+        yield from verifier.try_masks([_best_cells(scores, times * nearest.area)])
 
 
 def _proxy_cost(keep: Mask) -> float:
