@@ -18,7 +18,7 @@ from sufficio.auditing.blank_warning import blank_warning
 from sufficio.auditing.model import LoadedModel
 from sufficio.auditing.options import ModelOptions
 from sufficio.bundle.backgrounds import delete_backgrounds, read_backgrounds
-from sufficio.bundle.manifest import AuditDefaults, Manifest, Preprocessing, Regions, describe_errors
+from sufficio.bundle.manifest import AuditDefaults, Manifest, Preprocessing, ProxyKind, Regions, describe_errors
 from sufficio.bundle.names import fold
 from sufficio.bundle.reading import MODEL_FILE, PARSER_FILE, PROXY_FILE, earlier_manifest, open_bundle
 from sufficio.bundle.references import keep_references_from_new_proxy
@@ -170,15 +170,16 @@ def _lower(
     return manifest, check
 
 
-def _add_proxy(model: onnx.ModelProto, folder: Path, manifest: Manifest, options: ExportOptions) -> tuple[bool, str]:
-    """Writes the search's proxy if it can. Returns whether it did, and then its kind or the reason for none."""
+def _add_proxy(
+    model: onnx.ModelProto, folder: Path, manifest: Manifest, options: ExportOptions
+) -> tuple[ProxyKind, str]:
+    """Writes the search's proxy if it can. Returns the manifest's `proxy`, and a description or the reason for none."""
     if not options.proxy:
         return False, "--no-proxy was given"
     try:
-        kind = write_proxy(model, manifest, folder / PROXY_FILE)
+        return write_proxy(model, manifest, folder / PROXY_FILE)
     except NoProxyError as reason:
         return False, str(reason)
-    return True, kind
 
 
 def _write_remote(spec: str, folder: Path, options: ExportOptions, earlier: Manifest | None) -> ExportReport:

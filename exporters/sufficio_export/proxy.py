@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from sufficio.bundle.manifest import Manifest
+from sufficio.bundle.manifest import Manifest, ProxyKind
 from sufficio.errors import first_line
 from sufficio.runtime.sessions import open_session
 from sufficio_export.graph.editor import COPIES, RESHAPES, Array, GraphEditor
@@ -47,10 +47,11 @@ class _Kind:
     make: Callable[[], onnx.ModelProto]
     most_error: float
     most_error_on_patches: float
+    in_manifest: ProxyKind = True
 
 
-def write_proxy(model: onnx.ModelProto, manifest: Manifest, file: Path) -> str:
-    """Writes the cheapest kind of proxy that follows the model closely enough, and returns its description."""
+def write_proxy(model: onnx.ModelProto, manifest: Manifest, file: Path) -> tuple[ProxyKind, str]:
+    """Writes the cheapest proxy that follows the model closely enough, and returns its kind and a description."""
     grad_cam, preprocessing = manifest.graph.grad_cam, manifest.preprocessing
     if grad_cam is None or (manifest.graph.fixed_batch or 1) > 1:
         raise NoProxyError("it needs Grad-CAM, and batches of one")
@@ -73,7 +74,7 @@ def write_proxy(model: onnx.ModelProto, manifest: Manifest, file: Path) -> str:
         off = f"{scattered:.0%} off, and {compact:.0%} on small patches"
         if scattered <= kind.most_error and compact <= kind.most_error_on_patches:
             file.write_bytes(proxy)
-            return f"{kind.description}; logits {off}"
+            return kind.in_manifest, f"{kind.description}; logits {off}"
         problem = f"a cheaper copy's logits are {off}"
     raise NoProxyError(problem)
 
@@ -110,7 +111,8 @@ def _kinds(model: onnx.ModelProto, manifest: Manifest, layer: str, blank: Array)
             make = partial(windowed, finishes[precision], narrowed)
             yield _Kind(f"{precision}, run around the mask alone", make, *limits)
     elif not is_version_1:
-        yield _Kind("int8, run on the mask's tokens alone", on_tokens, _MOST_ERROR_ON_TOKENS, _MOST_ERROR_ON_TOKENS)
+        limits = _MOST_ERROR_ON_TOKENS, _MOST_ERROR_ON_TOKENS
+        yield _Kind("int8, run on the mask's tokens alone", on_tokens, *limits, in_manifest="tokens")
     yield _Kind("int8", partial(rewrite_trunk, model, layer, blank, quantised), _MOST_ERROR, _MOST_ERROR_ON_PATCHES)
 
 

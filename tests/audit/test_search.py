@@ -145,6 +145,21 @@ def test_masks_that_only_the_proxy_passed_are_widened_until_the_served_model_agr
     assert 0.08 <= mps.area < 0.2
 
 
+@given(rows=st.integers(1, 9), columns=st.integers(1, 9), flattery=st.floats(-2, 5), seed=st.integers(0, 10**6))
+def test_with_a_proxy_on_tokens_every_mask_is_of_whole_tokens(rows, columns, flattery, seed):
+    rng, rounds = np.random.default_rng(seed), []
+    weights, heat = rng.random((4 * rows, 4 * columns)), rng.random((rows, columns), np.float32)
+
+    def score(mask):
+        return 10 * (weights[mask].sum() / weights.sum() - 0.3)
+
+    options = {"heat": heat, "proxy": lambda mask: score(mask) + flattery, "log": rounds, "on_tokens": True}
+    mps = audit_of_masks(score, weights.shape, budget=40, version=2, **options)[0].mps
+    assert all(probe.keep.shape == heat.shape for probes in rounds[1:] for probe in probes)
+    assert mps.passes <= 40
+    assert score(mps.mask) > 0
+
+
 def test_the_wide_search_takes_a_few_full_rounds(audit):
     rounds = []
     mps = audit(patch_score, budget=48, heat=CENTRE, width=8, log=rounds)[0].mps

@@ -20,15 +20,22 @@ def heat(mask):
     return np.float32((WEIGHTS * mask).reshape(4, 28, 4, 30).sum(axis=(1, 3)) / 512)
 
 
-def masks_tried(method, budget, baseline, width, has_proxy, has_grad_cam):
+def heat_of_tokens(mask):
+    return np.float32((WEIGHTS * mask).reshape(14, 8, 15, 8).sum(axis=(1, 3)) / 512)
+
+
+def masks_tried(method, budget, baseline, width, has_proxy, has_grad_cam, on_tokens=False):
     """The number of passes, and a hash of every mask that was asked for, in order."""
 
     def logit(mask):
         return (WEIGHTS[mask].sum() - 3000) / 2048
 
     rounds, proxy = [], (lambda mask: logit(mask) + 1 / 4) if has_proxy else None
-    options = SHAPE, method, budget, baseline, heat if has_grad_cam else None, width, proxy, rounds
-    evidence, _ = audit_of_masks(logit, *options, version=2, backgrounds=backgrounds_of_both_classes(SHAPE))
+    grad_cam = heat_of_tokens if on_tokens else heat
+    options = SHAPE, method, budget, baseline, grad_cam if has_grad_cam else None, width, proxy, rounds
+    evidence, _ = audit_of_masks(
+        logit, *options, version=2, backgrounds=backgrounds_of_both_classes(SHAPE), on_tokens=on_tokens
+    )
     masks = b"".join(np.packbits(probe.keep).tobytes() for probes in rounds[1:] for probe in probes)
     return evidence.mps.passes, hashlib.sha256(masks).hexdigest()[:12]
 
@@ -39,6 +46,7 @@ def masks_tried(method, budget, baseline, width, has_proxy, has_grad_cam):
         (("default", 12, "rival", 1, False, True), (12, "0c38e6d162b1")),
         (("fast", 24, "rival", 1, False, False), (24, "4cec9221cc1b")),
         (("default", 48, "zero", 1, True, True), (31, "3059455c6a40")),
+        (("default", 40, "zero", 1, True, True, True), (33, "c69bae90f1c0")),
         (("thorough", 160, "zero", 1, True, True), (91, "eb557ea58db4")),
         (("default", 38, "zero", 1, False, False), (38, "a328e2ca34f9")),
         (("default", 20, "zero", 1, False, True), (20, "efdfa108963b")),
@@ -54,7 +62,7 @@ def test_it_tries_the_same_masks(settings, expected):
     ("baseline", "width", "proxy", "has_grad_cam", "expected"),
     [
         ("rival", 1, False, True, [8, 12, 40, 10000]),
-        ("zero", 1, True, True, [24, 48, 160, 10000]),
+        ("zero", 1, True, True, [24, 40, 160, 10000]),
         ("zero", 1, False, False, [24, 38, 128, 10000]),
         ("zero", 1, False, True, [10, 20, 56, 10000]),
         ("blur", 1, True, True, [14, 28, 96, 10000]),

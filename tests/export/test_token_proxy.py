@@ -76,7 +76,11 @@ def test_it_is_exact_when_every_token_shows_or_none_does_and_close_between(expor
 def test_an_export_keeps_it_and_a_search_runs_on_it(exported):
     folder, report = exported
     assert "the mask's tokens alone" in report.proxy_note
-    assert "-proxy-" in Auditor.load(folder).audit(PHOTOS / "coffee.png").model.search_id
+    assert open_bundle(folder).manifest.proxy == "tokens"
+    audit = Auditor.load(folder).audit(PHOTOS / "coffee.png")
+    assert "-proxy-" in audit.model.search_id
+    by_token = audit.mps.mask.reshape(SIDE // PATCH, PATCH, -1, PATCH)
+    assert (by_token.all(axis=(1, 3)) == by_token.any(axis=(1, 3))).all()
 
 
 def test_a_repaired_head_goes_into_it_too(exported, tmp_path):

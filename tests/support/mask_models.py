@@ -29,6 +29,7 @@ def audit_of_masks(
     *,
     version,
     backgrounds=None,
+    on_tokens=False,
 ):
     """Audits a binary model whose logit is `score(mask)`. Returns the evidence and the masks it was shown.
 
@@ -52,7 +53,13 @@ def audit_of_masks(
     blank = np.float32([score(np.zeros(shape, bool))])
     classifier = Classifier(("no", "yes"), DecisionRule(), 0.5, blank, backgrounds)
     search = SearchSettings(
-        SearchMethod(method), budget, Baseline(baseline), width, proxy=proxy is not None, version=version
+        SearchMethod(method),
+        budget,
+        Baseline(baseline),
+        width,
+        proxy=proxy is not None,
+        version=version,
+        proxy_on_tokens=on_tokens,
     )
     steps = start_audit(classifier, np.ones((1, *shape), np.float32), grid_regions(shape), search, 2)
     return drive(drive(steps, evaluate).search(), evaluate), shown

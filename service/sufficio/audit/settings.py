@@ -48,7 +48,8 @@ class SearchSettings:
 
     `budget` is the most masked passes, and `width` the masks tried in a round. `precision` is the served model's.
     `proxy` says whether a cheaper copy of the model is used, and `proxy_hash` which one. `version` is a key of
-    `SEARCHES`. `backgrounds_hash` says which backgrounds the rival baseline has.
+    `SEARCHES`. `backgrounds_hash` says which backgrounds the rival baseline has. `proxy_on_tokens` is set where the
+    bundle's proxy computes only those of a transformer's tokens that show a pixel.
     """
 
     method: SearchMethod
@@ -60,6 +61,7 @@ class SearchSettings:
     proxy_hash: str = ""
     version: int = 1
     backgrounds_hash: str = ""
+    proxy_on_tokens: bool = False
 
     @cached_property
     def search_id(self) -> str:

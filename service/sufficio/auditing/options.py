@@ -50,7 +50,7 @@ class ModelOptions:
 
     def uses_proxy(self, bundle: Bundle) -> bool:
         """The proxy's int8 kernels are ONNX Runtime's for the CPU, and it takes one mask at a time."""
-        return bundle.manifest.proxy and self.backend_choice.name is BackendName.CPU and self.search_width == 1
+        return bool(bundle.manifest.proxy) and self.backend_choice.name is BackendName.CPU and self.search_width == 1
 
     def capped_as_by_a_server(self, max_budget: int | None = None) -> Self:
         """For a calibration. No server starts with a `budget` over its cap, so a given one raises the default cap."""
@@ -89,9 +89,9 @@ class ModelOptions:
         settings = SearchSettings(
             method, budget, fill, width, manifest.precision, proxy, bundle.proxy_hash, stored.search_version
         )
-        return algorithm.settle(
-            replace(settings, backgrounds_hash=bundle.backgrounds.hash if bundle.backgrounds else "")
-        )
+        backgrounds_hash = bundle.backgrounds.hash if bundle.backgrounds else ""
+        on_tokens = manifest.proxy == "tokens"
+        return algorithm.settle(replace(settings, backgrounds_hash=backgrounds_hash, proxy_on_tokens=on_tokens))
 
 
 def choose(kind: type[Choice], name: str, what: str) -> Choice:

@@ -84,6 +84,10 @@ class Head(_Section):
     layout: Literal["classes_first", "classes_last"]
 
 
+# Whether there is a proxy. "tokens" is a transformer's, which computes only the tokens that show a pixel.
+ProxyKind = bool | Literal["tokens"]
+
+
 class GradCam(_Section):
     """The names of Grad-CAM's output, of the two optional inputs that steer it, and of the tensor it explains."""
 
@@ -164,7 +168,7 @@ class Manifest(_Section):
     graph: Graph
     precision: Precision = "fp32"
     logit_step: Annotated[float, Field(ge=0)] = 0.0
-    proxy: bool = False
+    proxy: ProxyKind = False
     remote: Remote | None = None
     regions: Regions = Regions()
     labels: Annotated[tuple[str, ...], Field(min_length=2)]

@@ -16,7 +16,7 @@ from sufficio.audit.settings import Baseline, SearchMethod, SearchSettings
 from sufficio.audit.verifier import MaskVerifier
 
 # Passes for each preset: over a rival's background, with a proxy on the zero baseline, and for a black box.
-_BUDGETS = {SearchMethod.FAST: (8, 24, 24), SearchMethod.DEFAULT: (12, 48, 38), SearchMethod.THOROUGH: (40, 160, 128)}
+_BUDGETS = {SearchMethod.FAST: (8, 24, 24), SearchMethod.DEFAULT: (12, 40, 38), SearchMethod.THOROUGH: (40, 160, 128)}
 _FULL_OCCLUSION_SIDE = 6
 
 

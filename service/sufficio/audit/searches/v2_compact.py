@@ -24,8 +24,6 @@ from sufficio.audit.searches.v2_masks import (
 from sufficio.audit.searches.v2_worth import blurred
 from sufficio.audit.verifier import MaskVerifier, Trial
 
-Scores = NDArray[np.float64]
-
 # The first mask's area. Each one after a failure is so many times as large, but adds no more than this to the area.
 _FIRST_AREA, _GROWTH, _MOST_GROWTH = 0.05, 2.4, 0.26
 _FINEST_GUIDE = 7
@@ -45,6 +43,8 @@ _LEAST_COST, _COST_OF_THE_WHOLE, _CONTEXT = 0.05, 0.7, 1 / 7
 # What the proxy's passes may cost together, for each pass of the budget. Each is charged halfway between its own cost
 # and a typical one, since a large mask's passes are dear, but also gain the most.
 _COST_FOR_EACH_PASS, _TYPICAL_COST = 0.08, 0.2
+# A transformer's proxy pays for the tokens that show, and not for their box, so it may be charged more.
+_COST_FOR_EACH_PASS_ON_TOKENS = 0.1
 # The checks on the served model that end a proxy's search, each if the one before failed.
 _CHECKS = 3
 # A proxy's margin is off by a few tenths. So a check would rather try a mask with this much, though it be a bit larger.
@@ -61,7 +61,8 @@ class Tries:
     def __init__(self, verifier: MaskVerifier) -> None:
         self.trials: list[Trial] = []
         self._verifier, self._proxy = verifier, verifier.search.proxy
-        self._allowance = _COST_FOR_EACH_PASS * verifier.remaining if self._proxy else math.inf
+        self._cost_a_pass = _COST_FOR_EACH_PASS_ON_TOKENS if verifier.search.proxy_on_tokens else _COST_FOR_EACH_PASS
+        self._allowance = self._cost_a_pass * verifier.remaining if self._proxy else math.inf
         cushion = min(_MOST_CUSHION, _CUSHION_FOR_EACH_PASS * max(0, verifier.remaining - _TRUSTED_PASSES))
         # So that a model whose logits are all small can still be searched.
         self._cushion = min(cushion, verifier.whole_image.margin / 2) if self._proxy else 0
@@ -73,9 +74,8 @@ class Tries:
     @property
     def is_paying(self) -> bool:
         """Whether another try is worth its cost. Until some mask passes, any is, up to twice the allowance."""
-        overdraft = (
-            0 if any(trial.passed for trial in self.trials) else _COST_FOR_EACH_PASS * self._verifier.search.budget
-        )
+        has_passed = any(trial.passed for trial in self.trials)
+        overdraft = 0 if has_passed else self._cost_a_pass * self._verifier.search.budget
         return self.has_passes and self._allowance > -overdraft
 
     def attempt(self, keep: Mask) -> Steps[Trial]:
@@ -89,10 +89,13 @@ class Tries:
 
 def compact_search(verifier: MaskVerifier, guide: Floats, rng: np.random.Generator) -> Steps[float]:
     """Grows a mask around the map's peak until it passes, then drops its weakest and outermost pieces."""
-    tries = Tries(verifier)
-    yield from _grow(tries, guide, verifier.grid)
+    tries, whole_image = Tries(verifier), verifier.whole_image
+    if verifier.search.proxy and verifier.search.proxy_on_tokens:
+        # Its map has a value for each token. Whole tokens gave ViT-B/16 areas a fifth smaller than finer cells did.
+        whole_image = replace(whole_image, keep=np.ones(guide.shape, bool))
+    yield from _grow(tries, guide, whole_image.keep.shape)
     grown = len(tries.trials)
-    yield from _wear_down(tries, verifier.whole_image, guide, rng)
+    yield from _wear_down(tries, whole_image, guide, rng)
     if verifier.search.proxy:
         misses = yield from _check(verifier, tries.trials)
         yield from _widen_nearest(verifier, misses)
@@ -102,22 +105,18 @@ def compact_search(verifier: MaskVerifier, guide: Floats, rng: np.random.Generat
 
 def _grow(tries: Tries, guide: Floats, grid: tuple[int, int]) -> Steps[None]:
     """Tries ever more of what is near the map's peak and scores high, until a mask passes."""
-    scores, area = _around_the_peak(guide, grid), _FIRST_AREA
+    scores = scale_to_unit(upsampled(_without_specks(guide), grid, smooth=True)) + centre_bias(grid)
+    rows, columns = np.indices(grid)
+    row, column = np.unravel_index(scores.argmax(), grid)
+    scores -= np.hypot(rows - row, columns - column) / max(grid)
+    area = _FIRST_AREA
     while area < 1 and tries.has_passes:
         if (yield from tries.attempt(_best_cells(scores, area))).passed:
             return
         area = min(area * _GROWTH, area + _MOST_GROWTH)
 
 
-def _around_the_peak(guide: Floats, grid: tuple[int, int]) -> Scores:
-    """Each cell's heat, from 0 to 1, less its distance from the hottest cell."""
-    scores = scale_to_unit(upsampled(_without_specks(guide), grid, smooth=True)) + centre_bias(grid)
-    rows, columns = np.indices(grid)
-    row, column = np.unravel_index(scores.argmax(), grid)
-    return np.asarray(scores - np.hypot(rows - row, columns - column) / max(grid))
-
-
-def _best_cells(scores: Scores, area: float) -> Mask:
+def _best_cells(scores: NDArray[np.float64], area: float) -> Mask:
     return np.asarray(scores >= np.sort(scores, axis=None)[::-1][int(area * (scores.size - 1))])
 
 
@@ -198,7 +197,7 @@ def _widen_nearest(verifier: MaskVerifier, misses: list[Trial]) -> Steps[None]:
     if not misses:
         return
     nearest = max(misses, key=lambda miss: miss.margin)
-    scores = nearest.keep + blurred(nearest.keep) + centre_bias(verifier.grid)
+    scores = nearest.keep + blurred(nearest.keep) + centre_bias(nearest.keep.shape)
     for times in _WIDENINGS[: verifier.remaining]:
         if _LEAST_GAIN_OF_WIDENING * times * nearest.area > verifier.smallest.area:
             return

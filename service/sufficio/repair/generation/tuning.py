@@ -91,7 +91,7 @@ class FineTuner:
         file.write_bytes(graph.SerializeToString())
         is_black_box = manifest.graph.grad_cam is None
         options = ExportOptions(
-            self._preprocessing, labels=manifest.labels, black_box=is_black_box, proxy=manifest.proxy
+            self._preprocessing, labels=manifest.labels, black_box=is_black_box, proxy=bool(manifest.proxy)
         )
         # An export over a manifest keeps its search version, and makes that version's proxy.
         folder.mkdir(exist_ok=True)
