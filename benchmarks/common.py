@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import re
 import subprocess
 import sys
 from importlib.metadata import version
@@ -57,10 +58,25 @@ def append_row(file, row):
         stream.write(json.dumps(row) + "\n")
 
 
+def cpu_kind():
+    """The processor's name, and those of its features that decide how fast int8 is."""
+    description = Path("/proc/cpuinfo")
+    if not description.exists():
+        return platform.processor()
+    text = description.read_text()
+    name = re.search(r"model name\s*: (.*)", text)
+    features = [each for each in ("avx2", "avx512f", "avx_vnni", "avx512_vnni", "amx_int8") if each in text.split()]
+    if "avx2_only" in os.environ.get("LD_PRELOAD", ""):
+        features = ["held to avx2"]
+    return f"{name[1] if name else platform.machine()} ({', '.join(features) or 'no avx2'})"
+
+
+def cpu_has_vnni():
+    return "vnni" in cpu_kind()
+
+
 def publish(name, figures):
-    machine = {"machine": platform.machine(), "cores": os.cpu_count(), "onnxruntime": version("onnxruntime")}
-    cpu = Path("/proc/cpuinfo")
-    machine["vnni"] = "vnni" in cpu.read_text() if cpu.exists() else None
+    machine = {"cpu": cpu_kind(), "cores": os.cpu_count(), "onnxruntime": version("onnxruntime")}
     text = json.dumps(figures | machine, indent=2)
     (RESULTS / f"{name}.json").write_text(text + "\n")
     print(text)

@@ -17,6 +17,7 @@ from benchmarks.common import (
     WORK,
     append_row,
     bundle,
+    cpu_has_vnni,
     geometric_mean,
     photos,
     publish,
@@ -37,6 +38,7 @@ from sufficio.runtime.sessions import open_session
 PHOTOS = {"resnet18": (96, 96), "resnet18-black-box": (96, 24), "vit-b16": (32, 32), "mobilenet": (96, 96)}
 TASK_MODELS = [f"{task}-mobilenet" for task in MAIN_TASKS]
 TASK_IMAGES = 200
+CPU = "vnni" if cpu_has_vnni() else "avx2"
 
 
 def on_version_1(folder, name):
@@ -77,7 +79,7 @@ def measure(name):
     ids = {version: auditor.audit(files[-1]).model.search_id for version, auditor in auditors.items()}
     manifest, session = open_bundle(folder).manifest, open_session(folder / MODEL_FILE, threads=1)
     plain_pass = [manifest.graph.logits], {manifest.graph.input: np.ones((1, 3, *manifest.preprocessing.size), "f")}
-    kept = WORK / "cost" / f"{name}-{ids['2']}.jsonl"
+    kept = WORK / "cost" / f"{name}-{ids['2']}-{CPU}.jsonl"
     for place, file in list(enumerate(files))[len(read_rows(kept)) :]:
         image, row = as_jpeg(file), {"file": file.name}
         for version in auditors if place < most_on_version_1 else "2":
@@ -126,7 +128,7 @@ def main():
     figures = {name: {"search_ids": ids, **figures_of(rows, rex)} for name, (ids, rows) in runs.items()}
     if len(runs) > 1:
         figures["together"] = figures_of([row for _, rows in runs.values() for row in rows], rex)
-    publish(f"cost-{model}", figures)
+    publish(f"cost-{model}-{CPU}", figures)
 
 
 if __name__ == "__main__":

@@ -1,16 +1,8 @@
 """The CPU time and the cores of a process with all of its descendants. Linux only."""
 
 import os
-import re
 from contextlib import suppress
 from pathlib import Path
-
-
-def cpu_kind():
-    text = Path("/proc/cpuinfo").read_text()
-    name = re.search(r"model name\s*: (.*)", text)
-    flags = [flag for flag in ("avx2", "avx512f", "avx_vnni", "avx512_vnni") if flag in text.split()]
-    return f"{name[1] if name else 'unnamed'} ({', '.join(flags) or 'no AVX2'})"
 
 
 def cpu_seconds(pid):

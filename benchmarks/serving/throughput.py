@@ -29,7 +29,7 @@ import onnx.utils
 from benchmarks.common import HERE, WORK, bundle, photos, publish, sufficio
 from benchmarks.serving.load import closed_loop, distinct
 from benchmarks.serving.peers.plain import Classifier
-from benchmarks.serving.processes import cpu_kind, cpu_seconds, keep_on
+from benchmarks.serving.processes import cpu_seconds, keep_on
 from benchmarks.tasks.data import TASKS
 from sufficio.bundle.reading import open_bundle
 from sufficio.oip.messages import SERVICE_NAME, message_class
@@ -40,7 +40,7 @@ from tests.support.servers import fetch, free_port, running_server, started, wai
 CALLERS, SOURCES = 8, 5
 PEERS = HERE / "serving/peers"
 # A row for each, with the flags that it adds. The first is the one that the others are compared with.
-OUR_SERVERS = {"sufficio": ()}
+OUR_SERVERS = {"sufficio": (), "sufficio_2_workers": ("--workers", 2)}
 MLSERVER_RUNTIMES = {"mlserver": "Photos", "mlserver_threaded": "ThreadedPhotos"}
 
 
@@ -211,7 +211,7 @@ def main():
     if unknown := set(options.models) - MODELS.keys():
         parser.error(f"there is no model {unknown.pop()!r}; choose from {', '.join(MODELS)}")
     for model in options.models or MODELS:
-        figures = asyncio.run(compare(model, options.seconds, options.rounds)) | {"cpu": cpu_kind()}
+        figures = asyncio.run(compare(model, options.seconds, options.rounds))
         if options.no_publish:
             print(json.dumps(figures, indent=2))
         else:

@@ -26,7 +26,7 @@ import numpy as np
 
 from benchmarks.common import WORK, publish, sufficio
 from benchmarks.serving.load import closed_loop, distinct
-from benchmarks.serving.processes import cpu_kind, cpu_seconds
+from benchmarks.serving.processes import cpu_seconds
 from benchmarks.tasks.data import TASKS
 from sufficio_client.v1 import audit_pb2 as pb
 from sufficio_client.v1.audit_pb2_grpc import AuditServiceStub
@@ -126,7 +126,7 @@ def summary(turns, of_one_worker):
 
 async def measure(bundle, scratch, rounds, seconds):
     files = np.random.default_rng(0).permutation([sample.file for sample in TASKS["pets"].samples("test")])
-    images, callers, figures = [file.read_bytes() for file in files], {}, {"cpu": cpu_kind(), "callers": CALLERS}
+    images, callers, figures = [file.read_bytes() for file in files], {}, {"callers": CALLERS}
     async with AsyncExitStack() as stack:
         for name, flags in SERVERS.items():
             arguments = bundle, "--log", scratch / f"{name}.db", "--log-level", "warning", *flags
