@@ -112,7 +112,7 @@ def measure(name, tuning=False):
     figures = {"clean_images": len(clean), "clean_alarms": sum(sum(streams.alarms(2 * order)) for order in orders)}
     if name in MARKED_MODELS:
         figures |= mark_figures(streams, clean, streams.frames(split, "marked", 60 if tuning else MARKED_IMAGES), rng)
-    else:
+    elif name.endswith("mobilenet"):
         shifts = (
             [REAL_SHIFTS[task.name]] if task.name in REAL_SHIFTS and task.samples(split, REAL_SHIFTS[task.name]) else []
         )
@@ -134,9 +134,9 @@ def main():
         for name in names:
             print(name, measure(name, tuning=True), flush=True)
         return
-    names = [*MARKED_MODELS, *(name for name in TASK_MODELS if name.endswith("mobilenet"))]
     with ProcessPoolExecutor(2, get_context("spawn")) as pool:
-        publish("shortcuts", dict(zip(names, pool.map(measure_once, names), strict=True)))
+        for result, names in {"shortcuts": MARKED_MODELS, "shortcuts-sound-models": TASK_MODELS}.items():
+            publish(result, dict(zip(names, pool.map(measure_once, names), strict=True)))
 
 
 if __name__ == "__main__":
