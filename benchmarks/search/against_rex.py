@@ -20,8 +20,9 @@ from sufficio.runtime.sessions import open_session
 
 
 def timed(function, *arguments, **keywords):
-    started = time.perf_counter()
-    return function(*arguments, **keywords), time.perf_counter() - started
+    """The result, and its CPU seconds. On one thread those are the clock's, less any wait for a core."""
+    started = time.process_time()
+    return function(*arguments, **keywords), time.process_time() - started
 
 
 def pass_timer(model):

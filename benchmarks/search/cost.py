@@ -7,7 +7,6 @@ The cost is the whole audit's CPU time on one thread, from a JPEG's bytes. A pla
 import argparse
 import io
 import shutil
-import time
 
 import numpy as np
 from PIL import Image
@@ -25,6 +24,7 @@ from benchmarks.common import (
     sufficio,
     with_interval,
 )
+from benchmarks.search.against_rex import timed
 from benchmarks.search.rex import kept_file
 from benchmarks.tasks.audits import calibrated_bundle
 from benchmarks.tasks.data import MAIN_TASKS, TASKS
@@ -61,11 +61,6 @@ def as_jpeg(file):
     return buffer.getvalue()
 
 
-def cpu_timed(function, *arguments):
-    started = time.process_time()
-    return function(*arguments), time.process_time() - started
-
-
 def measure(name):
     """For each image, each version's area, passes and seconds, and a plain pass's seconds."""
     if name in TASK_MODELS:
@@ -83,10 +78,10 @@ def measure(name):
     for place, file in list(enumerate(files))[len(read_rows(kept)) :]:
         image, row = as_jpeg(file), {"file": file.name}
         for version in auditors if place < most_on_version_1 else "2":
-            audit, seconds = cpu_timed(auditors[version].audit, image)
+            audit, seconds = timed(auditors[version].audit, image)
             row[version] = {"area": audit.mps.area, "passes": audit.mps.passes, "seconds": seconds}
         # The first run brings the weights back into the processor's cache.
-        row["plain_seconds"] = [cpu_timed(session.run, *plain_pass)[1] for _ in range(2)][1]
+        row["plain_seconds"] = [timed(session.run, *plain_pass)[1] for _ in range(2)][1]
         append_row(kept, row)
     return ids, read_rows(kept)
 
