@@ -8,7 +8,7 @@ from matplotlib.ticker import FuncFormatter, NullFormatter
 from benchmarks.common import HERE, PRESETS, RESULTS
 
 MODELS = {"resnet18": "ResNet-18", "resnet50": "ResNet-50", "vit-b16": "ViT-B/16"}
-OURS, BLACK_BOX, REX = "#0072b2", "#009e73", "#d55e00"
+OURS, REX = "#0072b2", "#d55e00"
 
 
 def results(model):
@@ -29,8 +29,6 @@ def main():
     for axes, (model, title) in zip(figure.subplots(1, len(MODELS)), MODELS.items(), strict=True):
         runs = results(model)
         draw(axes, runs, "sufficio", OURS, "Sufficio")
-        if black_box := results(f"{model}-black-box"):
-            draw(axes, black_box, "sufficio", BLACK_BOX, "Sufficio, from logits alone")
         draw(axes, {"ReX": runs["default"]}, "rex", REX, "ReX 0.4.1")
         axes.axhline(100 * runs["default"]["geometric_mean_area"]["rex"], color=REX, linestyle=":", linewidth=1)
         axes.set(xscale="log", title=f"{title}, {runs['default']['images']} photos", xlabel="Seconds an image")
