@@ -25,12 +25,18 @@ def timed(function, *arguments, **keywords):
     return function(*arguments, **keywords), time.process_time() - started
 
 
-def pass_timer(model):
-    """Times one bare pass of the file that ReX runs."""
-    opened = open_bundle(bundle(model))
+def plain_pass(folder):
+    """A function that runs one bare pass of the bundle's model, on one thread."""
+    opened = open_bundle(folder)
     session, graph = open_session(opened.folder / MODEL_FILE, threads=1), opened.manifest.graph
     feeds = {graph.input: np.ones((1, 3, *opened.manifest.preprocessing.size), np.float32)}
-    return lambda: min(timed(session.run, [graph.logits], feeds)[1] for _ in range(2))
+    return lambda: session.run([graph.logits], feeds)
+
+
+def pass_timer(model):
+    """Times one bare pass of the file that ReX runs."""
+    run_a_pass = plain_pass(bundle(model))
+    return lambda: min(timed(run_a_pass)[1] for _ in range(2))
 
 
 def measure(auditor, files, checker, time_a_pass, search):

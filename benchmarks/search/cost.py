@@ -24,15 +24,14 @@ from benchmarks.common import (
     sufficio,
     with_interval,
 )
-from benchmarks.search.against_rex import timed
+from benchmarks.search.against_rex import plain_pass, timed
 from benchmarks.search.rex import kept_file
 from benchmarks.tasks.audits import calibrated_bundle
 from benchmarks.tasks.data import MAIN_TASKS, TASKS
 from sufficio import Auditor
-from sufficio.bundle.reading import MODEL_FILE, open_bundle
+from sufficio.bundle.reading import open_bundle
 from sufficio.bundle.writing import write_manifest
 from sufficio.offline.runs import sample_of
-from sufficio.runtime.sessions import open_session
 
 # The photos for each ImageNet model, and those of them that version 1 audits too, where it is slow.
 PHOTOS = {"resnet18": (96, 96), "resnet18-black-box": (96, 24), "vit-b16": (32, 32), "mobilenet": (96, 96)}
@@ -72,8 +71,7 @@ def measure(name):
         files = [row.file for row in photos()[:count]]
     auditors = {"1": Auditor.load(on_version_1(folder, name), threads=1), "2": Auditor.load(folder, threads=1)}
     ids = {version: auditor.audit(files[-1]).model.search_id for version, auditor in auditors.items()}
-    manifest, session = open_bundle(folder).manifest, open_session(folder / MODEL_FILE, threads=1)
-    plain_pass = [manifest.graph.logits], {manifest.graph.input: np.ones((1, 3, *manifest.preprocessing.size), "f")}
+    run_a_pass = plain_pass(folder)
     kept = WORK / "cost" / f"{name}-{ids['2']}-{CPU}.jsonl"
     for place, file in list(enumerate(files))[len(read_rows(kept)) :]:
         image, row = as_jpeg(file), {"file": file.name}
@@ -81,7 +79,7 @@ def measure(name):
             audit, seconds = timed(auditors[version].audit, image)
             row[version] = {"area": audit.mps.area, "passes": audit.mps.passes, "seconds": seconds}
         # The first run brings the weights back into the processor's cache.
-        row["plain_seconds"] = [timed(session.run, *plain_pass)[1] for _ in range(2)][1]
+        row["plain_seconds"] = [timed(run_a_pass)[1] for _ in range(2)][1]
         append_row(kept, row)
     return ids, read_rows(kept)
 
