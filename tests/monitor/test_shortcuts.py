@@ -48,6 +48,20 @@ async def test_a_fault_all_over_the_frame_is_no_shortcut(watched):
         assert (shortcuts(line), "harm" in line.alarms[FIRST]) == (set(), True)
 
 
+@pytest.mark.parametrize("fault", ["size", "light compression"])
+async def test_real_defects_that_a_slight_fault_softens_are_no_shortcut(watched, fault):
+    async with line_of(watched) as line:
+        await line.send(60, fault=fault, **SEARCHED)
+        assert (shortcuts(line), "input" in line.alarms[FIRST]) == (set(), True)
+
+
+async def test_a_stamp_on_every_frame_is_a_shortcut_though_the_input_has_changed(watched):
+    async with line_of(watched) as line:
+        await line.send(20, fault="stamp")
+        await line.send(20, fault="stamp", **SEARCHED)
+        assert line.alarms[FIRST] >= {"input", "shortcut"}
+
+
 async def test_one_stamped_part_seen_many_times_has_not_come_back(watched):
     async with line_of(watched) as line:
         await line.send(20, **SEARCHED)

@@ -61,8 +61,7 @@ async def test_the_log_renews_one_source_or_all_and_keeps_what_needs_images(watc
         await line.send(60, SECOND, "colour", sample_rate=None)
         assert line.alarms.keys() == {FIRST, SECOND}
 
-    # Forced, since the resampled speckles can raise a false `shortcut` alarm: see the next test.
-    result = sufficio.calibrate(bundle, from_log=True, log=log, source=FIRST, only_source=True, force=True)
+    result = sufficio.calibrate(bundle, from_log=True, log=log, source=FIRST, only_source=True)
     after = reference_in(bundle)
     assert (result.sources[FIRST], after.margins, after.inputs.pool) == (60, before.margins, before.inputs.pool)
     async with line_of(bundle) as line:
@@ -70,7 +69,7 @@ async def test_the_log_renews_one_source_or_all_and_keeps_what_needs_images(watc
         await line.send(40, SECOND, "colour")
         assert line.alarms.keys() == {SECOND}
 
-    assert sufficio.calibrate(bundle, from_log=True, log=log, force=True).sources == {FIRST: 60, SECOND: 60, THIRD: 80}
+    assert sufficio.calibrate(bundle, from_log=True, log=log).sources == {FIRST: 60, SECOND: 60, THIRD: 80}
     after = reference_in(bundle)
     assert (after.inputs.harm, after.evidence, after.images) == (before.inputs.harm, before.evidence, 120)
     async with line_of(bundle) as line:
@@ -78,13 +77,6 @@ async def test_the_log_renews_one_source_or_all_and_keeps_what_needs_images(watc
         await line.send(40, THIRD)
         await line.send(20, FIRST)
         assert line.causes == {FIRST: "size"}
-
-
-@pytest.mark.xfail(reason="resampling makes the defects look new, and barely changes the rest of the frame")
-async def test_a_camera_at_another_resolution_is_no_shortcut(watched):
-    async with line_of(watched) as line:
-        await line.send(60, FIRST, "size", sample_rate=None)
-        assert "shortcut" not in line.alarms[FIRST]
 
 
 async def test_a_first_calibration_from_the_log_watches_each_source(inspection, copy_of, tmp_path):

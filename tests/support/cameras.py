@@ -52,8 +52,8 @@ def _picture(pixels):
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
 
 
-def _compressed(pixels, rng):
-    return np.asarray(Image.open(io.BytesIO(encode(np.asarray(_picture(pixels)), "JPEG", quality=8))))
+def _compressed(pixels, rng, quality=8):
+    return np.asarray(Image.open(io.BytesIO(encode(np.asarray(_picture(pixels)), "JPEG", quality=quality))))
 
 
 def _stamped(pixels, rng):
@@ -74,6 +74,7 @@ FAULTS = {
     "contrast": lambda pixels, rng: 0.3 * pixels + 0.7 * pixels.mean(),
     "colour": lambda pixels, rng: pixels * (1, 0.9, 1.35),
     "compression": _compressed,
+    "light compression": lambda pixels, rng: _compressed(pixels, rng, quality=90),
     "size": lambda pixels, rng: np.asarray(_picture(pixels).resize((200, 200), Image.Resampling.LANCZOS)),
     "blank": lambda pixels, rng: rng.normal(8, 3, pixels.shape),
     "stamp": _stamped,

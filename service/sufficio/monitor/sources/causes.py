@@ -39,6 +39,15 @@ _PLAIN_CHANGE = {
 }
 # A smaller change than this share of a property's normal spread may be the scenes' own doing.
 _LEAST_SPREADS = 0.6
+# In the logarithm of the noise, which is read from the picture's calmer half. A flat patch over 7% moves it so far.
+_MOST_NOISE_CHANGE_BY_A_PATCH = 0.25
+_NOISE = PROPERTY_NAMES.index("noise")
+
+
+def noise_has_moved(means: Vector, normal: SourceNormal) -> bool:
+    """Whether recent frames' noise has risen or fallen further than their scenes or a small patch would take it."""
+    change = abs(float(means[_NOISE]) - normal.property_means[_NOISE])
+    return change > max(_MOST_NOISE_CHANGE_BY_A_PATCH, normal.property_spreads[_NOISE])
 
 
 def likely_causes(means: Vector, normal: SourceNormal, least: float = 1) -> list[Cause]:

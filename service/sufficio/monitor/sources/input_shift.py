@@ -28,10 +28,12 @@ class Scene:
     centre: Vector
     drift: Vector
     source_has_changed: bool
+    source_noise_has_moved: bool = False
 
     def is_changed_all_over(self, early_layers: Floats | None, predicted: int) -> bool:
         """Whether the frame shares a change in its source even with a patch hidden, given its early layers then."""
-        if early_layers is None or self.early_space is None:
+        # Resampling and compression can make a real defect look new, yet barely move the early layers elsewhere.
+        if early_layers is None or self.early_space is None or self.source_noise_has_moved:
             return self.source_has_changed
         direction = self.drift / (np.linalg.norm(self.drift) + 1e-9)
         hidden = self.early_space.whiten(early_layers.astype(np.float64), predicted)

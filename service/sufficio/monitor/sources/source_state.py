@@ -1,7 +1,7 @@
 """One source's detectors, and what they add up to: its alarms and their likely cause."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import random
 
 import numpy as np
@@ -11,7 +11,7 @@ from sufficio.audit.observation import Observation
 from sufficio.audit.reference import Reference
 from sufficio.monitor.cusum import RankDetectors
 from sufficio.monitor.sources.accuracy import AccuracyEstimator
-from sufficio.monitor.sources.causes import Cause, likely_causes
+from sufficio.monitor.sources.causes import Cause, likely_causes, noise_has_moved
 from sufficio.monitor.sources.frozen import FrozenDetector
 from sufficio.monitor.sources.input_shift import InputShift, Scene
 
@@ -110,7 +110,7 @@ class SourceState:
         # Equal properties mean equal pixels, whatever a file's metadata says.
         if not self._frozen.add((properties, frame.options), frame.request_id, is_blank=properties.is_blank):
             return None
-        if not (self._reference and self._normals and self.input and self.accuracy):
+        if not (self._reference and self._normals and self.normal and self.input and self.accuracy):
             return None
         points = self._normals.whiten(frame.inputs.vectors, seen.predicted)
         scene = self.input.add(points)
@@ -119,7 +119,7 @@ class SourceState:
             self._frames_like_the_pool = self._frames_like_the_pool + 1 if self.input.distance < _LIKE_THE_POOL else 0
         rank, risk = self._reference.margins.rank(seen.predicted, seen.scores.margin), self._reference.logit_risk(seen)
         self.accuracy.add(seen.predicted, rank, risk, points.get(EMBEDDING), has_changed=self.input.has_changed)
-        return scene
+        return replace(scene, source_noise_has_moved=True) if noise_has_moved(self._properties, self.normal) else scene
 
     def add_area(self, seen: Observation, reference: Reference) -> None:
         """Takes a search that counts towards drift. `reference` is the one for that search."""
