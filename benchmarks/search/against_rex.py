@@ -25,18 +25,12 @@ def timed(function, *arguments, **keywords):
     return function(*arguments, **keywords), time.process_time() - started
 
 
-def plain_pass(folder):
-    """A function that runs one bare pass of the bundle's model, on one thread."""
+def pass_timer(folder):
+    """Times one bare pass of the bundle's model on one thread: the quicker of two, as the first fills the cache."""
     opened = open_bundle(folder)
     session, graph = open_session(opened.folder / MODEL_FILE, threads=1), opened.manifest.graph
     feeds = {graph.input: np.ones((1, 3, *opened.manifest.preprocessing.size), np.float32)}
-    return lambda: session.run([graph.logits], feeds)
-
-
-def pass_timer(model):
-    """Times one bare pass of the file that ReX runs."""
-    run_a_pass = plain_pass(bundle(model))
-    return lambda: min(timed(run_a_pass)[1] for _ in range(2))
+    return lambda: min(timed(session.run, [graph.logits], feeds)[1] for _ in range(2))
 
 
 def measure(auditor, files, checker, time_a_pass, search):
@@ -94,7 +88,7 @@ def main():
         )
     files = [photos()[0].file.with_name(row["file"]) for row in kept]
     auditor = Auditor.load(bundle(arguments.model), threads=1, width=arguments.width)
-    checker, time_a_pass = Checker(model), pass_timer(model)
+    checker, time_a_pass = Checker(model), pass_timer(bundle(model))
     auditor.audit(files[0], search="fast")
     again = [explain(file, bundle(model), checker) for file in files[: arguments.rerun]]
     for search in arguments.search:

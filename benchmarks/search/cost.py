@@ -24,7 +24,7 @@ from benchmarks.common import (
     sufficio,
     with_interval,
 )
-from benchmarks.search.against_rex import plain_pass, timed
+from benchmarks.search.against_rex import pass_timer, timed
 from benchmarks.search.rex import kept_file
 from benchmarks.tasks.audits import calibrated_bundle
 from benchmarks.tasks.data import MAIN_TASKS, TASKS
@@ -71,15 +71,14 @@ def measure(name):
         files = [row.file for row in photos()[:count]]
     auditors = {"1": Auditor.load(on_version_1(folder, name), threads=1), "2": Auditor.load(folder, threads=1)}
     ids = {version: auditor.audit(files[-1]).model.search_id for version, auditor in auditors.items()}
-    run_a_pass = plain_pass(folder)
+    time_a_pass = pass_timer(folder)
     kept = WORK / "cost" / f"{name}-{ids['2']}-{CPU}.jsonl"
     for place, file in list(enumerate(files))[len(read_rows(kept)) :]:
         image, row = as_jpeg(file), {"file": file.name}
         for version in auditors if place < most_on_version_1 else "2":
             audit, seconds = timed(auditors[version].audit, image)
             row[version] = {"area": audit.mps.area, "passes": audit.mps.passes, "seconds": seconds}
-        # The first run brings the weights back into the processor's cache.
-        row["plain_seconds"] = [timed(run_a_pass)[1] for _ in range(2)][1]
+        row["plain_seconds"] = time_a_pass()
         append_row(kept, row)
     return ids, read_rows(kept)
 
