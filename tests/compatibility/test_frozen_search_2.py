@@ -25,7 +25,7 @@ def heat_of_tokens(mask):
 
 
 def masks_tried(method, budget, baseline, width, has_proxy, has_grad_cam, on_tokens=False):
-    """The number of passes, and a hash of every mask that was asked for, in order."""
+    """The number of passes, a hash of every mask that was asked for, in order, and the coarse area."""
 
     def logit(mask):
         return (WEIGHTS[mask].sum() - 3000) / 2048
@@ -37,25 +37,25 @@ def masks_tried(method, budget, baseline, width, has_proxy, has_grad_cam, on_tok
         logit, *options, version=2, backgrounds=backgrounds_of_both_classes(SHAPE), on_tokens=on_tokens
     )
     masks = b"".join(np.packbits(probe.keep).tobytes() for probes in rounds[1:] for probe in probes)
-    return evidence.mps.passes, hashlib.sha256(masks).hexdigest()[:12]
+    return evidence.mps.passes, hashlib.sha256(masks).hexdigest()[:12], evidence.mps.coarse_area
 
 
 @pytest.mark.parametrize(
     ("settings", "expected"),
     [
-        (("default", 12, "rival", 1, False, True), (12, "0c38e6d162b1")),
-        (("fast", 24, "rival", 1, False, False), (24, "4cec9221cc1b")),
-        (("default", 48, "zero", 1, True, True), (31, "3059455c6a40")),
-        (("default", 40, "zero", 1, True, True, True), (33, "c69bae90f1c0")),
-        (("thorough", 160, "zero", 1, True, True), (91, "eb557ea58db4")),
-        (("default", 38, "zero", 1, False, False), (38, "a328e2ca34f9")),
-        (("default", 20, "zero", 1, False, True), (20, "efdfa108963b")),
-        (("default", 40, "zero", 8, False, True), (40, "8d55563052ea")),
+        (("default", 12, "rival", 1, False, True), (12, "0c38e6d162b1", 0.0262)),
+        (("fast", 24, "rival", 1, False, False), (24, "4cec9221cc1b", 0.0401)),
+        (("default", 48, "zero", 1, True, True), (31, "3059455c6a40", 0.0247)),
+        (("default", 40, "zero", 1, True, True, True), (33, "c69bae90f1c0", 0.0238)),
+        (("thorough", 160, "zero", 1, True, True), (91, "eb557ea58db4", 0.0275)),
+        (("default", 38, "zero", 1, False, False), (38, "a328e2ca34f9", 0.0236)),
+        (("default", 20, "zero", 1, False, True), (20, "efdfa108963b", 0.0228)),
+        (("default", 40, "zero", 8, False, True), (40, "8d55563052ea", 0.0239)),
     ],
     ids=str,
 )
-def test_it_tries_the_same_masks(settings, expected):
-    assert masks_tried(*settings) == expected
+def test_it_tries_the_same_masks_and_gives_the_same_coarse_area(settings, expected):
+    assert masks_tried(*settings) == pytest.approx(expected, abs=1e-3)
 
 
 @pytest.mark.parametrize(
