@@ -3,9 +3,10 @@ BIN := .venv/bin
 
 BACKENDS ?= tensorrt cuda torch-cuda
 # Named one by one, since merely collecting the rest would import torch.
-FAST_TESTS := api audit auditing bundle engine extending few_classes/test_class_ranks.py few_classes/test_multi_label.py inputs cli/test_audit.py client/test_clients.py \
+FAST_TESTS := audit auditing bundle engine extending few_classes/test_class_ranks.py few_classes/test_multi_label.py inputs cli/test_audit.py client/test_clients.py \
 	export/test_onnx_files.py log/test_migrations.py log/test_queries.py monitor/test_drift.py runtime/test_batcher.py \
-	server/test_api.py $(addprefix compatibility/,test_bundles.py test_frozen.py test_frozen_search.py test_logs.py)
+	server/test_api.py $(addprefix compatibility/,test_bundles.py test_frozen.py test_frozen_search.py test_frozen_search_2.py test_logs.py)
+SLOW_AMONG_THEM := inputs/test_fuzz.py bundle/test_reference_history.py
 
 .PHONY: demo test test-fast lint stubs manifests rules gpu-check container-check bento-check triton-check
 
@@ -18,7 +19,7 @@ test: .venv/installed-dev
 
 test-fast: .venv/installed-dev
 	HF_HUB_OFFLINE=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not external' \
-		--ignore tests/inputs/test_fuzz.py $(addprefix tests/,$(FAST_TESTS))
+		$(addprefix --ignore tests/,$(SLOW_AMONG_THEM)) $(addprefix tests/,$(FAST_TESTS))
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check
