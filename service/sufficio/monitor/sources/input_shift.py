@@ -32,9 +32,11 @@ class Scene:
 
     def is_changed_all_over(self, early_layers: Floats | None, predicted: int) -> bool:
         """Whether the frame shares a change in its source even with a patch hidden, given its early layers then."""
-        # Resampling and compression can make a real defect look new, yet barely move the early layers elsewhere.
-        if early_layers is None or self.early_space is None or self.source_noise_has_moved:
+        if early_layers is None or self.early_space is None:
             return self.source_has_changed
+        # Resampling and compression can make a real defect look new, yet barely move the early layers elsewhere.
+        if self.source_has_changed and self.source_noise_has_moved:
+            return True
         direction = self.drift / (np.linalg.norm(self.drift) + 1e-9)
         hidden = self.early_space.whiten(early_layers.astype(np.float64), predicted)
         before, after = (float((point - self.centre) @ direction) for point in (self.point, hidden))
