@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -53,6 +54,17 @@ def compare(cli, patches, tmp_path):
         return json.loads(result.out) if result.out else result.err
 
     return run
+
+
+def test_bundles_on_two_versions_of_the_search_share_the_older_and_say_so(cli, colours, patches, tmp_path):
+    manifest = shutil.copytree(colours, tmp_path / "released") / "manifest.json"
+    fields = json.loads(manifest.read_text())
+    del fields["audit"]["search_version"]
+    manifest.write_text(json.dumps(fields))
+    options = "--data", patches, "--sensitivity", 0, "--json", "-o", tmp_path / "page.html"
+    result = cli("study", "compare", manifest.parent, colours, *options)
+    assert "all use version 1" in result.err
+    assert [model["search_id"].partition("-")[0] for model in json.loads(result.out)["models"]] == ["default1"] * 2
 
 
 def test_a_known_difference_is_found_and_shown(compare, colours, greedy, black_box, tmp_path, open_page):

@@ -9,6 +9,7 @@ from sufficio.auditing.model import LoadedModel
 from sufficio.auditing.options import ModelOptions
 from sufficio.bundle.reading import Bundle, open_bundle
 from sufficio.errors import ModelError
+from sufficio.progress import warn
 
 
 def load_models(folders: Sequence[Path], options: ModelOptions) -> list[LoadedModel]:
@@ -28,6 +29,7 @@ def _on_one_search(bundles: list[Bundle]) -> list[Bundle]:
     """Where their search versions differ, all take the oldest, and none a proxy, since each is made for its version."""
     if len(versions := {bundle.manifest.audit.search_version for bundle in bundles}) == 1:
         return bundles
+    warn(f"these bundles have different versions of the search, so all use version {min(versions)}, with no proxy")
 
     def on_the_oldest(bundle: Bundle) -> Bundle:
         audit = bundle.manifest.audit.model_copy(update={"search_version": min(versions)})
