@@ -43,8 +43,8 @@ def masks_tried(method, budget, baseline, width, has_proxy, has_grad_cam, on_tok
 @pytest.mark.parametrize(
     ("settings", "expected"),
     [
-        (("default", 12, "rival", 1, False, True), (12, "0c38e6d162b1", 0.0262)),
-        (("fast", 24, "rival", 1, False, False), (24, "4cec9221cc1b", 0.0401)),
+        (("default", 12, "rival", 1, False, True), (12, "0c38e6d162b1", 0.0233)),
+        (("fast", 24, "rival", 1, False, False), (24, "4cec9221cc1b", 0.0287)),
         (("default", 48, "zero", 1, True, True), (31, "3059455c6a40", 0.0247)),
         (("default", 40, "zero", 1, True, True, True), (33, "c69bae90f1c0", 0.0238)),
         (("thorough", 160, "zero", 1, True, True), (91, "eb557ea58db4", 0.0275)),

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sufficio.audit.probes import Floats, Mask, Steps
+from sufficio.audit.searches.v1 import _coarse_area
 from sufficio.audit.searches.v2_masks import MOST_PASSES_WITHOUT_GAIN, Places, centre_bias, upsampled
 from sufficio.audit.searches.v2_worth import WorthModel, blurred
 from sufficio.audit.verifier import MaskVerifier, Trial
@@ -36,7 +37,8 @@ _GROWTH = 0.15
 _PATIENCE = 2
 # A span of margin is worth this much of the area's logarithm, as far as it is near to zero.
 _WORTH_OF_A_SPAN, _NEAR, _COST_OF_A_FAR_MISS = 2.8, 0.1, 5.0
-_CLEAR_MARGIN, _MOST_OF_THE_WHOLE = 1.0, 0.9
+# The coarse area is read from the first masks, which follow the map. Later ones adapt to a degraded image, and hide it.
+_COARSE_TRIALS = 2
 
 
 @dataclass(frozen=True)
@@ -125,7 +127,7 @@ def fitted_search(verifier: MaskVerifier, guide: Floats, rng: np.random.Generato
         scores = worth + _CHANCE * chance * (verifier.remaining > 1) if has_passed else model.prior
         margin_with_none = scale.margin_in_spans(trials[best]) - float(worth @ model.masks[1 + best])
         ranking = Ranking.of(scores, worth, margin_with_none)
-    return ranking.cells_for(scale.spans(min(_CLEAR_MARGIN, _MOST_OF_THE_WHOLE * verifier.whole_image.margin))) / size
+    return _coarse_area(trials[:_COARSE_TRIALS], verifier.whole_image)
 
 
 def _bounded(count: int, trials: list[Trial], best: int, size: int) -> int:
